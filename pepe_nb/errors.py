@@ -1,0 +1,46 @@
+"""The one error and the one warning that pepe_nb raises."""
+
+import difflib
+import importlib
+import warnings
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class PepeError(Exception):
+    """Something that pepe_nb can't do. The message names the cause and the fix."""
+
+
+class PepeWarning(UserWarning):
+    """Something worked, but probably not as you meant."""
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Raise each note as a warning, pointing at the code that called our caller."""
+    for note in notes:
+        warnings.warn(note, PepeWarning, stacklevel=3)
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(word.lower(), list(known), 1, cutoff)), None)
+
+
+def unknown(what: str, word: str, known: Iterable[str]) -> str:
+    """Say that `word` is not a known name, with the likely one or else the choices."""
+    names = sorted(known)
+    text = f"unknown {what} {word!r}."
+    if guess := closest(word, names):
+        return f"{text} Did you mean {guess!r}?"
+    more = ", ..." if len(names) > 20 else ""
+    return f"{text} Known: {', '.join(names[:20])}{more}." if names else text
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise PepeError(
+            f"{module} is not installed; it comes with the '{extra}' extra. In your clone of pepe_nb, run: "
+            f'pip install ".[{extra}]"  (or, from git: pip install "pepe-nb[{extra}] @ git+URL")'
+        ) from error

@@ -1,0 +1,44 @@
+"""One row of the results frame, before pandas."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True, kw_only=True)
+class Result:
+    """A case, tried once on one model. It is `cancelled` until it has been run."""
+
+    run_id: str
+    suite: str
+    case: str
+    case_id: str
+    agent: str
+    model: str
+    repeat: int
+    status: str = "cancelled"
+    failures: list[str] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    prompt: str
+    reply: str | None = None
+    tools: list[str] = field(default_factory=list)
+    seconds: float | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    cached: bool = False
+    trace_id: str | None = None
+    error: str | None = None
+    notes: list[str] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    recorded: str | None = None
+    recorded_tools: list[str] = field(default_factory=list)
+    at: float
+    case_hash: str
+    agent_hash: str
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in self.__dataclass_fields__}
