@@ -1,0 +1,200 @@
+"""Suite files: finding them, reading them, and changing them without losing anything."""
+
+import copy
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError, unknown
+from pepe_nb.jsonio import read_json, write_atomically
+from pepe_nb.suites.case import Case, case_ids
+from pepe_nb.suites.grading import PHRASE_KEYS, as_phrases
+from pepe_nb.text import clean, shorten
+
+Entry = dict[str, Any]  # a case exactly as its file has it
+
+BUNDLED = Path(__file__).parent / "bundled"
+_BAD_NAME = re.compile(r'^[.\s]|\s$|[/\\:*?"<>|\x00-\x1f\ud800-\udfff]')
+_JSON_ESCAPE = re.compile(r"\\(?:u(00[0-9a-f]{2})|.)")
+
+
+class _Typed(float):
+    """A number that remembers how it was typed, so that 1.50 under `contains` is the text "1.50"."""
+
+    typed: str
+
+    @classmethod
+    def parse(cls, text: str) -> "_Typed":
+        number = cls(text)
+        number.typed = text
+        return number
+
+
+class SuiteFiles:
+    """The suites of one home: `evals/NAME.json`, in front of the bundled ones."""
+
+    def __init__(self, home: Path) -> None:
+        self.folder = home / "evals"
+        self._lock = home / "pepe_nb" / "suites.lock"  # outside evals/, which people keep in git
+
+    def own(self) -> dict[str, Path]:
+        """The user's suite files, by name."""
+        return _json_files(self.folder)
+
+    def paths(self) -> dict[str, Path]:
+        """Every suite that can be run, sorted by name."""
+        return dict(sorted((_json_files(BUNDLED) | self.own()).items()))
+
+    def path(self, name: str) -> Path:
+        paths = self.paths()
+        if (name := suite_name(name)) not in paths:
+            raise PepeError(f"{unknown('suite', name, paths)} Suites are read from {self.folder}.")
+        return paths[name]
+
+    def load(self, name: str) -> list[Case]:
+        path = self.path(name)
+        return parse_cases(_entries(path), str(path))
+
+    def entries(self, name: str) -> list[Entry]:
+        """The suite's cases as written, once they are known to be valid."""
+        path = self.path(name)
+        parse_cases(entries := _entries(path), str(path))
+        return entries
+
+    def overview(self) -> list[dict[str, Any]]:
+        """A row for each suite. A broken one has its error in place of a count."""
+        rows = []
+        for name, path in self.paths().items():
+            row: dict[str, Any] = {"suite": name, "origin": "bundled" if path.parent == BUNDLED else "user"}
+            try:
+                row["cases"] = len(parse_cases(_entries(path), str(path)))
+            except PepeError as error:
+                row["error"] = str(error)
+            rows.append(row | {"path": str(path)})
+        return rows
+
+    @contextmanager
+    def edit(self, name: str) -> Iterator[list[Entry]]:
+        """Lock the user's file and yield its cases (none for a new file) to be changed in place.
+
+        The file is rewritten only if it was valid, still is, and differs.
+        """
+        name = suite_name(name)
+        with self._locked():
+            path = self.own().get(name, self.folder / f"{name}.json")
+            before = _entries(path) if path.exists() else []
+            parse_cases(before, str(path))
+            entries = copy.deepcopy(before)
+            yield entries
+            parse_cases(entries, f"Not saved: suite {name!r}")
+            if (data := dump(entries)) != dump(before):
+                write_atomically(path, data)
+
+    def remove(self, name: str, case: str) -> Case:
+        """Remove the case with this name or id."""
+        if self.path(name).parent == BUNDLED:
+            raise PepeError(f"Suite {name!r} is bundled. Make your own copy first: ws.seed() or eval --seed.")
+        with self.edit(name) as entries:
+            cases = parse_cases(entries, name)
+            ids = case_ids(cases)
+            found = [index for index, key in enumerate(ids) if case in (key, cases[index].name)]
+            if not found:
+                raise PepeError(f"In suite {name!r}: {unknown('case', case, (c.name for c in cases))}")
+            if len(found) > 1:
+                choices = ", ".join(ids[index] for index in found)
+                raise PepeError(f"{len(found)} cases are named {case!r}. Pass one's case_id: {choices}.")
+            del entries[found[0]]
+        return cases[found[0]]
+
+    def seed(self) -> list[str]:
+        """Copy the bundled suites that the user has no file for, and return their names."""
+        with self._locked():
+            own = self.own()
+            new = {name: path for name, path in _json_files(BUNDLED).items() if name not in own}
+            for path in new.values():
+                write_atomically(self.folder / path.name, path.read_bytes())
+        return sorted(new)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self._lock, timeout=60)
+        try:
+            self._lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise PepeError(f"Another process has held {self._lock} for a minute. Try again.") from None
+        except OSError as error:
+            raise PepeError(f"Can't write in {self.folder.parent}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def suite_name(name: Any) -> str:
+    """The name, checked to be one plain file name inside evals/."""
+    if isinstance(name, str) and name.lower().endswith(".json"):
+        name = name[: -len(".json")]
+    if not isinstance(name, str) or not name or _BAD_NAME.search(name) or len(name.encode()) > 200:
+        raise PepeError(
+            f"{name!r:.80} can't be a suite name. A suite is one file inside evals/, "
+            'so use a plain name such as "support", with no slashes or leading dot.'
+        )
+    return name
+
+
+def parse_cases(entries: list[Any], where: str) -> list[Case]:
+    cases = []
+    for number, entry in enumerate(entries, 1):
+        if not isinstance(entry, dict):
+            raise PepeError(f'{where}, case {number}: a case is an object, such as {{"prompt": "Hello"}}.')
+        try:
+            cases.append(Case(**entry))
+        except PepeError as error:
+            label = shorten(str(entry.get("name") or entry.get("prompt") or "no name"), 60)
+            raise PepeError(f"{where}, case {number} ({label}): {error}") from None
+    return cases
+
+
+def dump(entries: Any) -> bytes:
+    """JSON laid out as Pepe writes it, so that a change by either shows as a small diff."""
+    try:
+        text = json.dumps(entries, indent=2, sort_keys=True, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise PepeError(f"Not saved: a case holds a value that JSON can't ({error}).") from None
+    data = clean(_JSON_ESCAPE.sub(lambda m: f"\\u{m[1].upper()}" if m[1] else m[0], text)).encode()
+    if len(data) > limits.SUITE_BYTES:
+        raise PepeError(
+            f"Not saved: the suite would pass {limits.SUITE_BYTES // limits.MB} MB. Start another."
+        )
+    return data
+
+
+def _json_files(folder: Path) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*.[jJ][sS][oO][nN]")):
+        if path.stem in found:
+            raise PepeError(f"{found[path.stem]} and {path.name} are the same suite. Rename one.")
+        found[path.stem] = path
+    return found
+
+
+def _entries(path: Path) -> list[Any]:
+    entries = read_json(path, parse_float=_Typed.parse)
+    if not isinstance(entries, list):
+        found = "an object" if isinstance(entries, dict) else "a single value"
+        raise PepeError(
+            f"{path}, line 1: a suite is a list of cases, [{{...}}, {{...}}], but this is {found}."
+        )
+    for entry in entries:
+        expect = entry.get("expect") if isinstance(entry, dict) else None
+        for key in PHRASE_KEYS:
+            if isinstance(expect, dict) and key in expect:
+                expect[key] = as_phrases(expect[key])
+    return entries

@@ -1,0 +1,89 @@
+"""Pepe's regex dialect (PCRE2), with a bound on how long a match can take."""
+
+import json
+import re
+import subprocess
+import sys
+from functools import lru_cache
+from typing import Any
+
+import pcre2
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError
+from pepe_nb.text import clean
+
+_QUICK_CHARS = 8000
+_QUICK_STEPS = 400_000
+_ESCAPE = re.compile(r"\\(?:Q.*?(?:\\E|\Z)|x\{(\s*[0-9A-Fa-f]+\s*)\}|x([0-9A-Fa-f]{1,2})|c?.)", re.DOTALL)
+# The alarm ends the child even if its parent is killed first.
+_CHILD = """
+import json, signal, sys
+pattern, text, seconds, sys.path = json.load(sys.stdin)
+import pcre2
+if hasattr(signal, "alarm"):
+    signal.alarm(seconds)
+try:
+    print(pcre2.compile(pattern, jit=False).search(text) is not None)
+except pcre2.LibraryError:
+    print(False)
+"""
+
+
+def problem(pattern: str) -> str | None:
+    """Why the pattern is invalid, or None."""
+    try:
+        _compile(_translate(pattern))
+    except (pcre2.LibraryError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def search(pattern: str, text: str) -> bool:
+    """Whether the pattern is found. As in Pepe, giving up on a runaway pattern counts as no match."""
+    pattern, text = _translate(pattern), clean(text)
+    # The binding holds the GIL and has no timeout, and PCRE2's own limit starts again at each position.
+    # So only a match with little work in it runs here; the rest goes to a process that can be stopped.
+    if len(text) <= _QUICK_CHARS and not pattern.startswith("(*"):
+        steps = _QUICK_STEPS >> len(text).bit_length()
+        try:
+            return _compile(f"(*LIMIT_MATCH={steps}){pattern}").search(text) is not None
+        except pcre2.LibraryError:
+            pass
+    job = json.dumps([pattern, text, int(limits.REGEX_SECONDS) + 2, [str(path) for path in sys.path]])
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-S", "-c", _CHILD],
+            input=job.encode(),
+            capture_output=True,
+            timeout=limits.REGEX_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    if child.returncode:
+        raise PepeError(f"the regex could not be run: {child.stderr.decode(errors='replace')[-200:]}")
+    return child.stdout.strip() == b"True"
+
+
+def graphemes(text: str, count: int) -> str:
+    """The first `count` characters as a reader sees them."""
+    return str(_compile(rf"\X{{0,{count}}}").match(text)[0])
+
+
+@lru_cache(maxsize=1024)
+def _compile(pattern: str) -> Any:
+    return pcre2.compile(pattern, jit=False)  # the JIT runs out of stack on replies of a few kB
+
+
+@lru_cache(maxsize=1024)
+def _translate(pattern: str) -> str:
+    """Undo the JavaScript-style escapes that the binding forces on PCRE2."""
+
+    def escape(found: re.Match[str]) -> str:
+        if code := found[1] or found[2]:
+            return f"\\N{{U+{code.strip()}}}"
+        if found[0] in ("\\u", "\\U", "\\x"):
+            raise ValueError(f"{found[0]} is not a PCRE2 escape here; write \\x{{e9}}")
+        return found[0]
+
+    return _ESCAPE.sub(escape, clean(pattern))
