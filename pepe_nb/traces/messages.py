@@ -1,12 +1,17 @@
 """Turning a list of chat messages into turns, and a turn into a Trace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
+from pepe_nb import limits
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.importers.dialects import Message, Result, read_message
+from pepe_nb.traces.importers.dialects import Call, Message, Result, read_message
 from pepe_nb.traces.importers.values import total
 from pepe_nb.traces.trace import Step, Trace
+
+# Each turn carries its own history, so an endless conversation would cost the square of its length.
+_HISTORY_MESSAGES = 1000
 
 _UNFINISHED = {
     **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "incomplete"), "was cut off"),
@@ -29,9 +34,9 @@ def last_turn(messages: list[Any]) -> Trace:
             f"Expected a list of chat messages, such as [{{'role': 'assistant', 'content': 'Hello'}}], "
             f"but got {messages!r:.80}."
         )
-    *_, (before, asked, answers) = turns(read)
-    trace = turn_trace(before, asked, answers)
-    said = [message for message in answers if message.role == "assistant"]
+    start, end = turn_bounds(read)[-1]
+    trace = turn_trace(read, start, end)
+    said = [message for message in read[start:] if message.role == "assistant"]
     if any(message.tokens == (None, None) for message in said):
         trace.tokens_in = trace.tokens_out = None  # a part of the total would understate it
     if said and (how := _UNFINISHED.get((said[-1].finish or "").lower())):
@@ -39,23 +44,21 @@ def last_turn(messages: list[Any]) -> Trace:
     return trace
 
 
-def turns(messages: list[Message]) -> Iterator[tuple[list[Message], Message | None, list[Message]]]:
-    """For each turn: the messages before it, the user's message, and what followed."""
-    starts = [index for index, message in enumerate(messages) if message.starts_turn]
-    if not starts:
-        yield [], None, messages
-    for start, end in zip(starts, [*starts[1:], len(messages)], strict=False):
-        yield messages[:start], messages[start], messages[start + 1 : end]
+def turn_bounds(messages: list[Message]) -> list[tuple[int, int]]:
+    """Where each turn starts and ends. A list with no user message is one turn."""
+    starts = [index for index, message in enumerate(messages) if message.starts_turn] or [0]
+    return list(pairwise([*starts, len(messages)]))
 
 
-def turn_trace(before: list[Message], asked: Message | None, answers: list[Message], **known: Any) -> Trace:
+def turn_trace(messages: list[Message], start: int, end: int, **known: Any) -> Trace:
     """The Trace of one turn. `known` has the fields that messages don't hold, and wins over those they do."""
-    said = [message for message in answers if message.role == "assistant"]
+    turn = messages[start:end]
+    said = [message for message in turn if message.role == "assistant"]
     read: dict[str, Any] = {
-        "prompt": asked.text if asked else None,
+        "prompt": turn[0].text if turn and turn[0].starts_turn else None,
         "reply": reply_of(said),
-        "steps": steps_of(answers),
-        "history": history_of(before),
+        "steps": steps_of(turn),
+        "history": history_of(messages[max(0, start - _HISTORY_MESSAGES) : start]),
         "model": said[-1].model if said else None,
         "tokens_in": total(message.tokens[0] for message in said),
         "tokens_out": total(message.tokens[1] for message in said),
@@ -79,23 +82,16 @@ def history_of(messages: Iterable[Message]) -> list[dict[str, str]]:
     ]
 
 
-def steps_of(messages: Iterable[Message]) -> list[Step]:
-    steps: list[Step] = []
-    waiting: list[tuple[str | None, Step]] = []
+def steps_of(messages: list[Message]) -> list[Step]:
+    answer_calls(messages)
+    steps = []
     for message in messages:
         if message.role == "assistant":
             if message.tokens != (None, None):
                 steps.append(usage_step(message.model, message.tokens))
             if message.text:
                 steps.append(Step("assistant", text=message.text))
-            for call in message.calls:
-                step = Step("server_tool" if call.hosted else "tool", call.name, None, call.args, call.status)
-                steps.append(step)
-                if not call.hosted:
-                    waiting.append((call.id, step))
-        for result in message.results:
-            if (index := _answered(result, waiting)) is not None:
-                finish_call(waiting.pop(index)[1], result)
+            steps += map(call_step, message.calls)
     return steps
 
 
@@ -103,19 +99,33 @@ def usage_step(model: str | None, tokens: tuple[int | None, int | None]) -> Step
     return Step("usage", model, data={"in": tokens[0], "out": tokens[1]})
 
 
-def finish_call(step: Step, result: Result) -> None:
-    step.text = result.text
-    if step.ran or result.status == "unknown":
-        step.status = result.status
+def call_step(call: Call) -> Step:
+    return Step("server_tool" if call.hosted else "tool", call.name, call.result, call.args, call.status)
 
 
-def _answered(result: Result, waiting: list[tuple[str | None, Step]]) -> int | None:
-    """The oldest open call with the result's id, or else its name: ids are reused, and often left out."""
-    named = None
-    for index, (call_id, step) in enumerate(waiting):
-        if result.name in (None, step.name):
-            if call_id == result.id:
-                return index
-            if named is None and (result.name or not call_id or not result.id):
-                named = index
-    return next((i for i, (call_id, _) in enumerate(waiting) if call_id and call_id == result.id), named)
+def answer_calls(messages: Iterable[Message]) -> None:
+    """Give each call the text and status of its result."""
+    waiting: list[Call] = []
+    for message in messages:
+        if asked := [call for call in message.calls if not call.hosted]:
+            waiting = asked + waiting[: limits.CALLS_PER_STEP]  # results answer the latest round first
+        for result in message.results:
+            if (index := _answered(result, waiting)) is not None:
+                call = waiting.pop(index)
+                call.result = result.text
+                if call.status == "ok" or result.status == "unknown":
+                    call.status = result.status
+
+
+def _answered(result: Result, waiting: list[Call]) -> int | None:
+    """The first open call with the result's id, or else its name: ids are reused, and often left out."""
+    by_id = by_name = None
+    for index, call in enumerate(waiting):
+        same_name = result.name in (None, call.name)
+        if same_name and call.id == result.id:
+            return index
+        if by_id is None and call.id and call.id == result.id:
+            by_id = index
+        if by_name is None and same_name and (result.name or not call.id or not result.id):
+            by_name = index
+    return by_name if by_id is None else by_id

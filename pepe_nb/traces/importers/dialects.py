@@ -20,6 +20,7 @@ class Call:
     args: Any
     status: str = "ok"
     hosted: bool = False
+    result: str | None = None
 
 
 @dataclass(slots=True)
@@ -152,7 +153,9 @@ def _implied_role(item: Record) -> str | None:
             return "assistant"
         asked = any(fields(part).get("part_kind") == "user-prompt" for part in listed(item["parts"]))
         return "user" if asked else "tool"
-    return _role(item.get("type")) if "content" in item else _role(item.get("from"))
+    if "content" not in item:
+        return _role(item.get("from"))
+    return _role(item.get("type")) or ("tool" if item.get("tool_call_id") else None)
 
 
 def _message(role: str, item: Record) -> Message:

@@ -1,6 +1,7 @@
 """Reading single values from other tools' records, where any field may be missing or of another type."""
 
 import math
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
@@ -13,7 +14,9 @@ Record = dict[str, Any]
 # What a record of an unforeseen shape can raise while it is read.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
+_FAILED = ("error", "errored", "failed", "failure", "cancelled", "canceled", "timeout", "expired")
 _YEAR_5000 = 95_617_584_000
+_RANDOM_ID = re.compile(r"[0-9A-Za-z+/]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 
 
 def fields(value: Any) -> Record:
@@ -48,6 +51,18 @@ def decoded(value: Any) -> Any:
             break
         value = inner
     return value
+
+
+def unquoted(value: Any) -> str:
+    """A payload as text. JSON keeps its spelling; only the encoding of text as a JSON string is undone."""
+    while isinstance(value, str) and value.startswith('"') and isinstance(inner := try_json(value), str):
+        value = inner
+    return as_text(value)
+
+
+def is_unique(source_id: str) -> bool:
+    """Whether an id looks random, so that no other file can hold it for another run."""
+    return len(source_id) <= 64 and len(set(source_id)) > 5 and bool(_RANDOM_ID.search(source_id))
 
 
 def number(value: Any) -> float | None:
@@ -97,6 +112,25 @@ def error_text(value: Any) -> str | None:
     if value is True:
         return "the source marks it as failed"
     return label(fields(value), "message") or as_text(value)
+
+
+def failure(record: Record) -> str | None:
+    """The error or the failed status that a log record reports."""
+    if text := error_text(first(record, "error", "exception")):
+        return text
+    status = first(record, "status_code", "statusCode", "status")
+    if 300 <= (count(status) or 0) < 600:
+        return f"HTTP status {count(status)}"
+    if isinstance(status, str) and status.lower() in _FAILED:
+        return f"the source gives its status as {status}"
+    return None
+
+
+def low_score(record: Record) -> str | None:
+    """A benchmark's verdict that the run did not do its task."""
+    if (reward := number(record.get("reward"))) is not None and reward < 1:
+        return f"the source gives it a reward of {reward:g}"
+    return error_text(record.get("success") is False)
 
 
 def tokens(usage: Any) -> tuple[int | None, int | None]:

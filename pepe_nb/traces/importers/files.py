@@ -1,0 +1,134 @@
+"""Streaming the JSON values out of a file, within the size limits."""
+
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import parse_json, try_json
+
+_LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+_CHUNK_CHARS = 256 * 1024
+# Indented documents in a row, as a console exporter prints them. One valid document never holds this.
+_NEXT_DOCUMENT = re.compile(rb"\n}\s*\n(?={)")
+
+
+def is_json_name(path: Path) -> bool:
+    return _plain_name(path).endswith((".json", *_LINE_SUFFIXES))
+
+
+def is_database(path: Path) -> bool:
+    try:
+        if not path.is_file():  # looking would use up the start of a pipe
+            return False
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False
+
+
+def read_values(path: Path, skip: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+    """Each JSON document or line of the file, with its place. One that doesn't parse goes to `skip`."""
+    try:
+        with path.open("rb") as file:
+            for line, data in _documents(path, _chunks(path, file)):
+                try:
+                    yield f"{path}, line {line}", parse_json(data, str(path), first_line=line)
+                except PepeError as error:
+                    skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise PepeError(f"{path} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
+    except UnicodeError:
+        raise PepeError(f"{path} is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise PepeError(f"Can't read {path}: {error.strerror}.") from None
+    except MemoryError:
+        raise PepeError(f"{path} does not fit in memory. Save it as JSON Lines, one run a line.") from None
+
+
+def _plain_name(path: Path) -> str:
+    return path.name.lower().removesuffix(".gz")
+
+
+def _chunks(path: Path, file: io.BufferedReader) -> Iterator[bytes]:
+    """The file's text as UTF-8. Bytes that are not valid pass through, to fail on their own line."""
+    stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    size = 0
+    with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "surrogateescape") as text:
+        while chunk := text.read(_CHUNK_CHARS).encode(errors="surrogateescape"):
+            size += len(chunk)
+            if stream is not file and size > limits.UNPACKED_BYTES:
+                raise PepeError(
+                    f"{path} unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MB:,} MB. "
+                    "Split it, or unpack it yourself."
+                )
+            yield chunk
+
+
+def _documents(path: Path, chunks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    blocks = _blocks(path, chunks)
+    head = next(blocks, b"")
+    opening = head.lstrip().partition(b"\n")[0].strip()
+    named_lines = _plain_name(path).endswith(_LINE_SUFFIXES) and opening not in (b"{", b"[")
+    whole = chain([head], blocks)
+    # A file of one long line is parsed once, whichever way it is read.
+    if named_lines or len(opening) == len(head.strip()) > _CHUNK_CHARS or try_json(opening) is not None:
+        return _lines(whole)
+    return _indented(_joined(path, whole))
+
+
+def _blocks(path: Path, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Runs of whole lines. Blank space counts towards the line after it, so a file of it is soon refused."""
+    held: list[bytes] = []
+    size, blank = 0, True
+    for chunk in chunks:
+        lines, newline, rest = chunk.rpartition(b"\n")
+        if newline and not (blank and not lines.strip()):
+            block = b"".join([*held, lines, newline])
+            held, size, blank, chunk = [], 0, True, rest
+            yield block
+        held.append(chunk)
+        size, blank = size + len(chunk), blank and not chunk.strip()
+        _check_size(path, size)
+    if not blank:
+        held = [b"".join(held)]
+        yield held.pop()
+
+
+def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    number = 0
+    for block in blocks:
+        for line in io.BytesIO(block):
+            number += 1
+            if not line.isspace():
+                yield number, line.rstrip()
+
+
+def _joined(path: Path, blocks: Iterable[bytes]) -> bytes:
+    whole = io.BytesIO()
+    for block in blocks:
+        _check_size(path, whole.tell() + len(block))
+        whole.write(block)
+    return whole.getvalue()
+
+
+def _indented(data: bytes) -> Iterator[tuple[int, bytes]]:
+    start, line = 0, 1
+    for end in chain((found.end() for found in _NEXT_DOCUMENT.finditer(data)), [len(data)]):
+        yield line, data[start:end]
+        start, line = end, line + data.count(b"\n", start, end)
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > limits.TRACE_DOCUMENT_BYTES:
+        raise PepeError(
+            f"{path} holds a JSON document or line over the limit of "
+            f"{limits.TRACE_DOCUMENT_BYTES // limits.MB} MB. Save it as JSON Lines, one run or span a line."
+        )
