@@ -8,7 +8,7 @@ from pepe_nb.traces.importers import conventions
 from pepe_nb.traces.importers.dialects import Call, Message
 from pepe_nb.traces.importers.span import TRACE_LEVEL, Span
 from pepe_nb.traces.importers.tree import Node, build
-from pepe_nb.traces.importers.values import is_unique, label, moment, total
+from pepe_nb.traces.importers.values import SECOND, fields, is_unique, label, moment, total
 from pepe_nb.traces.messages import answer_calls, call_step, history_of, reply_of, steps_of, usage_step
 from pepe_nb.traces.trace import NEVER_RAN, Step, Trace
 
@@ -22,7 +22,7 @@ def assemble(trace_id: str, spans: list[Span]) -> Trace | None:
     prompt, history = _prompt(opening, own)
     if prompt is None and not any(node.kind in ("model", "tool", "agent") for node in nodes):
         return None
-    reported = _reported(closing)
+    reported = _reported(closing, any(node.outputs for node in own))
     reply = _reply(reported, own)
     steps = _steps(nodes, models, reported)
     if reply and not any(step.kind == "assistant" and step.text == reply for step in steps):
@@ -32,7 +32,7 @@ def assemble(trace_id: str, spans: list[Span]) -> Trace | None:
     counted = counted or [conventions.tokens(node.attributes) for node in closing[:1]]
     trace = Trace(
         id=trace_id if is_unique(trace_id) else digest(trace_id, start, prompt, reply, steps),
-        at=moment(start),
+        at=moment(start, unit=1),
         agent=_find(opening + own, conventions.AGENT) or _find(opening, conventions.TRACE_NAME),
         source=_source(nodes),
         session=_find(nodes, conventions.SESSION),
@@ -58,7 +58,7 @@ def _around(nodes: list[Node], model: list[Node]) -> list[Node]:
     """The spans that enclose a model call (without one, the first agent or tool), outermost first."""
     whole = [node for node in nodes if node.span.id == TRACE_LEVEL]
     real = [node for node in nodes if node.span.id != TRACE_LEVEL and node.scope is None]
-    by_kind = (node for kind in ("agent", "tool", "chain") for node in real if node.kind == kind)
+    by_kind = (node for kind in ("agent", "tool", "chain", None) for node in real if node.kind == kind)
     anchor = model[0] if model else next(by_kind, None)
     return whole + [node for node in (anchor.path() if anchor else []) if node.kind not in ("model", "tool")]
 
@@ -77,10 +77,10 @@ def _source(nodes: list[Node]) -> str:
     return "openinference" if inferred else source
 
 
-def _timing(nodes: list[Node]) -> tuple[float | None, float | None]:
+def _timing(nodes: list[Node]) -> tuple[int | None, float | None]:
     start = min((node.span.start for node in nodes if node.span.start), default=None)
     end = max((node.span.end for node in nodes if node.span.end), default=None)
-    return start, round(end - start, 6) if start and end and end >= start else None
+    return start, (end - start) / SECOND if start and end and end >= start else None
 
 
 def _question(messages: list[Message]) -> tuple[str | None, list[dict[str, str]]]:
@@ -103,14 +103,15 @@ def _prompt(around: list[Node], models: list[Node]) -> tuple[str | None, list[di
     return (prompt, history) if prompt else _question(_outputs(around))
 
 
-def _outputs(around: list[Node]) -> list[Message]:
-    found = (conventions.messages_out(node.attributes, "agent") for node in around if node.kind)
+def _outputs(around: list[Node], kind: str = "agent") -> list[Message]:
+    found = (conventions.messages_out(node.attributes, kind) for node in around if node.kind)
     return next(filter(None, found), [])
 
 
-def _reported(around: list[Node]) -> list[Message]:
+def _reported(around: list[Node], models_spoke: bool) -> list[Message]:
     """What the agent itself gave as its output for this turn: an answer, or all its messages."""
-    messages = _outputs(around)
+    # With nothing else to go by, structured output is the reply, as a model's would be.
+    messages = _outputs(around) or ([] if models_spoke else _outputs(around, "model"))
     start = max((index for index, message in enumerate(messages) if message.starts_turn), default=0)
     return messages[start:]
 
@@ -186,14 +187,17 @@ def _match(ran: Call, unmatched: list[Call]) -> bool:
     """Complete a tool span from the model's request for it, and take that off the list."""
 
     def fit(call: Call) -> tuple[Any, ...]:
-        return bool(ran.id) and call.id == ran.id, call.args == ran.args, call.status not in NEVER_RAN
+        same_id = bool(ran.id) and call.id == ran.id
+        return same_id, call.args == ran.args, call.result == ran.result, call.status not in NEVER_RAN
 
     best = max((call for call in unmatched if call.name == ran.name), key=fit, default=None)
     if best is None:
         return False
     unmatched[:] = [call for call in unmatched if call is not best]
     # The span's own input may be a repr, or hold what the framework added.
-    if isinstance(best.args, dict) and (fit(best)[0] or not ran.args or not isinstance(ran.args, dict)):
+    if isinstance(best.args, dict) and (
+        fit(best)[0] or fields(ran.args).keys() != best.args.keys() or not ran.args
+    ):
         ran.args = best.args
     if ran.result is None:
         ran.result = best.result

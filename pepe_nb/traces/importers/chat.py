@@ -15,7 +15,16 @@ from pepe_nb.traces.importers.values import Record, decoded, fields, first, labe
 from pepe_nb.traces.messages import turn_bounds, turn_trace, usage_step
 from pepe_nb.traces.trace import Trace
 
-_MESSAGE_KEYS = ("messages", "traj", "history", "conversation", "conversations", "trajectory", "input")
+_MESSAGE_KEYS = (
+    "messages",
+    "traj",
+    "history",
+    "conversation",
+    "conversations",
+    "trajectory",
+    "input",
+    "prompt",
+)
 _REQUEST_KEYS = ("request", "request_body", "body", "params", "kwargs", "input")
 _RESPONSE_KEYS = ("response", "response_body", "result", "completion", "output", "preferred_output")
 _SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id", "session")
@@ -42,9 +51,10 @@ def is_conversation(items: list[Any]) -> bool:
 
 def _loose_message(record: Record) -> Any:
     """The message of a log that has one a line."""
-    inner = record.get("message")
-    found = inner if isinstance(inner, dict) else record
-    return found if "messages" not in record and read_message(found) else None
+    if "messages" in record:
+        return None
+    found = fields(record.get("message")) or record
+    return found if read_message(found) else None
 
 
 @dataclass(slots=True)
@@ -63,6 +73,7 @@ class ChatReader:
         self._ready: OrderedDict[str, Trace] = OrderedDict()
         self._unfinished: set[str] = set()
         self._links: dict[tuple[str | None, bytes], _Link] = {}
+        self._responses: OrderedDict[str, list[Message]] = OrderedDict()
         self._repeats: Counter[str] = Counter()
         self._loose: dict[str | None, tuple[Record, list[Any]]] = {}
         self._batches: dict[str, list[Record]] = defaultdict(list)
@@ -85,7 +96,14 @@ class ChatReader:
             self._read_or_skip({**about, "messages": messages}, where)
         yield from self._ready.values()
         # Ids depend on one file alone, so they are the same whether it is read in a folder or by itself.
-        for state in (self._ready, self._unfinished, self._links, self._repeats, self._loose):
+        for state in (
+            self._ready,
+            self._unfinished,
+            self._links,
+            self._responses,
+            self._repeats,
+            self._loose,
+        ):
             state.clear()
 
     def end(self) -> Iterator[Trace]:
@@ -110,10 +128,16 @@ class ChatReader:
     def _read(self, record: Record) -> None:
         request, response = _request(record), _response(record)
         raw = _messages(request)
-        messages = [message for message in map(read_message, raw) if message]
-        asked, answer = len(messages), _answer(response)
+        # With the Responses API a request may name the conversation so far instead of repeating it.
+        before = self._responses.get(label(request, "previous_response_id") or "", [])
+        messages = before + [message for message in map(read_message, raw) if message]
+        asked, answer = len(messages), [] if response is None else _answer(response)
         messages += answer
         body = fields(response)
+        if body.get("object") == "response" and (response_id := label(body, "id")):
+            self._responses[response_id] = messages
+            if len(self._responses) > _WINDOW:
+                self._responses.popitem(last=False)
         error = (
             values.failure(body) or values.failure(record) or values.failure(fields(record.get("response")))
         )
@@ -164,8 +188,10 @@ class ChatReader:
             about: Any = {key: value for key, value in record.items() if key not in _REQUEST_KEYS}
         elif name := label(record, *_SESSION_KEYS):
             about = [name, record.get("id")]
+        elif "id" in record:
+            about = [record["id"], first(record, *_TIME_KEYS)]
         else:
-            about = record.get("id") or {key: value for key, value in record.items() if value is not raw}
+            about = {key: value for key, value in record.items() if value is not raw}
         return digest(
             about, model, failed, [message.text for message in messages if message.role == "system"]
         )
@@ -188,17 +214,28 @@ def _request(record: Record) -> Record:
 
 def _messages(request: Record) -> list[Any]:
     for key in _MESSAGE_KEYS:
-        if isinstance(found := decoded(request.get(key)), list) and any(map(read_message, found[:3])):
+        if (
+            key in request
+            and isinstance(found := decoded(request[key]), list)
+            and any(map(_is_message, found))
+        ):
             return found
-    if isinstance(request.get("input"), str) and ("model" in request or _is_response(_response(request))):
-        return [{"role": "user", "content": request["input"]}]  # the Responses API
+    if isinstance(text := first(request, "input", "prompt"), str):  # as the Responses API allows
+        bare = "model" in request and request.keys().isdisjoint((*_RESPONSE_KEYS, "answer", "reply"))
+        if bare or _is_response(_response(request)):
+            return [{"role": "user", "content": text}]
     return []
+
+
+def _is_message(item: Any) -> bool:
+    return "role" in fields(item) or read_message(item) is not None
 
 
 def _response(record: Record) -> Any:
     if _is_response(record):
         return record
-    response = first(record, *_RESPONSE_KEYS)
+    if (response := first(record, *_RESPONSE_KEYS)) is None:
+        return None
     inner = decoded(response)
     if not isinstance(inner, dict) or _is_response(inner):
         return inner if isinstance(inner, dict | list) else response
@@ -245,13 +282,13 @@ def _name(record: Record) -> str | None:
 
 
 def _add_usage(trace: Trace, body: Record, record: Record, earlier: Trace | None) -> None:
-    """Put the record's tokens on its last turn, with those of the turn's earlier requests."""
+    """Put the record's tokens on its last turn, with what the turn's earlier requests gave."""
     used = values.tokens(body.get("usage") or record.get("usage"))
     if trace.tokens_in is None and used != (None, None):
         trace.tokens_in, trace.tokens_out = used
         trace.steps.append(usage_step(trace.model, used))
     if earlier:
-        trace.at = earlier.at or trace.at
+        trace.at, trace.tool_schemas = earlier.at or trace.at, earlier.tool_schemas | trace.tool_schemas
         trace.tokens_in = total([earlier.tokens_in, trace.tokens_in])
         trace.tokens_out = total([earlier.tokens_out, trace.tokens_out])
 

@@ -5,7 +5,6 @@ Google ADK, pydantic-ai, MLflow, Langfuse and LangSmith. In each list of names t
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from pepe_nb.traces.importers import values
@@ -13,6 +12,7 @@ from pepe_nb.traces.importers.dialects import Call, Message, read_message, read_
 from pepe_nb.traces.importers.payloads import plain_text, read_messages, read_said, read_schemas, with_blocks
 from pepe_nb.traces.importers.span import Span, present
 from pepe_nb.traces.importers.values import Record, count, decoded, fields, first, label, listed, number
+from pepe_nb.traces.trace import NEVER_RAN
 
 SESSION = (
     *("session.id", "langfuse.session.id", "gen_ai.conversation.id", "gcp.vertex.agent.session_id"),
@@ -163,7 +163,10 @@ def tool_call(span: Span, attributes: Record) -> Call:
         call.result = values.unquoted(output) if unchanged else result.text
     if span.error:
         marked = read_result(span.error).status
-        call.status = call.status if call.status != "ok" else marked if marked != "ok" else "error"
+        if attributes.get("pydantic_ai.tool.failure_stage") == "validation" and marked == "ok":
+            marked = "invalid"
+        if call.status not in NEVER_RAN:
+            call.status = "error" if marked == "ok" else marked
         call.result = call.result or span.error
     return call
 
@@ -186,12 +189,12 @@ def tool_schemas(attributes: Record) -> dict[str, Record]:
     return next(filter(None, map(read_schemas, _candidates(attributes, _SCHEMAS))), {})
 
 
-def _candidates(attributes: Record, keys: tuple[str, ...]) -> Iterator[Any]:
-    return (attributes[key] for key in keys if attributes.get(key) is not None)
+def _candidates(attributes: Record, keys: tuple[str, ...]) -> list[Any]:
+    return [attributes[key] for key in keys if key in attributes and attributes[key] is not None]
 
 
 def _messages(attributes: Record, keys: tuple[str, ...], role: str, kind: str) -> list[Message]:
-    payloads = list(_candidates(attributes, keys))
+    payloads = _candidates(attributes, keys)
     for payload in payloads:
         if found := read_messages(payload, role):
             return found

@@ -82,7 +82,7 @@ _OUTCOMES = {
 
 def read_message(value: Any) -> Message | None:
     """The message that a dict or a framework's object holds, or None if it is something else."""
-    if isinstance(value, list | tuple):  # LangChain's ("user", "Hello")
+    if isinstance(value, (list, tuple)):  # LangChain's ("user", "Hello")
         role = _role(value[0]) if len(value) == 2 and isinstance(value[1], str) else None
         return Message(role, value[1]) if role else None
     item = fields(value)
@@ -165,6 +165,8 @@ def _message(role: str, item: Record) -> Message:
         content = first(item, "parts", "contents", "blocks", "text", "value", "refusal")
     if isinstance(content, str):
         message.text = content
+        if len(item) == 2 and role != "tool":  # most messages hold nothing else
+            return message
     elif content is not None:
         _add_parts(message, listed(content))
     if role == "tool":
@@ -173,10 +175,10 @@ def _message(role: str, item: Record) -> Message:
             message.results.append(read_result(content, item))
     elif role == "assistant":
         _add_calls(message, item)
-        details = fields(item.get("response_metadata"))
-        message.finish = finish_reason(item) or finish_reason(details)
-        message.model = label(item, "model", "model_name") or label(details, "model_name", "model")
-        message.tokens = tokens(first(item, "usage", "usage_metadata") or details.get("token_usage"))
+        about = fields(item["response_metadata"]) | item if "response_metadata" in item else item
+        message.finish = finish_reason(about)
+        message.model = label(about, "model", "model_name")
+        message.tokens = tokens(first(about, "usage_metadata", "usage", "token_usage"))
     return message
 
 
@@ -223,6 +225,8 @@ def _add_part(message: Message, part: Record) -> str | None:
     """Add a call or a result to the message, or return the part's text. Thinking and media are left out."""
     part = fields(part.get("message_content")) or part  # OpenInference
     kind = label(part, "part_kind", "type", "block_type")
+    if kind == "text" and isinstance(text := first(part, "text", "content"), str):
+        return text
     if inner := fields(first(part, *_CALL_KEYS)):
         kind, part = "tool_call", inner
     elif inner := fields(first(part, *_RESULT_KEYS)):

@@ -6,7 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from pepe_nb.jsonio import parse_json, try_json
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHUNK_CHARS = 256 * 1024
+_FIRST_LINE = re.compile(rb"\S.*")
 # Indented documents in a row, as a console exporter prints them. One valid document never holds this.
 _NEXT_DOCUMENT = re.compile(rb"\n}\s*\n(?={)")
 
@@ -74,12 +75,13 @@ def _chunks(path: Path, file: io.BufferedReader) -> Iterator[bytes]:
 
 def _documents(path: Path, chunks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
     blocks = _blocks(path, chunks)
-    head = next(blocks, b"")
-    opening = head.lstrip().partition(b"\n")[0].strip()
-    named_lines = _plain_name(path).endswith(_LINE_SUFFIXES) and opening not in (b"{", b"[")
-    whole = chain([head], blocks)
-    # A file of one long line is parsed once, whichever way it is read.
-    if named_lines or len(opening) == len(head.strip()) > _CHUNK_CHARS or try_json(opening) is not None:
+    head = list(islice(blocks, 2))
+    opening = _FIRST_LINE.search(head[0] if head else b"")
+    if opening is None or (len(head) == 1 and opening.end() >= len(head[0]) - 1):
+        return _lines(chain(head, blocks))  # one line, which may be huge: don't parse it twice
+    named_lines = _plain_name(path).endswith(_LINE_SUFFIXES) and opening[0].strip() not in (b"{", b"[")
+    whole = chain(head, blocks)
+    if named_lines or try_json(opening[0]) is not None:
         return _lines(whole)
     return _indented(_joined(path, whole))
 

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.importers.span import TRACE_LEVEL, Span, present
 from pepe_nb.traces.importers.values import (
+    SECOND,
     Record,
     decoded,
     fields,
     first,
     label,
     listed,
+    nanoseconds,
     number,
-    seconds,
     tokens,
 )
 
@@ -35,7 +36,7 @@ def read_spans(record: Record) -> Iterator[Span | PepeError]:
     if (trace_id := label(trace, "id")) is None:
         yield PepeError("a Langfuse trace has no id.")
         return
-    start, latency = seconds(trace.get("timestamp")), number(trace.get("latency"))
+    start, latency = nanoseconds(trace.get("timestamp")), number(trace.get("latency"))
     attributes = {
         "langfuse.observation.type": "chain",
         "langfuse.trace.name": trace.get("name"),
@@ -50,7 +51,7 @@ def read_spans(record: Record) -> Iterator[Span | PepeError]:
         for item in listed(holder.get("observations"))
         if isinstance(item, dict)
     ]
-    end = start + latency if start and latency and not observations else None
+    end = start + round(latency * SECOND) if start and latency and not observations else None
     yield Span("langfuse", trace_id, TRACE_LEVEL, None, None, start, end, None, present(attributes))
     for item in observations:
         yield _observation(item, trace_id)
@@ -99,8 +100,8 @@ def _observation(item: Record, trace_id: str | None) -> Span | PepeError:
         span_id,
         label(item, "parentObservationId", "parent_observation_id"),
         label(item, "name"),
-        seconds(first(item, "startTime", "start_time")),
-        seconds(first(item, "endTime", "end_time")),
+        nanoseconds(first(item, "startTime", "start_time")),
+        nanoseconds(first(item, "endTime", "end_time")),
         _error(item),
         # What arrived by OpenTelemetry keeps its attributes in the metadata.
         present(own) | present(fields(decoded(metadata.get("attributes")))),

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.importers.span import Span, present
-from pepe_nb.traces.importers.values import Record, decoded, failure, fields, first, label, listed, seconds
+from pepe_nb.traces.importers.values import (
+    Record,
+    decoded,
+    failure,
+    fields,
+    first,
+    label,
+    listed,
+    nanoseconds,
+)
 
 
 def is_langsmith(record: Record) -> bool:
@@ -48,8 +57,8 @@ def _span(run: Record, run_id: str, above: Span | None) -> Span:
         run_id,
         parent,
         label(run, "name"),
-        seconds(run.get("start_time")),
-        seconds(run.get("end_time")),
+        nanoseconds(run.get("start_time")),
+        nanoseconds(run.get("end_time")),
         failure(run) or ("the run had not finished" if run.get("status") == "pending" else None),
         present(attributes),
     )

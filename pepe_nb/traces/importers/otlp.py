@@ -5,7 +5,7 @@ from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.importers.span import Span
-from pepe_nb.traces.importers.values import Record, decoded, fields, first, label, listed, number, seconds
+from pepe_nb.traces.importers.values import Record, decoded, fields, first, label, listed, nanoseconds, number
 
 # Each level of an OTLP document under its present, older and protobuf names.
 _RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
@@ -62,9 +62,10 @@ def read_span(item: Record) -> Span | PepeError:
         attributes.setdefault("openinference.span.kind", item["span_kind"])
         attributes |= {key[11:]: item[key] for key in item if key.startswith("attributes.") and item[key]}
     events = [_event(fields(event)) for event in listed(first(item, "events", "span_events", "logs"))]
-    start, end = seconds(first(item, *_START)), seconds(first(item, *_END))
+    unit = 1 if "startTimeUnixNano" in item or "start_time_unix_nano" in item else None
+    start, end = nanoseconds(first(item, *_START), unit), nanoseconds(first(item, *_END), unit)
     if end is None and start and (micros := number(item.get("duration"))) is not None:
-        end = start + micros / 1e6
+        end = start + round(micros * 1000)
     name = label(item, "name", "operationName", "span_name", "SpanName")
     error = _error(item, attributes, events)
     return Span("otel", trace_id, span_id, _parent(item), name, start, end, error, attributes, events)

@@ -93,7 +93,8 @@ def with_blocks(message: Record) -> Record:
 
 def read_schemas(value: Any) -> dict[str, Record]:
     """Tool schemas by name, from a list of definitions or from a request that offers them."""
-    value = decoded(value)
+    if not (value := decoded(value)):
+        return {}
     if isinstance(value, dict):
         value = first(value, "tools", "functions", "function_tools") or fields(value.get("config")).get(
             "tools"

@@ -20,6 +20,7 @@ from pepe_nb.traces.trace import Trace
 # Each reader's test of a record, in the order tried.
 _SHAPES: dict[str, Callable[[Record], bool]] = {
     "pepe": lambda record: "events" in record and "at" in record and "id" in record,
+    "row": table.is_plain_row,
     "langsmith": langsmith.is_langsmith,
     "langfuse": langfuse.is_langfuse,
     "otel": otlp.is_otel,
@@ -36,7 +37,7 @@ FORMATS = {
     "openinference": ("otel",),
     "langfuse": ("langfuse",),
     "langsmith": ("langsmith",),
-    "table": ("table",),
+    "table": ("row", "table"),
 }
 _KNOWN = f"Known formats: {', '.join(FORMATS)}."
 # Where APIs and exports put a list of records.
@@ -84,11 +85,13 @@ def _read(source: Any, format: str | None, agent: str | None) -> Iterator[Trace]
             for trace in reader.read(source):
                 if trace.id not in seen:
                     seen.add(trace.id)
-                    empty += trace.prompt is None
+                    empty += trace.prompt is None and trace.source in FORMATS
                     trace.agent = clean(agent) if agent else trace.agent
                     yield trace
     except sqlite3.Error as error:
         raise PepeError(f"Can't keep spans in the temporary folder: {error}. Free some space.") from None
+    except MemoryError:
+        raise PepeError("The runs do not fit in memory. Save them as JSON Lines, one run a line.") from None
     name = source if isinstance(source, Path) else "the table"
     if not seen:
         why = f" {reader.skipped()}" if reader.first_reason else ""
@@ -108,7 +111,7 @@ class _Reader:
         self._shapes = {name: _SHAPES[name] for name in (FORMATS[format] if format else _SHAPES)}
         self._chat = chat.ChatReader(format, self._skip)
         self._rows: Counter[str] = Counter()
-        self._used = 0
+        self._used = self._files = 0
 
     def read(self, source: Any) -> Iterator[Trace]:
         if not isinstance(source, Path):
@@ -179,6 +182,7 @@ class _Reader:
     ) -> Iterator[Trace]:
         skip = skip or self._skip
         self._rows.clear()
+        self._files += 1
         try:
             for place, value in found:
                 for where, shape, record in self._unwrap(place, value):
@@ -220,7 +224,7 @@ class _Reader:
     def _record(self, where: str, shape: str | None, record: Any, path: Path | None) -> Iterator[Trace]:
         if shape == "chat":
             yield from self._chat.add(record)
-        elif shape == "table":
+        elif shape in ("row", "table"):
             yield table.read_row(record, self._rows)
         elif shape == "pepe":
             in_home = path is not None and path.parent.parent.name == "traces"
@@ -230,7 +234,7 @@ class _Reader:
                 if isinstance(span, PepeError):
                     self._skip(f"{where}: {span}", "span")
                 else:
-                    self._spool.add(span, str(path))
+                    self._spool.add(span, self._files)
         else:
             has = f"the keys {list(record)!r:.200}" if isinstance(record, dict) else f"only {record!r:.40}"
             wanted = f"the {self._format} format" if self._format else "a known format"

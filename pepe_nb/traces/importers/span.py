@@ -15,15 +15,15 @@ TRACE_LEVEL = ""  # the id of a span that stands for the trace itself
 @dataclass(slots=True)
 class Span:
     """A span, an observation or a run. What a container has fields for goes in `attributes`, under the
-    names that the same product uses in OpenTelemetry. Times are in seconds."""
+    names that the same product uses in OpenTelemetry. Times are in nanoseconds."""
 
     source: str
     trace_id: str | None  # None if only the parents tell
     id: str
     parent: str | None = None
     name: str | None = None
-    start: float | None = None
-    end: float | None = None
+    start: int | None = None
+    end: int | None = None
     error: str | None = None
     attributes: Record = field(default_factory=dict)
     events: list[tuple[str, Record]] = field(default_factory=list)
@@ -49,28 +49,19 @@ class Spool:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute("CREATE TABLE spans (trace, body)")
-        self._traces: dict[tuple[str, str], int] = {}
-        self._loose: dict[tuple[str, str], list[int]] = {}
-        self._parents: dict[tuple[str, str], str] = {}
+        self._db.execute("CREATE TABLE spans (trace, file, body)")
+        self._db.execute("CREATE INDEX by_trace ON spans (trace)")
+        self._traces: dict[tuple[int | None, str], int] = {}
 
-    def add(self, span: Span, file: str) -> None:
+    def add(self, span: Span, file: int) -> None:
         number = None if span.trace_id is None else self._number(span.trace_id, file)
-        row = self._db.execute("INSERT INTO spans VALUES (?, ?)", (number, marshal.dumps(_values(span))))
-        if number is None:
-            self._loose.setdefault((file, span.id), []).append(row.lastrowid or 0)
-        if span.source == "langsmith" and (above := span.trace_id or span.parent):
-            self._parents[file, span.id] = above
+        self._db.execute("INSERT INTO spans VALUES (?, ?, ?)", (number, file, marshal.dumps(_values(span))))
 
     def traces(self) -> Iterator[tuple[str, list[Span]]]:
         """Each trace's id and spans, in the order first seen."""
-        for (file, span_id), rows in self._loose.items():
-            number = self._number(self._root(file, span_id), file)
-            self._db.executemany(
-                "UPDATE spans SET trace = ? WHERE rowid = ?", [(number, row) for row in rows]
-            )
+        for (file,) in self._db.execute("SELECT DISTINCT file FROM spans WHERE trace IS NULL").fetchall():
+            self._follow_parents(file)
         names = [trace_id for _, trace_id in self._traces]
-        self._db.execute("CREATE INDEX by_trace ON spans (trace)")
         found = self._db.execute("SELECT trace, body FROM spans ORDER BY trace, rowid")
         for number, group in groupby(found, itemgetter(0)):
             yield names[number], [Span(*marshal.loads(body)) for _, body in group]
@@ -78,12 +69,21 @@ class Spool:
     def close(self) -> None:
         self._db.close()
 
-    def _number(self, trace_id: str, file: str) -> int:
-        return self._traces.setdefault(("" if is_unique(trace_id) else file, trace_id), len(self._traces))
+    def _number(self, trace_id: str, file: int) -> int:
+        return self._traces.setdefault((None if is_unique(trace_id) else file, trace_id), len(self._traces))
 
-    def _root(self, file: str, span_id: str) -> str:
-        passed = set()
-        while span_id not in passed:
-            passed.add(span_id)
-            span_id = self._parents.get((file, span_id), span_id)
-        return span_id
+    def _follow_parents(self, file: int) -> None:
+        """Put each span that names no trace in its root's."""
+        above, loose = {}, []
+        for row, body in self._db.execute("SELECT rowid, body FROM spans WHERE file = ?", (file,)):
+            span = Span(*marshal.loads(body))
+            if parent := span.trace_id or span.parent:
+                above[span.id] = parent
+            if span.trace_id is None:
+                loose.append((row, span.id))
+        for row, root in loose:
+            passed = set()
+            while root not in passed:
+                passed.add(root)
+                root = above.get(root, root)
+            self._db.execute("UPDATE spans SET trace = ? WHERE rowid = ?", (self._number(root, file), row))

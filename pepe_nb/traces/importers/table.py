@@ -11,8 +11,9 @@ from pepe_nb.jsonio import digest, try_json
 from pepe_nb.text import unescape_cell
 from pepe_nb.traces.importers import values
 from pepe_nb.traces.importers.dialects import read_call
+from pepe_nb.traces.importers.payloads import read_messages
 from pepe_nb.traces.importers.values import Record, count, first, number
-from pepe_nb.traces.messages import call_step
+from pepe_nb.traces.messages import call_step, history_of
 from pepe_nb.traces.trace import Step, Trace, as_text
 
 _PROMPT = ("prompt", "question", "input")
@@ -26,10 +27,17 @@ def frame_rows(frame: Any) -> Iterator[tuple[str, Record]]:
     for name, times in Counter(map(_header, names)).items():
         if times > 1:
             raise PepeError(f"The table has {times} columns named {name!r}. Keep one.")
+    if "prompt" in map(_header, names):  # otherwise the rows may be another format's records
+        names = list(map(_header, names))
     for position, row in enumerate(frame.itertuples(index=False, name=None), 1):
         record = dict(zip(names, map(_plain, row), strict=True))
         if any(value not in (None, "") for value in record.values()):
             yield f"row {position}", record
+
+
+def is_plain_row(record: Record) -> bool:
+    """A row by our own column names, whatever its other columns look like."""
+    return "prompt" in record and "reply" in record
 
 
 def is_row(record: Record) -> bool:
@@ -60,13 +68,14 @@ def read_row(record: Record, repeats: Counter[str]) -> Trace:
         tokens_in=count(row.get("tokens_in")),
         tokens_out=count(row.get("tokens_out")),
         cost=number(row.get("cost")),
+        history=history_of(read_messages(row.get("history"), "user")),
         tools_visible=not row.keys().isdisjoint(_TOOLS),
     )
     own = _text(row, "id") or ""
     if values.is_unique(own) and own not in repeats:
         run_id = own
     else:
-        about = (trace.at, trace.agent, trace.session, trace.model, trace.outcome)
+        about = (trace.at, trace.agent, trace.session, trace.model, trace.outcome, trace.history)
         run_id = digest(own, prompt, reply, [(step.name, step.args) for step in trace.calls], about)
     repeats[run_id] += 1
     trace.id = run_id if repeats[run_id] == 1 else digest(run_id, repeats[run_id])

@@ -3,45 +3,52 @@
 import math
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pepe_nb.jsonio import try_json
 from pepe_nb.traces.trace import as_text
 
 Record = dict[str, Any]
+SECOND = 10**9
 
 # What a record of an unforeseen shape can raise while it is read.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 _FAILED = ("error", "errored", "failed", "failure", "cancelled", "canceled", "timeout", "expired")
-_YEAR_5000 = 95_617_584_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_YEAR_2262 = 2**63  # where pandas' timestamps end
 _RANDOM_ID = re.compile(r"[0-9A-Za-z+/]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
 
 
 def fields(value: Any) -> Record:
     """A dict itself, a framework object's attributes, or else nothing."""
-    return value if isinstance(value, dict) else getattr(value, "__dict__", None) or {}
+    if isinstance(value, dict):
+        return value
+    return {} if value is None else getattr(value, "__dict__", None) or {}
 
 
 def listed(value: Any) -> list[Any]:
     if value is None:
         return []
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def first(record: Record, *keys: str) -> Any:
     """The value under the first of `keys` that has one."""
     for key in keys:
-        if (value := record.get(key)) is not None and value != "":
+        if key in record and (value := record[key]) is not None and value != "":
             return value
     return None
 
 
 def label(record: Record, *keys: str) -> str | None:
     """A name or an id, as text."""
-    value = first(record, *keys)
-    return str(value) if isinstance(value, str | int | float) else None
+    for key in keys:
+        if key in record and isinstance(value := record[key], (str, int, float)) and value != "":
+            return str(value)
+    return None
 
 
 def decoded(value: Any) -> Any:
@@ -66,6 +73,8 @@ def is_unique(source_id: str) -> bool:
 
 
 def number(value: Any) -> float | None:
+    if value is None:
+        return None
     try:
         amount = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -74,7 +83,7 @@ def number(value: Any) -> float | None:
 
 
 def count(value: Any) -> int | None:
-    amount = None if value is None else number(value)
+    amount = number(value)
     return int(amount) if amount is not None and 0 <= amount < 2**40 else None
 
 
@@ -83,26 +92,30 @@ def total(amounts: Iterable[Any]) -> Any:
     return sum(known) if known else None
 
 
-def seconds(value: Any) -> float | None:
-    """Seconds since 1970, from ISO 8601 or from a count of any unit down to nanoseconds."""
+def nanoseconds(value: Any, unit: int | None = None) -> int | None:
+    """Nanoseconds since 1970, from ISO 8601 or from a count. Without a `unit`, the count's size tells it."""
     if value is None:
         return None
-    if isinstance(value, list | tuple) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
-        value = (number(value[0]) or 0) + (number(value[1]) or 0) / 1e9
+    if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
+        value, unit = (count(value[0]) or 0) * SECOND + (count(value[1]) or 0), 1
     if (amount := number(value)) is None:
         try:
             when = datetime.fromisoformat(str(value))
-            amount = (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
         except ValueError:
             return None
-    while amount > _YEAR_5000:
-        amount /= 1000
-    return amount if amount > 0 else None
+        amount = ((when if when.tzinfo else when.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+        unit = 1000
+    elif str(value).isdecimal():
+        amount = int(value)  # a float would lose the order of spans that start close together
+    for size in [unit] if unit else (SECOND, 10**6, 1000, 1):
+        if 0 < amount * size < _YEAR_2262:
+            return round(amount * size)
+    return None
 
 
-def moment(value: Any) -> datetime | None:
-    stamp = seconds(value)
-    return None if stamp is None else datetime.fromtimestamp(stamp, UTC)
+def moment(value: Any, unit: int | None = None) -> datetime | None:
+    stamp = nanoseconds(value, unit)
+    return None if stamp is None else _EPOCH + (stamp + 500) // 1000 * _MICROSECOND
 
 
 def error_text(value: Any) -> str | None:
@@ -116,9 +129,11 @@ def error_text(value: Any) -> str | None:
 
 def failure(record: Record) -> str | None:
     """The error or the failed status that a log record reports."""
+    if not record:
+        return None
     if text := error_text(first(record, "error", "exception")):
         return text
-    status = first(record, "status_code", "statusCode", "status")
+    status = first(record, "status_code", "statusCode", "status", "type")
     if 300 <= (count(status) or 0) < 600:
         return f"HTTP status {count(status)}"
     if isinstance(status, str) and status.lower() in _FAILED:

@@ -1,0 +1,179 @@
+import json
+
+import pytest
+
+from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.traces.importers.reader import read_traces
+
+TRACE = "5b8aa5a2d2c872e8321cf37308d69df2"
+FAILED = {"status": {"code": "STATUS_CODE_ERROR", "message": "Boom"}}
+
+
+def span(name, parent, start, end, attributes=None):
+    times = {"start_time": 1_750_000_000 + start, "end_time": 1_750_000_000 + end}
+    ids = {"trace_id": TRACE, "span_id": name, "parent_id": parent}
+    return {**ids, **times, "name": name, "attributes": attributes or {}}
+
+
+def agent(name="agent", parent=None, **io):
+    attributes = {"gen_ai.operation.name": "invoke_agent", **{f"{k}.value": v for k, v in io.items()}}
+    return span(name, parent, 0, 99, attributes)
+
+
+def model(name, start, said, *, parent="agent", given=("Where is 7?",)):
+    def message(item, role):
+        return {"role": role, "content": item} if isinstance(item, str) else item
+
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.usage.input_tokens": 10,
+        "gen_ai.input.messages": json.dumps([message(item, "user") for item in given]),
+        "gen_ai.output.messages": json.dumps([message(said, "assistant")]),
+    }
+    return span(name, parent, start, start + 2, attributes)
+
+
+def asks(*names):
+    return {"role": "assistant", "tool_calls": [{"id": name, "function": {"name": name}} for name in names]}
+
+
+def tool(name, start, *, parent="agent", called="find", call_id=None, **args):
+    attributes = {"gen_ai.tool.name": called, "gen_ai.tool.call.id": call_id, "input.value": json.dumps(args)}
+    return span(name, parent, start, start + 2, attributes)
+
+
+@pytest.mark.parametrize(
+    ("tools", "count"),
+    [
+        ([tool("a", 1), tool("a", 1)], 1),
+        ([tool("a", 1), tool("b", 2, parent="a")], 1),
+        ([tool("a", 1, call_id="c"), tool("b", 2, call_id="c")], 1),
+        ([tool("a", 1, call_id="c"), tool("b", 5, call_id="c")], 2),
+        ([tool("a", 1, call_id="c", n=1), tool("b", 2, call_id="c", n=2)], 2),
+        ([tool("a", 1), tool("b", 1)], 2),
+        ([tool("a", 1, n=1), tool("b", 2, parent="a", n=2)], 2),
+    ],
+    ids=["exported twice", "wrapped", "side by side", "id reused", "id shared", "parallel", "recursive"],
+)
+def test_a_call_recorded_twice_counts_once_and_a_repeated_call_twice(read, tools, count):
+    assert read(agent(input="Hi"), *tools)[0].tools == ["find"] * count
+
+
+@pytest.mark.parametrize("parent", ["agent", "outer"])
+def test_a_model_call_recorded_twice_counts_once(read, parent):
+    (trace,) = read(agent(), model("outer", 1, asks("find")), model("inner", 2, asks("find"), parent=parent))
+    assert (trace.tools, trace.tokens_in, trace.reply) == (["find"], 10, None)
+
+
+def test_a_sub_agent_is_nested_and_gives_neither_prompt_nor_reply(read):
+    (trace,) = read(
+        agent(),
+        model("m1", 1, asks("delegate")),
+        tool("t1", 4, called="delegate"),
+        tool("t2", 5, parent="t1"),
+        model("m2", 8, "Found it.", parent="t1", given=["Look for 7"]),
+    )
+    assert [(step.name, step.nested) for step in trace.calls] == [("delegate", False), ("find", True)]
+    assert (trace.prompt, trace.reply, trace.tokens_in) == ("Where is 7?", None, 20)
+
+
+def test_a_call_that_never_ran_has_no_span_but_is_kept(read):
+    refused = {"role": "tool", "tool_call_id": "refund", "content": "Unknown tool name: 'refund'."}
+    last = model("m2", 8, "Sorry.", given=[asks("refund", "find"), refused])
+    (trace,) = read(agent(), model("m1", 1, asks("refund", "find")), tool("t", 4), last)
+    assert [(step.name, step.status) for step in trace.calls] == [("refund", "unknown"), ("find", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("broken", "error"), [("http", "Boom"), ("agent", "Boom"), ("db", None), ("t", None), ("m1", None)]
+)
+def test_only_an_error_of_the_whole_run_fails_it(read, broken, error):
+    spans = [span("http", None, 0, 99), span("db", "http", 1, 2), agent(parent="http"), tool("t", 4)]
+    spans += [model("m1", 1, asks("find")), model("m2", 8, "Today.")]
+    (trace,) = read(*(one | FAILED if one["name"] == broken else one for one in spans))
+    assert (trace.outcome, trace.error) == ("error" if error else "ok", error)
+    assert trace.calls[0].status == ("error" if broken == "t" else "ok")
+
+
+def test_a_run_whose_last_model_call_failed_is_an_error(read):
+    assert read(agent(), model("m", 1, "") | FAILED)[0].error == "Boom"
+
+
+def test_langfuse_and_langsmith_mark_failure_on_the_root(read):
+    root = {"id": "o", "type": "SPAN", "level": "ERROR", "statusMessage": "Boom"}
+    assert read({"id": TRACE, "input": "Hi", "observations": [root]})[0].error == "Boom"
+    assert (
+        read({"id": TRACE, "run_type": "chain", "inputs": {"input": "Hi"}, "error": "Boom"})[0].error
+        == "Boom"
+    )
+
+
+def test_the_agents_question_wins_over_the_models_template(read):
+    assert read(agent(input="Hi"), model("m", 1, "Hello", given=["Context: none\nHi"]))[0].prompt == "Hi"
+
+
+def test_history_comes_from_the_first_model_call(read):
+    before = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    (trace,) = read(agent(input="Hi"), model("m", 1, "Today.", given=[*before, "Where is 7?"]))
+    assert (trace.prompt, trace.history) == ("Where is 7?", before)
+
+
+def test_a_later_side_call_is_not_the_reply(read):
+    (trace,) = read(agent(output="Today."), model("m1", 1, "Today."), model("m2", 5, "Title: orders"))
+    assert trace.reply == "Today."
+
+
+@pytest.mark.parametrize(
+    ("output", "reply"),
+    [("42", "42"), (42, "42"), ('"\\"Today.\\""', "Today."), ('{"answer":  "yes"}', '{"answer":  "yes"}')],
+)
+def test_payloads_are_decoded_but_a_reply_stays_text(read, output, reply):
+    asked = json.dumps(json.dumps([{"role": "user", "content": "Hi"}]))
+    generation = {"id": "g", "type": "GENERATION", "input": asked, "output": output}
+    (trace,) = read({"id": TRACE, "observations": [generation]})
+    assert (trace.prompt, trace.reply) == ("Hi", reply)
+
+
+def test_an_agents_structured_answer_is_its_reply(read):
+    assert read(agent(input="Hi", output='{"city": "Faro"}'))[0].reply == '{"city": "Faro"}'
+
+
+def test_langchain_data_in_the_legacy_attributes(read):
+    asked = {"messages": [[{"lc": 1, "id": ["HumanMessage"], "kwargs": {"content": "Hi"}}]]}
+    said = {"generations": [[{"text": "Hello"}]]}
+    attributes = {"gen_ai.prompt": json.dumps(asked), "gen_ai.completion": json.dumps(said)}
+    (trace,) = read(span("m", None, 0, 1, {"langsmith.span.kind": "llm", **attributes}))
+    assert (trace.prompt, trace.reply) == ("Hi", "Hello")
+
+
+def test_a_list_of_langfuse_traces_cannot_show_tools(read):
+    listed = {"id": TRACE, "timestamp": "2025-06-15", "input": "Hi", "output": "Hello", "observations": ["o"]}
+    (trace,) = read({"data": [listed], "meta": {"page": 1}})
+    assert (trace.reply, trace.tools_visible) == ("Hello", False)
+
+
+def test_traces_without_ai_spans_are_counted(read):
+    other = span("http", None, 0, 1) | {"trace_id": TRACE[::-1]}
+    with pytest.warns(PepeWarning, match="Skipped 1 trace"):
+        assert len(read(other, agent(input="Hi"))) == 1
+    with pytest.raises(PepeError, match="holds no model call"):
+        read(other)
+
+
+@pytest.mark.parametrize(("trace_id", "runs"), [(TRACE, 1), ("1", 2), ("0" * 31 + "1", 2)])
+def test_spans_join_across_files_only_on_a_unique_id(read, tmp_path, trace_id, runs):
+    (one,) = read(agent(input="Hi") | {"trace_id": trace_id})
+    (two,) = read(model("m", 1, "Hello") | {"trace_id": trace_id})
+    assert len({one.id, two.id}) == len(list(read_traces(tmp_path))) == runs
+
+
+def test_loops_and_long_chains_of_parents(read):
+    chain = [span(f"s{n}", f"s{(n - 1) % 3000}", 0, 1) for n in range(3000)]
+    assert read(*chain, model("m", 1, "Hello", parent="s2999"))[0].reply == "Hello"
+
+
+def test_tools_are_ordered_to_the_nanosecond(read):
+    def at(name, nanos):
+        return tool(name, 0, called=name) | {"startTimeUnixNano": str(1_750_000_000 * 10**9 + nanos)}
+
+    assert read(agent(input="Hi"), at("second", 2), at("first", 1))[0].tools == ["first", "second"]
