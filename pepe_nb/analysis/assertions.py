@@ -3,7 +3,7 @@
 import pandas as pd
 
 from pepe_nb.analysis.frames import build_frame
-from pepe_nb.analysis.table import UNANSWERED, attempts, lists
+from pepe_nb.analysis.table import UNANSWERED, attempts, lists, typed
 from pepe_nb.errors import PepeError
 from pepe_nb.text import clean
 
@@ -20,7 +20,7 @@ def assertions(results: pd.DataFrame) -> pd.DataFrame:
         checks has no rows.
     """
     table = _per_check(attempts(results))
-    return table[[*(key for key in _KEYS if key in results), *_CHECK]]
+    return typed(table[[*(key for key in _KEYS if key in results), *_CHECK]])
 
 
 def observations(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:

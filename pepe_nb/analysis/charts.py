@@ -131,7 +131,7 @@ def history(table: pd.DataFrame) -> Chart:
     ticks = range(len(starts) - 1, -1, -int(np.ceil(len(starts) / 6)))[::-1]
     shown = starts.iloc[list(ticks)]
     dates = ["" if pd.isna(at) else f"\n{at:%d %b}\n{at:%H:%M}" for at in shown]
-    ids = figure.labels(shown.index, 9, 1)
+    ids = figure.labels(run[:8] for run in shown.index)
     axes.set_xticks(ticks, [run + date for run, date in zip(ids, dates, strict=True)], size=8, **LITERAL)
     axes.set_xlim(-0.5, len(starts) - 0.5)
     figure.rate_axis(axes, "y")
@@ -170,7 +170,7 @@ def _trade_off(
         label += " (log scale)"
     else:
         axes.set_xlim(-0.03 * (high or 1), 1.1 * (high or 1))
-        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     axes.grid(True, axis="x", color=RULE, linewidth=0.8)
     axes.set_xlabel(label, size=9, color=MUTED)
@@ -190,7 +190,7 @@ def _grid(
     turned = len(values.columns) > max(4, len(values))
     down, across = (values.columns, values.index) if turned else (values.index, values.columns)
     upright = len(across) <= 6
-    heads = figure.labels(across, min(24, 64 // len(across)), 4) if upright else figure.labels(across, 28, 1)
+    heads = figure.labels(across, min(28, 64 // len(across)), 4) if upright else figure.labels(across, 28, 1)
     head = 0.15 * max(text.count("\n") + 1 for text in heads) if upright else 0.06 * max(map(len, heads))
     width = max(figure.WIDTH, 3.2 + 0.48 * len(across))
     chart, axes = new_chart(title, subtitle, 0.25 + head + _ROW * len(down), width)

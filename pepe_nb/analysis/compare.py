@@ -1,13 +1,11 @@
 """Is another model better than the baseline, or is the gap noise?"""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from pepe_nb.analysis import stats
 from pepe_nb.analysis.frames import build_frame
-from pepe_nb.analysis.table import UNANSWERED, attempts, case_rates
+from pepe_nb.analysis.table import UNANSWERED, Row, attempts, case_rates, rows_of
 from pepe_nb.errors import PepeError, unknown, warn
 from pepe_nb.text import plural
 
@@ -36,11 +34,13 @@ def compare(results: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
     found = against(table, baseline)
     if found.empty and not table.empty:
         warn(["The results hold one model, so there is nothing to compare. Run with models=[a, b]."])
+    if not found.empty:
+        found["note"] = [f"{_to_settle(row)} {row['note']}".strip() for row in rows_of(found)]
     return found
 
 
 def against(table: pd.DataFrame, baseline: str | None) -> pd.DataFrame:
-    """`compare`, on a table that `attempts` has checked."""
+    """`compare`, on a table that `attempts` has checked, with only the caveats in `note`."""
     if table.empty:
         return build_frame([], _COLUMNS)
     table = table.assign(model=table["model"].astype(str))
@@ -48,14 +48,14 @@ def against(table: pd.DataFrame, baseline: str | None) -> pd.DataFrame:
     baseline = baseline_among(models, baseline)
     rates = case_rates(table, "model")
 
-    rows: list[dict[str, Any]] = []
+    rows: list[Row] = []
     tested = []
     for model in models:
         if model == baseline:
             continue
         paired = (rates.loc[model] - rates.loc[baseline]).dropna()
         gaps = paired.to_numpy(float)
-        row: dict[str, Any] = {"model": model, "baseline": baseline, "verdict": "inconclusive"}
+        row: Row = {"model": model, "baseline": baseline, "verdict": "inconclusive"}
         row |= {"cases": len(gaps), "wins": (gaps > 0).sum(), "losses": (gaps < 0).sum()}
         row["note"] = " ".join(_caveats(table[table["model"].isin([model, baseline])], paired.index))
         rows.append(row)
@@ -69,10 +69,8 @@ def against(table: pd.DataFrame, baseline: str | None) -> pd.DataFrame:
         row["p_value"] = p_value
         if p_value < stats.ALPHA:
             row["verdict"] = "better" if row["delta"] > 0 else "worse"
-            continue
-        row["cases_needed"] = needed = stats.cases_needed(gaps, len(tested))
-        aim = "settle a gap of this size" if row["delta"] else f"show a gap of one case in {len(gaps):,}"
-        row["note"] = f"About {needed:,} cases would {aim}. {row['note']}".strip()
+        else:
+            row["cases_needed"] = stats.cases_needed(gaps, len(tested))
     return build_frame(rows, _COLUMNS)
 
 
@@ -85,6 +83,13 @@ def baseline_among(models: list[str], baseline: object) -> str:
     return name
 
 
+def _to_settle(row: Row) -> str:
+    if row["cases_needed"] is None:
+        return ""
+    aim = "settle a gap of this size" if row["delta"] else f"show a gap of one case in {row['cases']:,}"
+    return f"About {row['cases_needed']:,} cases would {aim}."
+
+
 def _caveats(both: pd.DataFrame, shared: "pd.Index[int]") -> list[str]:
     if shared.empty:
         return ["The two models have no case in common. Run both on the same suite."]
@@ -93,7 +98,7 @@ def _caveats(both: pd.DataFrame, shared: "pd.Index[int]") -> list[str]:
     if alone := both["_case"].nunique() - len(shared):
         notes.append(f"Left out: {plural(alone, 'case')} that only one of the two ran.")
     if unanswered := int(paired["status"].isin(UNANSWERED).sum()):
-        notes.append(f"Counted as not passed: {plural(unanswered, 'errored or cancelled attempt')}.")
+        notes.append(f"{plural(unanswered, 'error')} counted as not passed.")
     if "case_hash" in paired and (edited := int((paired.groupby("_case")["case_hash"].nunique() > 1).sum())):
         notes.append(f"The checks of {plural(edited, 'case')} were edited between these runs.")
     return notes

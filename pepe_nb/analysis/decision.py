@@ -60,6 +60,8 @@ def about_models(table: pd.DataFrame, comparison: pd.DataFrame) -> Decision:
         return Decision("bad", f"Keep {name}", f"{closest}{other}{verb} by {_gap(best)}")
     side = "ahead of" if best["delta"] > 0 else "behind"
     standing = f"{other} is {side} {name} by {_gap(best)}, which could be chance"
+    if len(rows) > 1:
+        standing += f" among {len(rows)} comparisons"
     more = f"about {best['cases_needed']:,} cases would settle it"
     if not best["delta"]:
         standing = f"{other} and {name} tie on {plural(best['cases'], 'case')} ({_interval(best)})"

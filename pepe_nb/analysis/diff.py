@@ -50,7 +50,7 @@ class Tries:
         self.errors = len(rows) - len(self.answered)
         # The attempt that says most: a failure, else a pass, else an error.
         self.shown = min(rows, key=lambda row: (row["status"] in UNANSWERED, row["passed"]))
-        self.hashes = frozenset(row["case_hash"] for row in rows if row["case_hash"])
+        self.hash = self.shown["case_hash"]
 
     @property
     def rate(self) -> float:
@@ -111,7 +111,8 @@ class Pair:
             return "not in the later run"
         parts = []
         if after.errors:
-            parts.append(f"error in {after.errors} of {len(after.rows)} attempts: {after.error}")
+            share = f" in {after.errors} of {len(after.rows)} attempts" if len(after.rows) > 1 else ""
+            parts.append(f"error{share}: {after.error}")
         if before and not before.answered:
             parts.append(f"no earlier verdict, only an error: {before.error}")
         if self.change == "edited":
@@ -121,7 +122,7 @@ class Pair:
             parts.append(f"passed {was}, now {now}")
         if after.failure:
             parts.append(f"still failing: {after.failure}" if self.change == "same" else after.failure)
-        elif before and before.failure and self.change != "edited":
+        elif before and before.failure and self.change != "edited" and after.answered:
             parts.append(f"was: {before.failure}")
         for key in ("case", "model"):
             if before and before.shown[key] != after.shown[key]:
@@ -143,12 +144,13 @@ def pair_up(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
     """Match the cases of two `detailed` tables, by the surest evidence first."""
     old, new = _tries(before), _tries(after)
     one_each = before["model"].nunique() == after["model"].nunique() == 1
-    hashed = all(side.hashes for side in (*old, *new))
+    hashed = all(side.hash for side in (*old, *new))
 
     def content(side: Tries) -> Hashable:
-        return side.hashes if hashed else side.shown["prompt"] and (side.shown["prompt"], side.checks)
+        return side.hash if hashed else side.shown["prompt"] and (side.shown["prompt"], side.checks)
 
     evidence: list[Callable[[Tries], Hashable]] = [
+        lambda side: (side.shown["case"], side.shown["case_id"], content(side)),
         lambda side: (side.shown["case"], side.shown["case_id"]),
         lambda side: (side.shown["case"], content(side)),
         lambda side: (side.shown["case"],),
@@ -173,6 +175,11 @@ def pair_up(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
     return sorted(pairs, key=lambda pair: CHANGES.index(pair.change))
 
 
+def unit_of(row: Row) -> Hashable:
+    """What a case's repeats on one model share. Twins that differ only in their checks stay apart."""
+    return row["_case"], row["model"], row["case_hash"]
+
+
 def why_not(row: Row) -> str:
     """Why an attempt did not pass, from whichever columns its table has."""
     if row["status"] in UNANSWERED and row["error"]:
@@ -184,13 +191,13 @@ def why_not(row: Row) -> str:
 def _tries(table: pd.DataFrame) -> list[Tries]:
     grouped = defaultdict(list)
     for row in rows_of(table):
-        grouped[row["_case"], row["model"]].append(row)
+        grouped[unit_of(row)].append(row)
     return [Tries(rows) for rows in grouped.values()]
 
 
 def _edited(before: Tries, after: Tries) -> bool:
-    if before.hashes and after.hashes:
-        return before.hashes.isdisjoint(after.hashes)
+    if before.hash and after.hash:
+        return bool(before.hash != after.hash)
     old, new = before.shown, after.shown
     keys = ("prompt", "case_id") if old["case"] == new["case"] else ("prompt",)
     if any(old[key] and new[key] and old[key] != new[key] for key in keys):

@@ -16,7 +16,8 @@ def percent(rate: float | None, digits: int = 0) -> str:
     """A rate that never rounds to 100% or 0% unless it is exactly that."""
     if rate is None or is_missing(rate):
         return MISSING
-    shown, step = round(100 * rate, digits), 10**-digits
+    # The nudge rounds halves up, whichever side of them float error left the rate.
+    shown, step = round(100 * rate + 1e-9, digits), 10**-digits
     if shown == 100 and rate < 1:
         return f">{100 - step:g}%"
     return f"<{step:g}%" if shown == 0 and rate > 0 else f"{shown:g}%"
@@ -26,7 +27,7 @@ def points(gap: float | None) -> str:
     """A difference of rates, in signed percentage points."""
     if gap is None:
         return MISSING
-    return f"{100 * gap:+.{1 if abs(gap) < 0.01 else 0}f}".replace("-", "−") if gap else "0"
+    return f"{100 * gap * (1 + 1e-9):+.{1 if abs(gap) < 0.01 else 0}f}".replace("-", "−") if gap else "0"
 
 
 def dollars(value: float | None) -> str:

@@ -1,29 +1,39 @@
 """Everything that a report says, before it is laid out as HTML or Markdown."""
 
-from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from pepe_nb.analysis import decision
 from pepe_nb.analysis.compare import against, baseline_among
-from pepe_nb.analysis.diff import Pair, pair_up, why_not
+from pepe_nb.analysis.diff import Pair, pair_up, unit_of, why_not
 from pepe_nb.analysis.scoreboard import rate_grid
 from pepe_nb.analysis.summary import summary
 from pepe_nb.analysis.table import Row, detailed, rows_of
 from pepe_nb.errors import PepeError
 from pepe_nb.text import plural
 
+_TOTALS = ("tokens_in", "tokens_out", "cost")
+
 
 @dataclass
 class Failure:
-    """Attempts of one model that went wrong in the same way. `row` is the first."""
+    """Attempts of one model that went wrong in the very same way. `row` is the first."""
 
     row: Row
     reason: str
-    tries: int
     change: str | None
-    count: int = 0
+    repeats: list[int] = field(default_factory=list)
+
+    @property
+    def when(self) -> str:
+        tries, count = self.row["tries"], len(self.repeats)
+        if count == tries:
+            return "" if tries == 1 else "every repeat"
+        if count > 5:
+            return f"{count} of {tries} repeats"
+        return f"repeat{'s' if count > 1 else ''} {', '.join(map(str, self.repeats))} of {tries}"
 
 
 @dataclass
@@ -38,7 +48,9 @@ class Findings:
         self.table = table = detailed(results)
         if table.empty:
             raise PepeError("There are no results to report. Check the filter that made this table.")
-        self.models = rows_of(summary(table))
+        self.models = [
+            _with_usage(row, table[table["model"] == row["model"]]) for row in rows_of(summary(table))
+        ]
         names = [row["model"] for row in self.models]
         earlier = detailed(baseline) if isinstance(baseline, pd.DataFrame) else None
         comparison = against(table, baseline_among(names, baseline if earlier is None else None))
@@ -89,20 +101,30 @@ def _runs(table: pd.DataFrame) -> str:
     return f"{when} ({len(ids):,} runs)" if len(ids) else when
 
 
+def _with_usage(row: Row, attempts: pd.DataFrame) -> Row:
+    """A summary row whose totals add up what is known; `partial` names those that lack a part."""
+    known = {name: attempts[name].sum() for name in _TOTALS if attempts[name].notna().any()}
+    if "cost" in known and (passes := attempts["passed"].sum()):
+        known["cost_per_pass"] = known["cost"] / passes
+    return row | known | {"partial": [name for name in known if row[name] is None]}
+
+
 def _failed_cases(table: pd.DataFrame, pairs: list[Pair]) -> list[FailedCase]:
     """Regressions first, then in the table's order."""
-    paired = {(pair.latest["_case"], pair.latest["model"]): pair for pair in pairs if pair.after}
-    tries = Counter(zip(table["_case"], table["model"], strict=True))
+    paired = {unit_of(pair.latest): pair for pair in pairs if pair.after}
+    units = table.groupby(["_case", "model"])["passed"]
+    # `repeat` starts again in each run of a concat, so the tries are numbered here.
+    table = table.assign(repeat=units.cumcount() + 1, tries=units.transform("size"))
     cases: dict[int, FailedCase] = {}
-    alike: dict[tuple[int, str, str], Failure] = {}
+    alike: dict[Hashable, Failure] = {}
     for row in rows_of(table[~table["passed"]].sort_values("_case", kind="stable")):
-        unit, reason = (row["_case"], row["model"]), why_not(row)
-        case, pair = cases.setdefault(row["_case"], FailedCase(row)), paired.get(unit)
-        if (key := (*unit, reason)) not in alike:
+        case, pair = cases.setdefault(row["_case"], FailedCase(row)), paired.get(unit_of(row))
+        reason = why_not(row)
+        if (key := (unit_of(row), reason, row["reply"], str(row["calls"] or row["tools"]))) not in alike:
             change = decision.change_label(pair) if pair and pair.change != "same" else None
-            alike[key] = Failure(row, reason, tries[unit], change)
+            alike[key] = Failure(row, reason, change)
             case.failures.append(alike[key])
-        alike[key].count += 1
+        alike[key].repeats.append(row["repeat"])
         if pair and pair.before and not case.earlier:
             case.earlier = next((old for old in pair.before.rows if old["passed"] and old["reply"]), None)
     return sorted(cases.values(), key=lambda case: all(f.change != "regressed" for f in case.failures))

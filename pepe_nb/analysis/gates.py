@@ -17,8 +17,8 @@ def gate(
 ) -> list[str]:
     """The reasons to fail a run; none if it passes.
 
-    Errored and cancelled attempts always fail it. A failed case does too, unless a baseline or a threshold
-    is given: then regressions do, and any model whose pass rate is below the threshold.
+    With a baseline: regressions, and attempts that errored or were cancelled. With a threshold: any model
+    whose pass rate is below it, errors counting as not passed. With neither: whatever did not pass.
     """
     if min_pass_rate is not None and not 0 <= min_pass_rate <= 1:
         raise PepeError(f"The minimum pass rate should be from 0 to 1, such as 0.9, not {min_pass_rate:g}.")
@@ -26,7 +26,8 @@ def gate(
     if table.empty:
         return ["there are no results"]
     reasons = []
-    if unanswered := rows_of(table[table["status"].isin(UNANSWERED)]):
+    unanswered = rows_of(table[table["status"].isin(UNANSWERED)])
+    if unanswered and (baseline is not None or min_pass_rate is None):
         first = shorten(why_not(unanswered[0]), 200)
         reasons.append(f"{plural(len(unanswered), 'attempt')} errored or did not finish, such as: {first}")
     if baseline is not None:

@@ -49,7 +49,7 @@ def sign_flip_test(gaps: Floats) -> float:
 
     When all gaps are the same size, as with one repeat, this is McNemar's exact test.
     """
-    from scipy import signal, stats
+    from scipy import special
 
     gaps = gaps[gaps != 0]
     if not len(gaps):
@@ -57,14 +57,15 @@ def sign_flip_test(gaps: Floats) -> float:
     sizes = np.maximum(1, np.rint(np.abs(gaps) * _GRID)).astype(np.int64)
     sizes //= np.gcd.reduce(sizes)
     if sizes.max() == 1:
-        return float(stats.binomtest(int((gaps > 0).sum()), len(gaps)).pvalue)
-    chances = np.ones(1)  # of each total that the winning gaps could have
-    for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-        totals = np.zeros(size * count + 1)
-        totals[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
-        chances = signal.convolve(chances, totals)
+        fewer = min((gaps > 0).sum(), (gaps < 0).sum())
+        return min(1.0, 2 * float(special.bdtr(fewer, len(gaps), 0.5)))
+    # The winning gaps' total is a sum of coin flips, so its Fourier transform is the product of theirs.
+    totals = int(sizes.sum()) + 1
+    turn = np.exp(-2j * np.pi * np.fft.rfftfreq(totals))
+    flips = zip(*np.unique(sizes, return_counts=True), strict=True)
+    chances = np.fft.irfft(math.prod(((1 + turn**size) / 2) ** count for size, count in flips), totals)
     smaller = min(sizes[gaps > 0].sum(), sizes[gaps < 0].sum())
-    return float(np.clip(2 * chances[: smaller + 1].sum(), np.finfo(float).eps, 1))
+    return float(np.clip(2 * chances[: smaller + 1].sum(), 1e-12, 1))
 
 
 def holm(p_values: Floats) -> Floats:

@@ -1,0 +1,90 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from analysis.samples import models, run
+
+import pepe_nb as pn
+from pepe_nb.analysis import stats
+
+
+def test_one_repeat_is_exact_mcnemar():
+    row = pn.compare(models(a="F " * 9 + "P " * 11, b="P " * 9 + "F " + "P " * 10), baseline="a").iloc[0]
+    assert (row.model, row.baseline, row.wins, row.losses, row.verdict) == ("b", "a", 9, 1, "better")
+    assert row.p_value == pytest.approx(2 * 11 / 1024)
+    assert 0 < row.ci_low < row.delta == 0.4 < row.ci_high
+    assert pd.isna(row.cases_needed)
+
+
+def test_holm_corrects_for_the_number_of_models():
+    results = models(a="P " * 10, b="F " * 6 + "P " * 4, c="F " * 10, d="P " * 10)
+    table = pn.compare(results, "a")
+    assert table.p_unadjusted.tolist() == pytest.approx([2 / 64, 2 / 1024, 1])
+    assert table.p_value.tolist() == pytest.approx([4 / 64, 6 / 1024, 1])
+    assert table.verdict.tolist() == ["inconclusive", "worse", "inconclusive"]
+
+
+def test_repeats_are_not_cases():
+    row = pn.compare(models(a="FFFFFFFF " * 3, b="PPPPPPPP " * 3)).iloc[0]
+    assert (row.p_value, row.verdict) == (0.25, "inconclusive")
+
+
+def test_only_shared_cases_count_and_the_note_says_what_bears_on_it():
+    results = pd.concat([run("P P F F"), run("P E", model="b", case_hash="edited")])
+    row = pn.compare(results.sample(frac=1, random_state=0), "a").iloc[0]
+    assert (row.cases, row.delta) == (2, -0.5)
+    assert "Left out: 2 cases" in row.note
+    assert "1 error counted" in row.note
+    assert "checks of 2 cases were edited" in row.note
+    assert f"About {row.cases_needed} cases" in row.note
+
+
+def test_no_shared_case_is_inconclusive():
+    row = pn.compare(pd.concat([run("P"), run("F", model="b", suite="other")])).iloc[0]
+    assert (row.cases, row.verdict) == (0, "inconclusive")
+    assert pd.isna(row.delta)
+    assert "no case in common" in row.note
+
+
+def test_a_tie_has_width_and_a_number_of_cases():
+    row = pn.compare(models(a="P P F", b="P P F")).iloc[0]
+    assert row.ci_low < row.delta == 0 < row.ci_high
+    assert row.cases_needed > 3
+
+
+def test_a_missing_baseline_or_rival_is_said():
+    with pytest.raises(pn.PepeError, match="Did you mean 'large'"):
+        pn.compare(models(small="P", large="P"), "larg")
+    with pytest.warns(pn.PepeWarning, match="one model"):
+        assert pn.compare(run("P")).empty
+
+
+def test_the_sign_flip_test_equals_counting_every_flip():
+    gaps = np.array([0.2, -0.4, 1, 0.6, 0, 0.2, 1 / 3, -0.25, 0.8])
+    sums = np.array(list(product((-1, 1), repeat=len(gaps)))) @ gaps
+    assert stats.sign_flip_test(gaps) == pytest.approx(np.mean(np.abs(sums) >= gaps.sum() - 1e-9))
+
+
+@pytest.mark.parametrize(
+    "gaps", [[1] * 3 + [0] * 17, [1] * 7 + [-1] * 3 + [0] * 20, [0.4, 0.2, -0.2, 0, 0.6]]
+)
+def test_the_cases_needed_do_settle_it(gaps):
+    rng, needed = np.random.default_rng(0), stats.cases_needed(np.array(gaps), 1)
+    settled = [stats.paired_test(rng.choice(gaps, needed))[2] < 0.05 for _ in range(200)]
+    assert 0.72 < np.mean(settled) < 0.98
+
+
+@pytest.mark.parametrize(("cases", "repeats"), list(product((5, 30, 200), (1, 5))))
+def test_intervals_cover_and_equal_models_are_rarely_called_different(cases, repeats):
+    rng = np.random.default_rng(0)
+    rates = np.repeat(np.arange(1, 10) / 10, 150)
+    chances = rng.beta(2 * rates, 2 * (1 - rates), (cases, len(rates))).T
+    first, equal, weaker = (rng.binomial(repeats, p) / repeats for p in (chances, chances, 0.8 * chances))
+
+    low, high = stats.wilson(first.mean(axis=1), np.full(len(rates), cases))
+    assert np.mean((low <= rates) & (rates <= high)) >= 0.93
+    low, high, p_values = np.array([stats.paired_test(gaps) for gaps in weaker - first]).T
+    assert np.mean((low <= -0.2 * rates) & (-0.2 * rates <= high)) >= 0.93
+    assert not ((p_values < 0.05) & (low <= 0) & (high >= 0)).any()
+    assert np.mean([stats.paired_test(gaps)[2] < 0.05 for gaps in equal - first]) <= 0.06
