@@ -125,3 +125,23 @@ def test_no_runs_is_an_error(read, tmp_path):
         read()
     with pytest.raises(PepeError, match="no file or folder"):
         read_traces(tmp_path / "missing")
+
+
+def test_a_response_logged_twice_is_one_run(read):
+    assert len(read(*[{"request": {"messages": chat("a")}, "response": say("b")}] * 2)) == 1
+
+
+def test_a_note_on_a_finished_conversation_is_not_its_reply(read):
+    assert read({"messages": chat("a", "b"), "result": "passed"})[0].reply == "b"
+    assert read({"messages": chat("a"), "response": "b"})[0].reply == "b"
+
+
+def test_a_conversations_total_tokens_are_not_given_to_one_turn(read):
+    usage = {"usage": {"prompt_tokens": 9, "completion_tokens": 2}}
+    traces = read({"messages": chat(*"ab"), **usage}, {"messages": chat(*"cdef"), **usage})
+    assert [trace.tokens_in for trace in traces] == [9, None, None]
+
+
+def test_a_request_that_got_no_response_fails_only_its_own_turn(read):
+    traces = read({"request": {"messages": chat(*"abc")}, "error": "Timed out"})
+    assert [trace.error for trace in traces] == [None, "Timed out"]

@@ -177,3 +177,8 @@ def test_tools_are_ordered_to_the_nanosecond(read):
         return tool(name, 0, called=name) | {"startTimeUnixNano": str(1_750_000_000 * 10**9 + nanos)}
 
     assert read(agent(input="Hi"), at("second", 2), at("first", 1))[0].tools == ["first", "second"]
+
+
+def test_a_result_whose_role_is_its_tools_name(read):
+    last = model("m2", 5, "Today.", given=[asks("find"), {"role": "find", "content": "Packed."}])
+    assert read(agent(), model("m1", 1, asks("find")), last)[0].calls[0].text == "Packed."

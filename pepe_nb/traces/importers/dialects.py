@@ -135,7 +135,7 @@ def read_call(value: Any) -> Call | None:
 def _role(name: Any) -> str | None:
     if not isinstance(name, str):
         return None
-    return _ROLES.get(name) or _ROLES.get(_CLASS_SUFFIX.sub("", name.lower()))
+    return _ROLES.get(name) or _ROLES.get(_CLASS_SUFFIX.sub("", name.strip().lower()))
 
 
 def _unwrapped(item: Record) -> Record:

@@ -4,7 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from pepe_nb.traces.importers.dialects import Message, finish_reason, is_tool_schema, read_message
+from pepe_nb.traces.importers.dialects import (
+    Message,
+    finish_reason,
+    is_tool_schema,
+    read_message,
+    read_result,
+)
 from pepe_nb.traces.importers.values import Record, decoded, fields, first, label, listed, unquoted
 
 _CHOICES = ("choices", "generations", "candidates")
@@ -42,8 +48,8 @@ def read_messages(value: Any, role: str) -> list[Message]:
         return []
     if message := read_message(value):
         return [message]
-    if "role" in value:
-        return []  # such as `thinking`
+    if "role" in value:  # Langfuse's JavaScript handler gives a result its tool's name as the role
+        return [Message("tool", results=[read_result(value.get("content"), {"name": value["role"]})])]
     for key in _CHOICES:
         if choices := listed(value.get(key)):
             choice = fields(next(iter(listed(choices[0])), None))

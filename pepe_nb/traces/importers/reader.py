@@ -11,7 +11,7 @@ from typing import Any
 from pepe_nb.errors import PepeError, warn
 from pepe_nb.text import clean, plural
 from pepe_nb.traces import pepe_home
-from pepe_nb.traces.importers import chat, files, langfuse, langsmith, otlp, table
+from pepe_nb.traces.importers import chat, chat_record, files, langfuse, langsmith, otlp, table
 from pepe_nb.traces.importers.assemble import assemble
 from pepe_nb.traces.importers.span import Spool
 from pepe_nb.traces.importers.values import MALFORMED, Record
@@ -24,7 +24,7 @@ _SHAPES: dict[str, Callable[[Record], bool]] = {
     "langsmith": langsmith.is_langsmith,
     "langfuse": langfuse.is_langfuse,
     "otel": otlp.is_otel,
-    "chat": chat.is_chat,
+    "chat": chat_record.is_chat,
     "table": table.is_row,
 }
 _SPANS = {"langsmith": langsmith.read_spans, "langfuse": langfuse.read_spans, "otel": otlp.read_spans}
@@ -94,7 +94,7 @@ def _read(source: Any, format: str | None, agent: str | None) -> Iterator[Trace]
         raise PepeError("The runs do not fit in memory. Save them as JSON Lines, one run a line.") from None
     name = source if isinstance(source, Path) else "the table"
     if not seen:
-        why = f" {reader.skipped()}" if reader.first_reason else ""
+        why = f" {reader.skipped()}" if reader.first_reason else " It is empty."
         raise PepeError(f"Found no runs in {name}.{why} {_KNOWN}")
     notes = [reader.skipped()] if reader.first_reason else []
     if empty:
@@ -200,7 +200,7 @@ class _Reader:
 
     def _unwrap(self, where: str, value: Any) -> Iterator[tuple[str, str | None, Any]]:
         """The records in a JSON value, each with its place and shape."""
-        if isinstance(value, list) and chat.is_conversation(value):
+        if isinstance(value, list) and chat_record.is_conversation(value):
             value = {"messages": value}
         if isinstance(value, list):
             for position, item in enumerate(value, 1):
