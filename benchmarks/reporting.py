@@ -70,8 +70,8 @@ def results(cases: int, models: int, repeats: int, pass_rate: float) -> pd.DataF
             "checks": [{"assertion": "contains", "expected": "30 days", "passed": passed, "reason": reason}],
             "prompt": f"How long do I have to return order {case}?", "seconds": rng.lognormal(),
             "reply": f"Try {repeat}. " + "Please see our returns page & terms. " * 50,
-            "tools": ["read_file"], "calls": [{"name": "read_file", "args": {"path": "a.md"}, "status": "ok"}],
-            "recorded": "You have 30 days. " * 50, "recorded_tools": ["read_file"], "notes": [],
+            "calls": [{"name": "read_file", "args": {"path": "a.md"}, "status": "ok"}],
+            "recorded": "You have 30 days. " * 50, "recorded_tools": ["read_file"], "tools": ["read_file"],
             "tokens_in": 400, "tokens_out": 300, "cost": 0.001 * (model + 1), "cached": False, "at": 1.79e9,
         })  # fmt: skip
     return results_frame(rows)

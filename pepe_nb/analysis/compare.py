@@ -5,7 +5,7 @@ import pandas as pd
 
 from pepe_nb.analysis import stats
 from pepe_nb.analysis.frames import build_frame
-from pepe_nb.analysis.table import UNANSWERED, Row, attempts, case_rates, rows_of
+from pepe_nb.analysis.table import UNANSWERED, Row, attempts, rows_of
 from pepe_nb.errors import PepeError, unknown, warn
 from pepe_nb.text import plural
 
@@ -46,7 +46,7 @@ def against(table: pd.DataFrame, baseline: str | None) -> pd.DataFrame:
     table = table.assign(model=table["model"].astype(str))
     models = list(table["model"].unique())
     baseline = baseline_among(models, baseline)
-    rates = case_rates(table, "model")
+    rates = table.groupby(["model", "_case"], sort=False)["passed"].mean()
 
     rows: list[Row] = []
     tested = []

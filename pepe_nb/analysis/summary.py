@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pepe_nb.analysis.assertions import observations
 from pepe_nb.analysis.stats import wilson
-from pepe_nb.analysis.table import By, case_rates, names_in, number_groups, numbers
+from pepe_nb.analysis.table import By, names_in, number_groups, numbers
 
 
 def summary(results: pd.DataFrame, by: By = "model") -> pd.DataFrame:
@@ -27,34 +29,46 @@ def summary(results: pd.DataFrame, by: By = "model") -> pd.DataFrame:
     names = names_in(by)
     table = observations(results, names)
     keys = number_groups(table, names)
-    rates = case_rates(table, "_group").groupby(level="_group")
-    low, high = wilson(rates.mean().to_numpy(float), rates.size().to_numpy(float))
+    group, passed = table["_group"].to_numpy(), table["passed"].to_numpy()
+    case_rows, case_rates = _pass_rates(group, table["_case"].to_numpy(), passed)
+    cases = np.bincount(group[case_rows])
+    rate = np.bincount(group[case_rows], case_rates) / cases
+    low, high = wilson(rate, cases)
 
     # Several checks of one attempt can be in a group; its time and cost count once.
-    table["passed"] = table.groupby(["_group", "_attempt"])["passed"].transform("all").astype(bool)
-    table = table.drop_duplicates(["_group", "_attempt"])
-    group = table["_group"]
+    rows, shares = _pass_rates(group, table["_attempt"].to_numpy(), passed)
+    group, status = group[rows], table["status"].to_numpy()[rows]
 
-    def total(values: "pd.Series[Any]") -> "pd.Series[Any]":
-        return values.groupby(group).sum().where(values.notna().groupby(group).all())
+    def total(name: str) -> NDArray[Any]:
+        # One NaN makes the sum NaN, so a partial sum never poses as a total.
+        return np.bincount(group, numbers(table, name)[rows]).astype(float)
 
-    seconds = numbers(table, "seconds").groupby(group)
-    cost, passes = total(numbers(table, "cost")), total(table["passed"])
-    figures = pd.DataFrame(
-        {
-            "cases": rates.size(),
-            "attempts": seconds.size(),
-            "errors": total(table["status"] == "error").astype("int64"),
-            "cancelled": total(table["status"] == "cancelled").astype("int64"),
-            "pass_rate": rates.mean().astype(float),
-            "ci_low": low,
-            "ci_high": high,
-            "seconds_median": seconds.median(),
-            "seconds_p95": seconds.quantile(0.95),
-            "tokens_in": total(numbers(table, "tokens_in")).round().astype("Int64"),
-            "tokens_out": total(numbers(table, "tokens_out")).round().astype("Int64"),
-            "cost": cost,
-            "cost_per_pass": cost / passes.where(passes > 0),
-        }
+    seconds = pd.Series(numbers(table, "seconds")[rows]).groupby(group)
+    cost, passes = total("cost"), np.bincount(group, shares == 1)
+    figures = {
+        "cases": cases,
+        "attempts": np.bincount(group),
+        "errors": np.bincount(group, status == "error").astype(np.int64),
+        "cancelled": np.bincount(group, status == "cancelled").astype(np.int64),
+        "pass_rate": rate,
+        "ci_low": low,
+        "ci_high": high,
+        "seconds_median": seconds.median().to_numpy(),
+        "seconds_p95": seconds.quantile(0.95).to_numpy(),
+        "tokens_in": pd.array(total("tokens_in").round(), dtype="Int64"),
+        "tokens_out": pd.array(total("tokens_out").round(), dtype="Int64"),
+        "cost": cost,
+        "cost_per_pass": cost / np.where(passes > 0, passes, np.nan),
+    }
+    kept = {name: values for name, values in figures.items() if name not in names}
+    return pd.concat([keys, pd.DataFrame(kept)], axis=1)
+
+
+def _pass_rates(
+    group: NDArray[Any], unit: NDArray[Any], passed: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each unit (a case or an attempt) of each group: its first row, and its share of passes."""
+    _, first, number = np.unique(
+        group * (unit.max(initial=0) + 1) + unit, return_index=True, return_inverse=True
     )
-    return keys.join(figures.drop(columns=names, errors="ignore")).reset_index(drop=True)
+    return first, np.bincount(number, passed) / np.bincount(number)

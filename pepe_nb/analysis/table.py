@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pepe_nb.analysis.frames import RESULTS, build_frame
 from pepe_nb.errors import PepeError, unknown
@@ -36,14 +37,14 @@ def attempts(results: pd.DataFrame) -> pd.DataFrame:
     table = results.reset_index(drop=True)
     for name in _KEYS:
         if table[name].dtype == object or table[name].hasnans:
-            table[name] = ["(none)" if is_missing(key) else _cleaned(key) for key in table[name]]
-    passed = _booleans(table["passed"])
-    stated = table["status"].astype(object) if "status" in table else pd.Series(None, table.index, object)
-    unanswered = stated.isin(UNANSWERED)
-    table["passed"] = passed & ~unanswered
-    table["status"] = stated.where(unanswered, np.where(passed, "passed", "failed"))
-    identity = [name for name in ("suite", "case", "case_id") if name in table]
-    table["_case"] = table.groupby(identity, sort=False, dropna=False, observed=True).ngroup()
+            keys = ["(none)" if is_missing(key) else _cleaned(key) for key in table[name]]
+            table[name] = pd.Series(keys, dtype=object)
+    status = np.where(_booleans(table["passed"]), "passed", "failed").astype(object)
+    if "status" in table:
+        status = np.where(table["status"].isin(UNANSWERED), table["status"], status)
+    table["status"], table["passed"] = pd.Series(status, dtype=object), status == "passed"
+    identity = [table[name] for name in ("suite", "case", "case_id") if name in table]
+    table["_case"] = _numbered(identity, len(table))
     return table
 
 
@@ -78,20 +79,13 @@ def number_groups(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         if name not in table:
             raise PepeError(f"Can't group by {unknown('column', str(name), {*known, 'assertion'})}")
     keys = [table[name].map(_hashable) if table[name].dtype == object else table[name] for name in by]
-    table["_group"] = table.groupby(keys, sort=False, dropna=False, observed=True).ngroup() if by else 0
-    return table.drop_duplicates("_group").set_index("_group")[by]
+    table["_group"] = group = _numbered(keys, len(table))
+    return table[by].take(np.unique(group, return_index=True)[1]).reset_index(drop=True)
 
 
-def case_rates(table: pd.DataFrame, within: str) -> "pd.Series[float]":
-    """Each case's share of passes, indexed by `within` and the case."""
-    return table.groupby([within, "_case"], sort=False, observed=True)["passed"].mean()
-
-
-def numbers(table: pd.DataFrame, name: str) -> "pd.Series[float]":
-    """A column as floats; all missing if the table lacks it."""
-    if name not in table:
-        return pd.Series(np.nan, table.index)
-    return _typed(table[name], "float64")
+def numbers(table: pd.DataFrame, name: str) -> NDArray[Any]:
+    """A column as floats; all NaN if the table lacks it."""
+    return _typed(table[name], "float64").to_numpy() if name in table else np.full(len(table), np.nan)
 
 
 def lists(column: "pd.Series[Any]") -> list[list[Any]]:
@@ -132,6 +126,14 @@ def refuse_repeated_columns(table: pd.DataFrame) -> None:
     if table.columns.has_duplicates:
         name = table.columns[table.columns.duplicated()][0]
         raise PepeError(f"The table has two columns named {name!r}. Rename or drop one.")
+
+
+def _numbered(keys: "list[pd.Series[Any]]", rows: int) -> NDArray[Any]:
+    """A number for each distinct combination of keys, missing ones too, in order of appearance."""
+    combined = np.zeros(rows, np.int64)
+    for key in keys:
+        combined = pd.factorize(combined * (rows + 1) + pd.factorize(key)[0] + 1)[0]
+    return combined
 
 
 def _typed(column: "pd.Series[Any]", dtype: str) -> "pd.Series[Any]":
