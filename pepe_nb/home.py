@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pepe_nb.errors import PepeError
 from pepe_nb.store.database import Database
@@ -16,6 +16,9 @@ from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import BUNDLED, SuiteFiles, suite_name
 from pepe_nb.suites.promotion import make_case
 from pepe_nb.traces.trace import Trace
+
+if TYPE_CHECKING:
+    from pepe_nb.agents.config import Config
 
 _BATCH = 500  # traces in a transaction: few enough that a run in another process never waits long
 
@@ -28,7 +31,7 @@ class Promotion(NamedTuple):
 
 
 class Home:
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, allow_exec: bool = False) -> None:
         usual = Path(os.environ.get("PEPE_HOME") or "~/.pepe").expanduser().resolve()
         self.path = usual if path is None else Path(path).expanduser().resolve()
         if self.path.is_file():
@@ -38,11 +41,18 @@ class Home:
         # PEPE_CONFIG goes with the home that Pepe would use, not with another one such as the demo.
         moved = os.environ.get("PEPE_CONFIG") if self.path == usual else None
         self.config_path = Path(moved).expanduser() if moved else self.path / "config.json"
+        self.allow_exec = allow_exec
         database = Database(self.path / "pepe_nb" / "store.db")
         self.suites = SuiteFiles(self.path)
         self.traces = TraceIndex(database, self.path)
         self.history = History(database)
         self.responses = Responses(database)
+
+    def config(self) -> "Config":
+        """config.json as it is now, so that an edit counts in the next run."""
+        from pepe_nb.agents.config import Config  # it brings httpx, which listing suites doesn't need
+
+        return Config(self.config_path, self.path, allow_exec=self.allow_exec)
 
     def promote(self, trace: Trace | str, suite: str = "recorded", **options: Any) -> Promotion:
         """Add a trace to a suite, once. `options` are those of `make_case`."""

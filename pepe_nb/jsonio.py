@@ -35,7 +35,7 @@ def parse_json(
     """Parse one document. An error gives `where`, the line and the likely cause."""
     try:
         value = json.loads(data, object_pairs_hook=_without_repeats, parse_float=parse_float)
-        if _deeper_than(value, limits.JSON_DEPTH):
+        if _too_deep(value, data):
             raise RecursionError
     except json.JSONDecodeError as error:
         place = f"line {error.lineno + first_line - 1}, column {error.colno}"
@@ -58,7 +58,7 @@ def try_json(text: str | bytes, default: Any = None) -> Any:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return default
-    return default if len(text) > limits.JSON_DEPTH and _deeper_than(value, limits.JSON_DEPTH) else value
+    return default if _too_deep(value, text) else value
 
 
 def digest(*values: Any) -> str:
@@ -102,7 +102,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _deeper_than(value: Any, limit: int) -> bool:
+def _too_deep(value: Any, source: Any) -> bool:
+    limit = limits.JSON_DEPTH
+    if sum(map(source.count, "[{" if isinstance(source, str) else b"[{")) <= limit:
+        return False
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limit):
         if not level:

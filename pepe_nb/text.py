@@ -60,9 +60,10 @@ def map_text(value: Any, change: Any) -> Any:
     return value
 
 
-def environment_secrets() -> list[str]:
-    """Values of environment variables that are named like keys."""
-    return [value for name, value in os.environ.items() if len(value) >= 12 and _SECRET_NAME.search(name)]
+def known_secrets(keys: Iterable[str] = ()) -> list[str]:
+    """These keys and any in the environment, longest first. Short ones would match ordinary words."""
+    named = [value for name, value in os.environ.items() if len(value) >= 12 and _SECRET_NAME.search(name)]
+    return sorted({*named, *(key for key in keys if len(key) >= 8)}, key=len, reverse=True)
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:

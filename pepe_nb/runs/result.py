@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pepe_nb.suites.grading import Verdict
+
 
 @dataclass(slots=True, kw_only=True)
 class Result:
@@ -17,7 +19,7 @@ class Result:
     repeat: int
     status: str = "cancelled"
     failures: list[str] = field(default_factory=list)
-    checks: list[dict[str, Any]] = field(default_factory=list)
+    checks: list[Verdict] = field(default_factory=list)
     prompt: str
     reply: str | None = None
     tools: list[str] = field(default_factory=list)
@@ -39,6 +41,15 @@ class Result:
     @property
     def passed(self) -> bool:
         return self.status == "passed"
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it has no verdict yet, so that a resume would run it."""
+        return self.status in ("cancelled", "error")
+
+    @property
+    def key(self) -> tuple[str, str, str, int]:
+        return self.suite, self.case_id, self.model, self.repeat
 
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.__dataclass_fields__}

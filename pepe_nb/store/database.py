@@ -1,12 +1,12 @@
 """One connection to `store.db`, shared by threads, with SQLite's errors put into words."""
 
+import os
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.store.migrations import migrate, version_of
@@ -21,10 +21,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
-        self._on_disk = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Database, (self.path,)  # a worker process opens its own connection
+        self._on_disk_for: int | None = None  # the process that opened the file; a fork needs its own
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -41,8 +38,8 @@ class Database:
                 yield db
 
     def _connection(self, *, create: bool) -> sqlite3.Connection:
-        if not self._on_disk and (create or self.path.exists()):
-            self._db, self._on_disk = self._open(), True
+        if self._on_disk_for != os.getpid() and (create or self.path.exists()):
+            self._db, self._on_disk_for = self._open(), os.getpid()
         if self._db is None:
             self._db = self._connect(":memory:")
             migrate(self._db, self.path)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +60,11 @@ class TraceIndex:
 
     def rows(self, where: TraceFilter, limit: int | None = None, offset: int = 0) -> list[dict[str, Any]]:
         """Matching traces without their steps, newest first. `at` is in Unix seconds."""
+        if limit is not None and not (hasattr(limit, "__index__") and limit >= 0):
+            raise PepeError(f"limit must be a whole number, 0 or more, not {limit!r}.")
         sql, values = _select(", ".join(COLUMNS), where)
         with self._read() as db:
-            page = [-1 if limit is None else limit, offset]
+            page = [-1 if limit is None else int(limit), offset]
             found = db.execute(f"{sql} ORDER BY at DESC, id DESC LIMIT ? OFFSET ?", values + page)
             rows = [dict(zip(COLUMNS, row, strict=True)) for row in found]
         tools = {text: json.loads(text) for text in {row["tools"] for row in rows}}
@@ -88,20 +91,34 @@ class TraceIndex:
         trace = self._load(self._full_id(key))
         if trace.history or not trace.session or not trace.at:
             return trace
-        earlier = "session = ? AND agent IS ? AND outcome = 'ok' AND (at, id) < (?, ?)"
-        sql = " UNION ALL ".join(
-            f"SELECT prompt, reply, at, id FROM {t} WHERE {own} AND {earlier}" for t, own in _TABLES
+        return replace(
+            trace, history=self.conversation(trace.session, trace.agent, (trace.at.timestamp(), trace.id))
         )
-        values = [trace.session, trace.agent, trace.at.timestamp(), trace.id] * 2
+
+    def conversation(
+        self, session: str, agent: str | None, before: tuple[float, str] = (inf, "")
+    ) -> list[dict[str, str]]:
+        """The messages of a session's latest good turns, oldest first."""
+        earlier = "session = ? AND agent IS ? AND outcome = 'ok' AND (at, id) < (?, ?)"
+        selects = (
+            f"SELECT prompt, reply, at, id FROM {table} WHERE {own} AND {earlier}" for table, own in _TABLES
+        )
+        query = f"{' UNION ALL '.join(selects)} ORDER BY at DESC, id DESC LIMIT {_HISTORY_TURNS}"
         with self._read() as db:
-            turns = db.execute(f"{sql} ORDER BY at DESC, id DESC LIMIT {_HISTORY_TURNS}", values).fetchall()
-        history = [
+            turns = db.execute(query, [clean(str(session)), agent, *before] * 2).fetchall()
+        return [
             {"role": role, "content": text}
             for turn in reversed(turns)
             for role, text in zip(("user", "assistant"), turn, strict=False)
             if text
         ]
-        return replace(trace, history=history)
+
+    def warnings(self) -> list[str]:
+        """What could not be read at the last look, cut short if there is much."""
+        more = len(self.problems) - 5
+        return self.problems[:5] + (
+            [f"{more:,} more of Pepe's traces could not be read."] if more > 0 else []
+        )
 
     def _full_id(self, key: str) -> str:
         key = clean(key.strip())

@@ -89,7 +89,8 @@ def _lower(text: str) -> str:
 
 
 def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("#{", "\\#{")
+    quoted = json.dumps(text[:4096], ensure_ascii=False).replace("#{", "\\#{")
+    return quoted + (" <> ..." if len(text) > 4096 else "")
 
 
 @_builtin('["refund"]', many=True)

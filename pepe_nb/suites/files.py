@@ -78,10 +78,10 @@ class SuiteFiles:
         return rows
 
     @contextmanager
-    def edit(self, name: str) -> Iterator[list[Entry]]:
+    def edit(self, name: str, *, create: bool = False) -> Iterator[list[Entry]]:
         """Lock the user's file and yield its cases (none for a new file) to be changed in place.
 
-        The file is rewritten only if it was valid, still is, and differs.
+        The file is rewritten only if it was valid, still is, and differs. With `create`, even an empty one is made.
         """
         name = suite_name(name)
         with self._locked():
@@ -91,7 +91,7 @@ class SuiteFiles:
             entries = copy.deepcopy(before)
             yield entries
             parse_cases(entries, f"Not saved: suite {name!r}")
-            if (data := dump(entries)) != dump(before):
+            if (data := dump(entries)) != dump(before) or (create and not path.exists()):
                 write_atomically(path, data)
 
     def remove(self, name: str, case: str) -> Case:

@@ -1,0 +1,153 @@
+"""Our tool loop: ask the model, run what it asks for, and go round until it answers."""
+
+import asyncio
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pepe_nb import limits
+from pepe_nb.agents.agent import Agent
+from pepe_nb.agents.introspect import code_of
+from pepe_nb.agents.player import Clients, Question
+from pepe_nb.agents.tools.builtin import NEED_PERMISSION, builtin_tool
+from pepe_nb.agents.tools.files import Denied, Sandbox
+from pepe_nb.agents.tools.recorded import StandIn
+from pepe_nb.agents.tools.tool import InvalidArguments, Tool
+from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import digest
+from pepe_nb.models.model import Model, model_hash, secrets_of
+from pepe_nb.models.wire import Answer, Json, ToolResult
+from pepe_nb.traces.threads import call_any, in_thread
+from pepe_nb.traces.trace import Step
+from pepe_nb.traces.turn import Turn, describe, set_result
+
+_STUCK_ROUNDS = 10
+
+
+class LoopPlayer:
+    """An Agent on one model.
+
+    Args:
+        allowed: The shell and script tools that may run.
+        recorded: Descriptions of tools that exist only as recordings.
+    """
+
+    def __init__(
+        self, agent: Agent, model: Model, allowed: frozenset[str], recorded: dict[str, Json] | None = None
+    ) -> None:
+        self.agent, self.name, self.label = agent, agent.name, str(model.name)
+        self.model = model if agent.temperature is None else replace(model, temperature=agent.temperature)
+        self._allowed = allowed
+        self._workspace = Path(agent.workspace).expanduser().absolute() if agent.workspace else None
+        self._schemas = (recorded or {}) | {name: tool.schema for name, tool in self._tools.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            key: value for key, value in vars(self).items() if key != "_tools"
+        }  # generated classes don't pickle
+
+    @cached_property
+    def _tools(self) -> dict[str, Tool]:
+        tools = (builtin_tool(tool) if isinstance(tool, str) else Tool(tool) for tool in self.agent.tools)
+        return {tool.name: tool for tool in tools}
+
+    def fingerprint(self) -> str:
+        code = [code_of(tool, depth=0) for tool in self.agent.tools if callable(tool)]
+        agent = self.agent
+        return digest(agent.system_prompt, self._schemas, code, agent.max_iterations, model_hash(self.model))
+
+    def secrets(self) -> list[str]:
+        return secrets_of(self.model)
+
+    async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
+        sandbox = Sandbox(self._workspace)
+        if question.recordings is not None:
+            turn.stand_in = StandIn(question.recordings)
+        try:
+            await self._converse(question, turn, clients, sandbox)
+        finally:
+            if sandbox.copied:
+                await asyncio.shield(in_thread(sandbox.discard))
+
+    async def _converse(self, question: Question, turn: Turn, clients: Clients, sandbox: Sandbox) -> None:
+        client, schemas = clients[self.model], list(self._schemas.values())
+        messages: list[Json] = [*question.history, {"role": "user", "content": question.prompt}]
+        used_ids: set[str] = set()
+        rounds: list[str] = []
+        begun = ""  # of a reply that the model paused
+        while True:
+            answer = await client.ask(
+                self.agent.system_prompt, messages, schemas, repeat=question.repeat, used_ids=used_ids
+            )
+            self._note(answer, turn, client.notes)
+            if answer.problem or not (answer.calls or answer.paused):
+                turn.reply = (begun + answer.text or None) if answer.problem else begun + answer.text
+                turn.error = answer.problem
+                return
+            begun = "" if answer.calls else begun + answer.text
+            steps = [Step("tool", call.name, args=call.args) for call in answer.calls]
+            turn.steps += steps
+            if stop := self._reason_to_stop(rounds, steps):
+                for step in steps:
+                    step.status, step.data["reason"] = "denied", "the turn was stopped"
+                raise PepeError(stop)
+            for step in steps:
+                await self._call(step, turn, sandbox)
+            results = [
+                ToolResult(call.id, step.text or "", step.status != "ok")
+                for call, step in zip(answer.calls, steps, strict=True)
+            ]
+            messages += [answer.message, *(client.wire.tool_results(results) if results else [])]
+            rounds.append(repr([(step.name, step.args, step.text) for step in steps]))
+
+    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> None:
+        usage: Json = {"in": answer.tokens_in, "out": answer.tokens_out, "cost": answer.cost}
+        if answer.stored_seconds is not None:
+            usage["stored_seconds"] = answer.stored_seconds
+        if notes:
+            usage["notes"] = notes
+        turn.steps.append(Step("usage", self.label, data=usage))
+        if answer.text:
+            turn.steps.append(Step("assistant", text=answer.text))
+
+    def _reason_to_stop(self, rounds: list[str], steps: list[Step]) -> str | None:
+        if len(rounds) >= self.agent.max_iterations:
+            return f"hit the step limit: still calling tools after max_iterations={self.agent.max_iterations}"
+        if len(rounds) >= _STUCK_ROUNDS and len(set(rounds[-_STUCK_ROUNDS:])) <= 2:
+            return (
+                f"hit the step limit: stuck in a loop, with the same calls and results {_STUCK_ROUNDS} times"
+            )
+        if len(steps) > limits.CALLS_PER_STEP:
+            return (
+                f"hit the step limit: {len(steps):,} calls at once, where {limits.CALLS_PER_STEP} is the most"
+            )
+        return None
+
+    async def _call(self, step: Step, turn: Turn, sandbox: Sandbox) -> None:
+        """Answer one call. Whatever goes wrong becomes the result that the model sees."""
+        name = step.name or ""
+        if name not in self._schemas:
+            step.status = "unknown"
+            step.text = f"Error: unknown tool {name}. The tools are: {', '.join(self._schemas) or 'none'}."
+            return
+        turn.tool_schemas[name] = {key: self._schemas[name][key] for key in ("description", "parameters")}
+        try:
+            if not isinstance(step.args, dict):
+                raise InvalidArguments("they are not a JSON object")
+            if turn.stand_in:
+                turn.stand_in(step)
+                return
+            tool = self._tools[name]
+            keywords = tool.keywords(step.args)
+            if tool.builtin and name in NEED_PERMISSION and name not in self._allowed:
+                step.data["reason"] = f'denied; allow it with allow_tools=["{name}"] or --allow-tools {name}'
+                raise Denied(f"{name} is not allowed to run here")
+            set_result(step, await call_any(tool.function, *[sandbox][: tool.builtin], **keywords))
+        except InvalidArguments as error:
+            step.status, step.text = "invalid", f"Error: invalid arguments for {name}: {error}"
+        except Denied as error:
+            step.status, step.text = "denied", f"Error: {error}."
+            step.data.setdefault("reason", f"denied: {error}")
+        except (Exception, SystemExit) as error:
+            step.status, step.text = "error", f"Error: {describe(error)}"

@@ -1,0 +1,205 @@
+"""Replaying against a running Pepe, over the WebSocket that shows its tool calls."""
+
+import asyncio
+import json
+import re
+import uuid
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import httpx
+
+from pepe_nb import limits
+from pepe_nb.agents.player import Clients, Question
+from pepe_nb.errors import PepeError, require, unknown
+from pepe_nb.jsonio import digest, try_json
+from pepe_nb.models.faults import Fault
+from pepe_nb.models.wire import join_url
+from pepe_nb.text import hide
+from pepe_nb.traces.trace import Step, as_text, read_args
+from pepe_nb.traces.turn import Turn, set_result
+
+HEARTBEAT_SECONDS = 25.0  # Phoenix drops a socket that is silent for 60
+_JOIN_TRIES, _JOIN_SECONDS = 3, 15
+_STOPPED = "(stopped: max iterations reached)"
+# The socket sends no denial event, so only the result's wording can tell one.
+_DENIAL = re.compile(
+    r"Error: .*(allowed|authori[sz]|denied|approv|permi|unknown tool)", re.IGNORECASE | re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class PepeServer:
+    """A running Pepe as the agent. Its tools really run, and each case leaves a conversation there.
+
+    Attributes:
+        url: Such as `http://127.0.0.1:4000`.
+        token: A chat token, if the server has any.
+        agent: Answers every case. By default each case's own agent does, or the server's default.
+    """
+
+    url: str
+    token: str | None = field(default=None, repr=False)
+    _: KW_ONLY
+    agent: str | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", str(self.url)):
+            raise PepeError(
+                "A Pepe server's URL looks like http://127.0.0.1:4000. Pass any token separately."
+            )
+        if self.token is not None:
+            object.__setattr__(self, "token", self.token.strip())
+            if not (self.token.isascii() and self.token.isprintable()):
+                raise PepeError("The server's token must be plain ASCII text on one line.")
+
+
+def agents_on(server: PepeServer) -> list[str]:
+    """The server's agents. Without tokens it would hand an unknown name to its default agent, silently."""
+    require("websockets", "server")
+    headers = {"authorization": f"Bearer {server.token}"} if server.token else {}
+    try:
+        response = httpx.get(join_url(server.url, "/v1/models"), headers=headers, timeout=_JOIN_SECONDS)
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise PepeError(f"Can't reach the Pepe server at {server.url}: {error}. Is it running?") from None
+    if response.status_code in (401, 403):
+        raise PepeError(
+            f"{server.url} refused the token (HTTP {response.status_code}). Pass a valid chat token."
+        )
+    try:
+        return [entry["id"] for entry in response.json()["data"] if entry.get("owned_by") == "pepe:agent"]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        advice = "Try its https address." if response.is_redirect else "Is it a Pepe server?"
+        raise PepeError(
+            f"{server.url} gave no list of agents (HTTP {response.status_code}). {advice}"
+        ) from None
+
+
+class ServerPlayer:
+    label = "server"
+
+    def __init__(self, server: PepeServer, name: str | None, known: list[str]) -> None:
+        self._server, self.name = server, "default"
+        if name is not None and name != "default":
+            handles = {handle.removeprefix("default/").lower(): handle for handle in known}
+            if not (handle := name if name in known else handles.get(name.removeprefix("default/").lower())):
+                raise PepeError(f"On {server.url}: {unknown('agent', name, known)}")
+            self.name = handle
+
+    def fingerprint(self) -> str:
+        return digest(self._server.url, self.name)
+
+    def secrets(self) -> list[str]:
+        return [token, quote(token, safe="")] if (token := self._server.token) else []
+
+    async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
+        from websockets import WebSocketException
+
+        if question.history:
+            raise PepeError("this case starts from a history, which a Pepe server can't take")
+        socket = await self._join()
+        heart = asyncio.ensure_future(_beat(socket))
+        try:
+            # Never retried: once this is sent, the server may be acting on it.
+            await socket.send(
+                json.dumps(["1", "2", f"agent:{self.name}", "prompt", {"text": question.prompt}])
+            )
+            while not _follow(turn, *await _event(socket)):
+                pass
+        except (WebSocketException, OSError) as error:
+            why = hide(str(error), self.secrets())
+            raise Fault(
+                f"the connection broke after the prompt was sent, so it was not sent again ({why})", "server"
+            ) from None
+        finally:
+            heart.cancel()
+            await socket.close()
+
+    async def _join(self) -> Any:
+        from websockets import InvalidStatus, WebSocketException
+        from websockets.asyncio.client import connect
+
+        query = urlencode({"vsn": "2.0.0"} | ({"token": self._server.token} if self._server.token else {}))
+        url = urlsplit(join_url(self._server.url, "/socket/websocket"))
+        address = url._replace(scheme=url.scheme.replace("http", "ws"), query=query).geturl()
+        for attempt in range(_JOIN_TRIES):
+            await asyncio.sleep(attempt / 2)
+            socket = None
+            try:
+                async with asyncio.timeout(_JOIN_SECONDS):
+                    socket = await connect(
+                        address, max_size=limits.RESPONSE_BYTES, ping_interval=None, close_timeout=1
+                    )
+                    # A session stays bound to its first agent and keeps its history, so each case gets its own.
+                    join = [
+                        "1",
+                        "1",
+                        f"agent:{self.name}",
+                        "phx_join",
+                        {"session": f"pepe-nb-{uuid.uuid4().hex}"},
+                    ]
+                    await socket.send(json.dumps(join))
+                    event, payload = await _event(socket)
+                    if event != "phx_reply" or payload.get("status") != "ok":
+                        raise Fault(
+                            f"the server refused to join {self.name}: {as_text(payload.get('response'))}"
+                        )
+                    joined, socket = socket, None
+                    return joined
+            except (WebSocketException, OSError) as error:
+                why = hide(str(error), self.secrets()) or type(error).__name__
+                if isinstance(error, InvalidStatus) and error.response.status_code < 500:
+                    break
+            finally:
+                if socket:
+                    await socket.close()
+        raise Fault(f"can't connect to {self._server.url}: {why}", "model")
+
+
+async def _beat(socket: Any) -> None:
+    from websockets import ConnectionClosed
+
+    while True:
+        await asyncio.sleep(HEARTBEAT_SECONDS)
+        try:
+            await socket.send(json.dumps([None, "h", "phoenix", "heartbeat", {}]))
+        except ConnectionClosed:
+            return
+
+
+async def _event(socket: Any) -> tuple[str, dict[str, Any]]:
+    while True:
+        frame = try_json(await socket.recv())
+        if not (isinstance(frame, list) and len(frame) == 5 and isinstance(frame[4], dict)):
+            raise Fault("the server sent something that is not a Phoenix frame", "server")
+        if frame[2] != "phoenix":
+            return frame[3], frame[4]
+
+
+def _follow(turn: Turn, event: str, payload: dict[str, Any]) -> bool:
+    """Add an event to the turn. True when the turn is over."""
+    name = str(payload.get("name"))
+    if event == "tool_call":
+        if len(turn.steps) >= limits.MOST_STEPS:
+            raise PepeError(f"hit the step limit: over {limits.MOST_STEPS:,} tool calls")
+        args = read_args(payload.get("arguments"))
+        turn.steps.append(Step("tool", name, args=args, status="ok" if isinstance(args, dict) else "invalid"))
+    elif event == "tool_result" and (
+        step := next((s for s in turn.steps if s.name == name and s.text is None), None)
+    ):
+        set_result(step, text := as_text(payload.get("output") or ""))
+        if step.status == "ok" and text.startswith("Error: "):
+            step.status = "denied" if _DENIAL.match(text[:1000]) else "error"
+    elif event == "done":
+        turn.reply = as_text(payload.get("content") or "")
+        if turn.reply.strip() == _STOPPED:
+            turn.error = "hit the step limit on the server"
+        return True
+    elif event in ("error", "phx_error", "phx_close") or (
+        event == "phx_reply" and payload.get("status") == "error"
+    ):
+        raise Fault(
+            f"the server ended the turn: {as_text(payload.get('reason') or payload.get('response') or event)}"
+        )
+    return False

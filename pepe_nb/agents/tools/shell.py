@@ -1,0 +1,101 @@
+"""bash and run_script. They start in the throwaway copy, but nothing confines them to it."""
+
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pepe_nb import limits
+from pepe_nb.agents.tools.files import Sandbox
+from pepe_nb.errors import PepeError
+from pepe_nb.traces.threads import in_thread
+
+# Only these are passed on, since a key can be in a variable of any name.
+_INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SYSTEMROOT", "PATHEXT")
+_LANGUAGES = {"python": ".py", "node": ".js", "ruby": ".rb", "bash": ".sh", "elixir": ".exs"}
+_LONGEST_SECONDS = 600
+
+
+async def bash(sandbox: Sandbox, command: str, timeout_ms: int = int(limits.SHELL_SECONDS * 1000)) -> str:
+    """Run a shell command in the workspace."""
+    return await _run(sandbox, "bash", ["-c", command], min(timeout_ms / 1000, _LONGEST_SECONDS))
+
+
+async def run_script(
+    sandbox: Sandbox,
+    language: Literal["python", "node", "ruby", "bash", "elixir"] | None = None,
+    code: str = "",
+    file: str = "",
+    args: Sequence[str] = (),
+) -> str:
+    """Run a program, given as code or as a file in the workspace."""
+    if not code and not file:
+        raise PepeError("give code or file")
+    program = language or next((name for name, end in _LANGUAGES.items() if file.endswith(end)), "python")
+    with tempfile.TemporaryDirectory(prefix="pepe_nb-") as folder:
+        if code:
+            script = Path(folder, "script" + _LANGUAGES[program])
+            script.write_bytes(code.encode(errors="replace"))
+        else:
+            script = await in_thread(sandbox.locate, file, writing=True)
+        return await _run(sandbox, program, [str(script), *args], limits.SHELL_SECONDS)
+
+
+async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) -> str:
+    if not (executable := sys.executable if program == "python" else shutil.which(program)):
+        raise PepeError(f"{program} is not installed")
+    root = await in_thread(sandbox.root, writing=True)
+    transport, output = await asyncio.get_running_loop().subprocess_exec(
+        _Output,
+        executable,
+        *args,
+        cwd=root,
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {"HOME": str(root)},
+        stdin=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.STDOUT,
+        start_new_session=True,  # so that all that it starts can be ended with it
+    )
+    try:
+        try:
+            await asyncio.wait(
+                [output.exited, output.full], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            status = transport.get_returncode()
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(transport.get_pid(), signal.SIGKILL) if os.name == "posix" else transport.kill()
+        await asyncio.wait([output.closed], timeout=1)
+    finally:
+        transport.close()
+    text = output.data.decode(errors="replace")
+    if output.full.done():
+        raise PepeError(f"stopped after {limits.TOOL_OUTPUT_CHARS:,} bytes of output\n{text[:10_000]}")
+    if status is None:
+        raise PepeError(f"timed out after {seconds:g} s\n{text}")
+    return f"exit_status={status}\n{text}"
+
+
+class _Output(asyncio.SubprocessProtocol):
+    """Tells a process's exit from the closing of its output, which a background child can hold open."""
+
+    def __init__(self) -> None:
+        self.data = bytearray()
+        self.exited, self.full, self.closed = (asyncio.Future[None]() for _ in range(3))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if not self.full.done():
+            self.data += data
+            if len(self.data) > limits.TOOL_OUTPUT_CHARS:
+                self.full.set_result(None)
+
+    def process_exited(self) -> None:
+        self.exited.set_result(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.closed.set_result(None)

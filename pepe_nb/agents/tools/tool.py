@@ -1,0 +1,112 @@
+"""A typed Python function, described for a model."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from pepe_nb.errors import PepeError
+from pepe_nb.traces.recording import TOOL_NAME
+
+_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises|Examples?):\s*$", re.MULTILINE)
+
+
+class InvalidArguments(Exception):
+    """The model's arguments don't fit the tool, which therefore doesn't run."""
+
+
+class Tool:
+    """A function with its JSON Schema.
+
+    A built-in one takes the turn's Sandbox first and, as in Pepe, drops invented arguments.
+    A user's function refuses them, as Python would.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, builtin: bool = False) -> None:
+        self.function, self.builtin = function, builtin
+        self.name = tool_name(function)
+        try:
+            parameters = list(inspect.signature(function).parameters.values())[builtin:]
+            self._names = {
+                f"field{i}": p.name for i, p in enumerate(parameters) if p.kind is not p.VAR_KEYWORD
+            }
+            self._arguments = self._model(parameters)
+            schema = _untitled(self._arguments.model_json_schema())
+        except (PydanticUserError, NameError, TypeError, ValueError) as error:
+            raise PepeError(
+                f"Can't describe the tool {self.name} to a model ({str(error).splitlines()[0][:200]}). "
+                "Give it named parameters whose types JSON can hold, such as str, int, list[str] or a pydantic model."
+            ) from None
+        schema.pop("additionalProperties", None)
+        doc = inspect.getdoc(_inner(function)) or ""
+        for name, described in schema["properties"].items():
+            if found := re.search(rf"^( +){name}(?: \(.*?\))?: (.+(?:\n\1 +.+)*)", doc, re.MULTILINE):
+                described.setdefault("description", " ".join(found[2].split()))
+        self.schema = {"name": self.name, "description": _SECTION.split(doc)[0].strip(), "parameters": schema}
+
+    def keywords(self, args: dict[str, Any]) -> dict[str, Any]:
+        """The model's arguments, validated and converted to the function's types."""
+        if self.builtin:  # models often send null for an optional argument
+            args = {key: value for key, value in args.items() if value is not None}
+        try:
+            valid = self._arguments.model_validate(args)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise InvalidArguments("; ".join(faults)) from None
+        return {name: getattr(valid, field) for field, name in self._names.items()} | (
+            valid.model_extra or {}
+        )
+
+    def _model(self, parameters: list[inspect.Parameter]) -> type[BaseModel]:
+        inner = _inner(self.function)
+        hints = typing.get_type_hints(
+            inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True
+        )
+        fields: dict[str, Any] = {}
+        extra: Any = "ignore" if self.builtin else "forbid"
+        for index, parameter in enumerate(parameters):
+            if parameter.kind is parameter.VAR_KEYWORD:
+                extra = "allow"
+            elif parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+                raise TypeError(f"{parameter.name} can't be passed by name")
+            else:
+                # Aliases let a parameter be called "schema" or "copy", which BaseModel has taken.
+                hint = typing.Annotated[hints.get(parameter.name, Any), Field(alias=parameter.name)]  # type: ignore[valid-type]
+                fields[f"field{index}"] = (
+                    hint,
+                    ... if parameter.default is parameter.empty else parameter.default,
+                )
+        return create_model(
+            "Arguments", __config__=ConfigDict(extra=extra, coerce_numbers_to_str=True), **fields
+        )
+
+
+def tool_name(function: Any) -> str:
+    name = getattr(function, TOOL_NAME, None) or getattr(_inner(function), "__name__", "")
+    if not callable(function) or not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+        raise PepeError(
+            f"{function!r:.80} can't be a tool. Pass a function whose name is ASCII letters, digits, _ or -, "
+            "or the name of a built-in tool."
+        )
+    return str(name)
+
+
+def _inner(function: Any) -> Any:
+    return _inner(function.func) if isinstance(function, functools.partial) else function
+
+
+def _untitled(schema: Any) -> Any:
+    """Without pydantic's titles, which cost tokens and say nothing."""
+    if isinstance(schema, list):
+        return [_untitled(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value if key == "default" and isinstance(schema.get("type"), str) else _untitled(value)
+        for key, value in schema.items()
+        if not (key == "title" and isinstance(value, str))
+    }

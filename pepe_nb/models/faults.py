@@ -1,0 +1,106 @@
+"""Telling a provider's passing faults from lasting ones."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError
+from pepe_nb.text import shorten
+from pepe_nb.traces.trace import as_text
+
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance|credit balance|spend_limit|billing_(?:hard_limit|not_active|error)|PerDay"
+)
+_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
+# The HTTP status that a named error stands for, when it arrives inside a 200.
+_NAMED = (
+    ("rate_limit|resource_exhausted", 429),
+    ("authentication", 401),
+    ("invalid|context_length|content_filter", 400),
+)
+
+
+class Fault(PepeError):
+    """A request that got no answer.
+
+    Attributes:
+        scope: `case` if other cases may still work; `model` if none will until a person acts (key, quota,
+            address); `server` if the provider is failing for now.
+    """
+
+    def __init__(self, message: str, scope: str = "case", *, retry: bool = False) -> None:
+        super().__init__(message)
+        self.scope, self.retry = scope, retry
+        self.status: int | None = None
+        self.wait: float | None = None  # how long the provider asked us to wait
+        self.details = ""
+
+
+def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> Fault | None:
+    """The fault that a response reports, whatever its status."""
+    error = _error_in(body)
+    if not error and 200 <= status < 300:
+        return None
+    details = as_text(error or body or text)[:20_000]
+    if 200 <= status < 300:
+        status = _status_in(error, details)
+    said = shorten(_message(error or body) or text, 400) or "no message"
+    wait = _retry_after(headers)
+    retry = status in (408, 409, 429) or status >= 500 or (status == 402 and wait is not None)
+    scope, advice = "server" if retry else "case", ""
+    if _NO_QUOTA.search(details) or (status == 402 and wait is None):
+        retry, scope, advice = False, "model", "the quota or credit is used up"
+    elif status == 401 or _BAD_KEY.search(details):
+        scope, advice = "model", "check the API key"
+    elif status == 403 and not re.search("moderat|flagged", details):
+        scope, advice = "model", "check what the API key may use"
+    elif status in (404, 405, 407) or 300 <= status < 400:
+        scope, advice = "model", "check the model's id and base_url"
+    retry = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retry)
+    if retry and wait is not None and wait > limits.RETRY_WAIT_SECONDS:
+        retry, scope, advice = False, "model", f"it asks for a wait of {wait:,.0f} s; resume the run later"
+    fault = Fault(f"HTTP {status}: {said}" + (f" ({advice})" if advice else ""), scope, retry=retry)
+    fault.status, fault.wait, fault.details = status, wait, details
+    return fault
+
+
+def _error_in(body: Any) -> Any:
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return None
+    if body.get("object") == "error":
+        return body
+    choices = body.get("choices")
+    return body.get("error") or (_error_in(choices) if isinstance(choices, list) else None)
+
+
+def _message(error: Any) -> str:
+    if isinstance(error, dict):
+        error = error.get("message") or error.get("detail") or error
+    return as_text(error) if error else ""
+
+
+def _status_in(error: Any, details: str) -> int:
+    for key in ("code", "status") if isinstance(error, dict) else ():
+        if re.fullmatch("[45][0-9][0-9]", str(error.get(key))):
+            return int(error[key])
+    return next((status for words, status in _NAMED if re.search(words, details, re.IGNORECASE)), 502)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(seconds, 0)
+    try:
+        date = parsedate_to_datetime(headers["retry-after"])
+        return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0)
+    except (KeyError, ValueError, OverflowError):
+        return None

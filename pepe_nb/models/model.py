@@ -1,0 +1,199 @@
+"""A connection to a model, and the `provider:model` shorthand for one."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import digest
+
+APIS = {
+    "openai": "openai",
+    "openai-completions": "openai",
+    "azure": "azure",
+    "anthropic": "anthropic",
+    "anthropic-messages": "anthropic",
+    "local": "local",
+}
+# provider: (api, address, variable that moves it, variable with the key)
+PROVIDERS = {
+    "openai": ("openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "anthropic": ("anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "openrouter": ("openai", "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
+    "ollama": ("openai", "http://localhost:11434/v1", "OLLAMA_HOST", "OLLAMA_API_KEY"),
+}
+WAYS_TO_GET_A_MODEL = """Name one with models=[...] or model= (--models on the command line):
+  local:smollm2-1.7b   on this machine, no key (the 'local' extra; downloads 3.4 GB once)
+  openai:NAME          with OPENAI_API_KEY; OPENAI_BASE_URL selects any compatible server
+  anthropic:NAME       with ANTHROPIC_API_KEY
+  openrouter:NAME      with OPENROUTER_API_KEY
+  ollama:NAME          with Ollama running
+or pass a pn.Model, or add a connection under "models" in config.json."""
+
+_SECRET_FIELD = re.compile(r"auth|key|token|secret|cookie|sig|password", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    """Where a model is and how to call it.
+
+    Example:
+        pn.Model("qwen3", base_url="http://127.0.0.1:8080/v1", temperature=0)
+
+    Attributes:
+        model: The id that the provider knows it by.
+        base_url: By default the provider's own, or `OPENAI_BASE_URL` / `ANTHROPIC_BASE_URL`.
+        api: `openai` (chat completions), `anthropic` (Messages), `azure` or `local`.
+        api_key: By default the provider's usual variable, which is sent only to the provider's own address.
+        name: The label in results; by default `model`.
+        input_price: Per million tokens, like the other two prices. Without prices, cost is missing.
+        max_retries: Further tries of one request after a passing fault.
+        options: Extra fields for the request's body, such as `{"reasoning_effort": "low"}`.
+        recordings: A file of stored responses to answer from, with no request. The demo uses one.
+    """
+
+    model: str
+    base_url: str | None = None
+    _: KW_ONLY
+    api: str = "openai"
+    api_key: str | None = None
+    name: str | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    input_price: float | None = None
+    output_price: float | None = None
+    cached_input_price: float | None = None
+    max_retries: int = 4
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    recordings: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str) or not self.model.strip():
+            raise PepeError('A model needs its id, as in pn.Model("qwen3", base_url=...).')
+        object.__setattr__(self, "name", self.name or self.model)
+        if self.api not in APIS:
+            raise PepeError(
+                f"Model {self.name!r} uses the API {self.api!r}, which pepe_nb does not speak. "
+                "It speaks openai (chat completions), azure and anthropic (Messages)."
+            )
+        object.__setattr__(self, "api", APIS[self.api])
+        if self.api != "local":
+            self._find_address_and_key()
+        self._check_settings()
+
+    def __repr__(self) -> str:
+        return f"Model({self.model!r}, name={self.name!r}, api={self.api!r}, at={self.address!r})"
+
+    @property
+    def address(self) -> str:
+        """The base URL without the parts that can hold a key."""
+        if self.api == "local":
+            return "this machine"
+        url = urlsplit(self.base_url or "")
+        return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+
+    def _find_address_and_key(self) -> None:
+        key = self.api_key
+        if self.api == "azure":
+            url = self.base_url or os.environ.get("AZURE_OPENAI_ENDPOINT")
+            key = os.environ.get("AZURE_OPENAI_API_KEY") if key is None else key
+        else:
+            _, official, url_variable, key_variable = PROVIDERS[self.api]
+            usual = os.environ.get(url_variable) or official
+            url = self.base_url or usual
+            if key is None and _origin(url) in (_origin(usual), _origin(official)):
+                key = os.environ.get(key_variable)
+        if not _origin(url):
+            raise PepeError(f"Model {self.name!r} needs a base_url such as http://127.0.0.1:8080/v1.")
+        object.__setattr__(self, "base_url", str(url).strip())
+        object.__setattr__(self, "api_key", key and str(key).strip())
+
+    def _check_settings(self) -> None:
+        for key in (
+            "temperature",
+            "max_tokens",
+            "max_retries",
+            "input_price",
+            "output_price",
+            "cached_input_price",
+        ):
+            value = getattr(self, key)
+            if value is not None and (
+                isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0
+            ):
+                raise PepeError(f"Model {self.name!r}: {key} must be a number, 0 or more, not {value!r}.")
+        for name, value in {**self.headers, "api_key": self.api_key or ""}.items():
+            if not (
+                _HEADER_NAME.fullmatch(name)
+                and isinstance(value, str)
+                and value.isascii()
+                and value.isprintable()
+            ):
+                raise PepeError(
+                    f"Model {self.name!r}: {name!r} can't go in a header. It must be plain ASCII text on one line."
+                )
+
+
+def from_shorthand(text: str) -> Model | None:
+    """The model that `provider:model` names, or None if it isn't of that form."""
+    provider, _, name = text.partition(":")
+    if provider == "local" and name:
+        return Model(name, api="local", name=text, temperature=0)
+    if provider not in PROVIDERS or not name:
+        return None
+    api, official, url_variable, key_variable = PROVIDERS[provider]
+    url = os.environ.get(url_variable) or official
+    if provider == "ollama":  # OLLAMA_HOST is often just host or host:port
+        if "://" not in url:
+            url = f"http://{url}" if re.search(r":\d+/?$", url) else f"http://{url}:11434"
+        url = url.rstrip("/").removesuffix("/v1") + "/v1"
+    return Model(name, url, api=api, api_key=os.environ.get(key_variable, ""), name=text)
+
+
+def check_ready(model: Model) -> None:
+    """Raise now what the first request would certainly run into."""
+    if model.recordings:
+        if not Path(model.recordings).is_file():
+            raise PepeError(f"Model {model.name!r}: its recordings file {model.recordings} is missing.")
+    elif model.api == "local":
+        from pepe_nb.models.local.catalog import validate
+
+        validate(model.model)
+    elif not secrets_of(model):
+        for _, official, _, variable in PROVIDERS.values():
+            if official.startswith("https") and _origin(model.base_url) == _origin(official):
+                raise PepeError(f"Model {model.name!r} needs a key. Set {variable}, or give it an api_key.")
+
+
+def secrets_of(model: Model) -> list[str]:
+    url = urlsplit(model.base_url or "")
+    fields = [*model.headers.items(), *parse_qsl(url.query)]
+    found = [model.api_key, unquote(url.password or "")]
+    found += [value.split()[-1] for name, value in fields if value.strip() and _SECRET_FIELD.search(name)]
+    return sorted(filter(None, found), key=len, reverse=True)
+
+
+def identity_of(model: Model) -> list[Any]:
+    """What decides who answers, keys aside, so that a new key keeps the cache and can resume a run."""
+    query = [] if model.api == "local" else parse_qsl(urlsplit(model.base_url or "").query)
+    fields = [field for field in (*model.headers.items(), *query) if not _SECRET_FIELD.search(field[0])]
+    return [model.api, model.address, model.model, sorted(fields)]
+
+
+def model_hash(model: Model) -> str:
+    return digest(identity_of(model), model.temperature, model.max_tokens, dict(model.options))
+
+
+def _origin(url: Any) -> tuple[str, str, int | None] | None:
+    try:
+        parts = urlsplit(str(url).strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname
+        return (parts.scheme, parts.hostname or "", parts.port) if valid else None
+    except ValueError:
+        return None

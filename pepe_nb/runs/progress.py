@@ -1,0 +1,66 @@
+"""A progress bar for a notebook or a terminal. Pipes and logs get none."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def tally(counts: Counter[str], total: int) -> str:
+    others = [
+        f"{counts[status]:,} {word}"
+        for status, word in (("failed", "failed"), ("error", "errored"))
+        if counts[status]
+    ]
+    return " · ".join([f"{counts.total():,} of {total:,} done", f"{counts['passed']:,} passed", *others])
+
+
+@contextmanager
+def progress_bar(counts: Counter[str], total: int, *, show: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function that redraws the bar from `counts`."""
+    shell: Any = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if show and hasattr(shell, "kernel"):
+        yield from _in_notebook(counts, total)
+    elif show and sys.stderr is not None and sys.stderr.isatty():
+        yield from _in_terminal(counts, total)
+    else:
+        yield lambda: None
+
+
+def _in_notebook(counts: Counter[str], total: int) -> Iterator[Callable[[], None]]:
+    from IPython.display import DisplayHandle
+
+    # Plain display data and not a widget, so that it still reads in a saved notebook.
+    handle: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    drawn = ""
+
+    def draw() -> None:
+        nonlocal drawn
+        if (text := tally(counts.copy(), total)) != drawn:
+            bar = f'<progress value="{counts.copy().total()}" max="{total}" style="vertical-align:middle"></progress>'
+            (handle.update if drawn else handle.display)(
+                {"text/plain": text, "text/html": f"{bar} {text}"}, raw=True
+            )
+            drawn = text
+
+    draw()
+    try:
+        yield draw
+    finally:
+        draw()
+
+
+def _in_terminal(counts: Counter[str], total: int) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda: bar.update(
+            task, completed=counts.copy().total(), description=tally(counts.copy(), total), refresh=True
+        )

@@ -1,0 +1,171 @@
+"""A trace in the making."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import pydantic_core
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError
+from pepe_nb.text import hide
+from pepe_nb.traces.trace import Step, Trace, as_text, rewrite
+
+
+class Turn:
+    """What `with ws.record(...) as turn` gives you. Set `turn.reply`; afterwards `turn.trace` is the Trace.
+
+    `reply` may be text, a Trace or a list of messages. `tokens_in`, `tokens_out`, `cost` and `model`
+    can be set too.
+    """
+
+    def __init__(self, prompt: str, **fields: Any) -> None:
+        self.prompt = prompt
+        self.reply: Any = None
+        self.model: str | None = fields.pop("model", None)
+        self.tokens_in: int | None = None
+        self.tokens_out: int | None = None
+        self.cost: float | None = None
+        self.trace: Trace | None = None
+        self.history: list[dict[str, str]] = fields.pop("history", None) or []
+        self.steps: list[Step] = []
+        self.tool_schemas: dict[str, dict[str, Any]] = {}
+        self.tools_visible = True
+        self.reported = False  # the agent gave its own account of its calls
+        self.error: str | None = None
+        self.is_replay = False
+        self.stand_in: Callable[[Step], Any] | None = None  # answers calls in place of the tools
+        self.unmarked_calls: set[str] = set()  # tools that ran without passing through @pn.tool
+        self.abandoned = False  # the replay timed out or was cancelled
+        self._told: dict[str, set[int]] = {}  # the steps that each account has told of
+        self._parts: dict[str, list[Trace]] = {}
+        self._fields = fields
+        self._at, self._began = datetime.now(UTC), time.monotonic()
+
+    def take(self, value: Any) -> None:
+        """Accept what an agent returned: text, a Trace or messages."""
+        if isinstance(value, dict) and "messages" in value:  # a graph's state
+            value = value["messages"]
+        if isinstance(value, list | tuple):
+            from pepe_nb.traces.messages import last_turn
+
+            value = last_turn(list(value))
+        if isinstance(value, Trace):
+            self.absorb(value, "returned")
+            self.reply = value.reply
+            if value.outcome != "ok":
+                self.error = value.error or f"the agent's outcome was {value.outcome!r}"
+        elif isinstance(value, str):
+            self.reply = value
+        else:
+            raise PepeError(
+                f"the agent returned {type(value).__name__}, not text, a pn.Trace or a list of messages"
+            )
+
+    def absorb(self, other: Trace, account: str = "spans") -> None:
+        """Add another account of this turn, or the next part of one, counting each call once."""
+        told = self._told.setdefault(account, set())
+        ours, merged = list(self.steps), []
+        for step in other.steps:
+            same = [s for s in ours if id(s) not in told and _alike(s, step)]
+            # Our own record of a call wins: it knows whether the tool really ran.
+            if twin := next((s for s in same if s.args == step.args), same[0] if same else None):
+                ours = [s for s in ours if s is not twin]
+            elif step.kind == "tool" and step.ran:
+                self.unmarked_calls.add(step.name or "")
+            merged.append(twin or replace(step))
+        earlier = [s for s in ours if id(s) in told or not other.calls]
+        self.steps = earlier + merged + [s for s in ours if id(s) not in told and other.calls]
+        told.update(map(id, merged))
+        self.reported = self.reported or other.tools_visible
+        self.tool_schemas = other.tool_schemas | self.tool_schemas
+        self._parts.setdefault(account, []).append(other)
+
+    def finish(self) -> Trace:
+        usage = [step.data for step in self.steps if step.kind == "usage"]
+        others = [part for parts in self._parts.values() for part in parts]
+
+        def total(key: str, field: str) -> Any:
+            """From the first source that knows all of it: the user, another account, or our model calls."""
+            sources: list[list[Any]] = [[getattr(self, field)]]
+            sources += [[getattr(part, field) for part in parts] for parts in self._parts.values()]
+            sources.append([data.get(key) for data in usage])
+            return next((sum(counts) for counts in sources if counts and None not in counts), None)
+
+        if self.reply is None:
+            self.reply = next((part.reply for part in reversed(others) if part.reply is not None), None)
+        stored = [data["stored_seconds"] for data in usage if "stored_seconds" in data]
+        self.trace = Trace(
+            at=self._at,
+            prompt=self.prompt,
+            reply=self.reply if isinstance(self.reply, str) else None,
+            steps=[
+                replace(step) for step in self.steps
+            ],  # a thread that overran may still hold the originals
+            error=self.error,
+            model=self.model or next((part.model for part in others if part.model), None),
+            seconds=time.monotonic() - self._began + sum(stored),
+            tokens_in=total("in", "tokens_in"),
+            tokens_out=total("out", "tokens_out"),
+            cost=total("cost", "cost"),
+            cached=bool(usage) and len(stored) == len(usage),
+            history=self.history,
+            tool_schemas=self.tool_schemas,
+            tools_visible=self.tools_visible,
+            **self._fields,
+        )
+        return self.trace
+
+
+def _alike(one: Step, other: Step) -> bool:
+    return (one.kind, one.name) == (other.kind, other.name) and (one.kind == "tool" or one.text == other.text)
+
+
+def jsonable(value: Any) -> Any:
+    """A snapshot of any value as JSON data. Iterators are named and not read, since that would use them up."""
+    if isinstance(value, dict):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if value is None or isinstance(value, str):
+        return value
+    if hasattr(value, "__next__"):
+        return repr(value)
+    return pydantic_core.to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
+
+
+def set_result(step: Step, value: Any) -> None:
+    """Put a tool's return value on its step."""
+    try:
+        data = jsonable(value)
+    except Exception:  # a cycle, or an object whose own __str__ fails
+        data = f"<{type(value).__name__}>"
+    step.text = as_text(data)
+    if len(step.text) > limits.TOOL_OUTPUT_CHARS:
+        step.text, step.clipped = step.text[: limits.TOOL_OUTPUT_CHARS] + " (clipped)", True
+    elif not isinstance(data, str):
+        step.data["json"] = True
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    text = str(error)[:4000]
+    return text if isinstance(error, PepeError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+
+
+def without_secrets(trace: Trace, secrets: Iterable[str]) -> Trace:
+    # One search of the whole trace is much cheaper than rewriting it, and nearly always finds nothing.
+    whole = repr(
+        (
+            trace.prompt,
+            trace.reply,
+            trace.error,
+            trace.history,
+            [(s.text, s.args, s.data) for s in trace.steps],
+        )
+    )
+    found = [secret for secret in secrets if repr(secret)[1:-1] in whole]
+    return rewrite(trace, lambda text: hide(text, found)) if found else trace
