@@ -43,6 +43,11 @@ class Workspace:
         """The folder."""
         return self._home.path
 
+    @property
+    def allow_exec(self) -> bool:
+        """Whether `exec:` secrets may run."""
+        return self._home.allow_exec
+
     def __repr__(self) -> str:
         return f"Workspace({str(self.home)!r})"
 
@@ -216,6 +221,24 @@ class Workspace:
     def seed(self) -> list[str]:
         """Copy the bundled suites here to edit them, never over a file. Returns the names copied."""
         return self._home.suites.seed()
+
+    def coverage(self, agent: Names | None = None) -> "DataFrame":
+        """Real traffic grouped by agent and tools used, with each group's share and number of cases."""
+        from pepe_nb.analysis.curation import coverage
+
+        return coverage(self._home, agent=agent)
+
+    def suggest(self, n: int = 10, agent: Names | None = None) -> "DataFrame":
+        """Promotable traces that close the largest gaps in coverage, with candidate `contains` phrases."""
+        from pepe_nb.analysis.curation import suggest
+
+        return suggest(self._home, n, agent=agent)
+
+    def audit(self, suite: str) -> "DataFrame":
+        """Cases that would stay green on a spoiled run, with duplicates and contradictions. No model call."""
+        from pepe_nb.analysis.curation import audit
+
+        return audit(self._home, suite)
 
     def run(
         self,

@@ -1,0 +1,1 @@
+"""Runs eval cases as pytest tests, when asked to."""
