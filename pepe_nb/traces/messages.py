@@ -50,20 +50,22 @@ def turn_bounds(messages: list[Message]) -> list[tuple[int, int]]:
     return list(pairwise([*starts, len(messages)]))
 
 
-def turn_trace(messages: list[Message], start: int, end: int, **known: Any) -> Trace:
-    """The Trace of one turn. `known` has the fields that messages don't hold, and wins over those they do."""
+def turn_trace(
+    messages: list[Message], start: int, end: int, model: str | None = None, **known: Any
+) -> Trace:
+    """The Trace of one turn. `known` has the fields that messages don't hold."""
     turn = messages[start:end]
     said = [message for message in turn if message.role == "assistant"]
     read: dict[str, Any] = {
         "prompt": turn[0].text if turn and turn[0].starts_turn else None,
         "reply": reply_of(said),
         "steps": steps_of(turn),
-        "history": history_of(messages[max(0, start - _HISTORY_MESSAGES) : start]),
-        "model": said[-1].model if said else None,
-        "tokens_in": total(message.tokens[0] for message in said),
-        "tokens_out": total(message.tokens[1] for message in said),
+        "history": history_of(messages[max(0, start - _HISTORY_MESSAGES) : start]) if start else [],
+        "model": model or (said[-1].model if said else None),
     }
-    return Trace(**read | {key: value for key, value in known.items() if value is not None})
+    if counted := [message.tokens for message in said if message.tokens != (None, None)]:
+        read["tokens_in"], read["tokens_out"] = map(total, zip(*counted, strict=True))
+    return Trace(**read, **known)
 
 
 def reply_of(messages: list[Message]) -> str | None:

@@ -114,7 +114,7 @@ def test_skipped_records_are_counted_in_one_warning(tmp_path):
     with pytest.warns(PepeWarning) as caught:
         assert [trace.prompt for trace in read_traces(tmp_path)] == ["a"]
     (warning,) = caught
-    assert "Skipped 4 records and 1 file. The first: " in str(warning.message)
+    assert "Skipped 4 records, 1 file. The first: " in str(warning.message)
     assert "log.jsonl, line 1, column 1" in str(warning.message)
 
 

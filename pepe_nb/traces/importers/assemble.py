@@ -64,7 +64,10 @@ def _around(nodes: list[Node], model: list[Node]) -> list[Node]:
 
 
 def _find(nodes: list[Node], keys: tuple[str, ...]) -> str | None:
-    return next(filter(None, (label(node.attributes, *keys) for node in nodes)), None)
+    for node in nodes:
+        if found := label(node.attributes, *keys):
+            return found
+    return None
 
 
 def _model(node: Node) -> str | None:
@@ -133,7 +136,7 @@ def _error(around: list[Node], models: list[Node], reply: str | None) -> str | N
 
 
 def _steps(nodes: list[Node], models: list[Node], reported: list[Message]) -> list[Step]:
-    asked = _asked(models)
+    asked = _asked(models) if models else {}
     tools = [node for node in nodes if node.kind == "tool"]
     if not tools and not any(asked.values()) and any(message.calls for message in reported):
         return steps_of(reported)

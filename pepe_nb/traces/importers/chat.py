@@ -1,7 +1,6 @@
 """Chat logs as runs, one for each user turn, however many records the turn is spread over."""
 
 import hashlib
-import json
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,7 +22,6 @@ from pepe_nb.traces.trace import Trace
 
 # How many later turns an unfinished one waits for, in case a later request continues it.
 _WINDOW = 5000
-_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class _Link(NamedTuple):
@@ -154,14 +152,18 @@ class ChatReader:
 
 def _marks(messages: list[Message]) -> list[bytes]:
     """A hash of each prefix of the conversation, blind to how a client spells what it sends back."""
-    running = hashlib.sha256()
     marks = [b""]
     for message in messages:
-        if message.role != "system":
-            calls = [(call.id, call.name, _sorted_json(call.args)) for call in message.calls]
-            said = (message.role, message.text or "", calls, [result.text for result in message.results])
-            running.update(ascii(said).encode())
-        marks.append(running.digest()[:12])
+        if message.role == "system":
+            marks.append(marks[-1])
+            continue
+        said = [marks[-1].hex(), message.role, message.text or ""]
+        for call in message.calls:
+            args = sorted(call.args.items()) if isinstance(call.args, dict) else call.args
+            said.append(repr((call.id, call.name, args)))
+        for result in message.results:
+            said.append(result.text)
+        marks.append(hashlib.sha256("\0".join(said).encode(errors="surrogatepass")).digest()[:12])
     return marks
 
 

@@ -54,6 +54,7 @@ _ROLES = {
 }
 _CLASS_SUFFIX = re.compile(r"^messagerole\.|message(chunk)?$")
 
+_PLAIN_KEYS = {"role", "content", "tool_calls"}  # most messages hold nothing else
 _TEXT = {None, "text", "input_text", "output_text", "refusal"}
 _CALLS = {"tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call", "function"}
 _RESULTS = {
@@ -121,7 +122,8 @@ def read_result(value: Any, item: Record | None = None) -> Result:
 
 def read_call(value: Any) -> Call | None:
     item = fields(decoded(value))
-    item = fields(item.get("tool_call")) or item
+    if "tool_call" in item:  # OpenInference
+        item = fields(item["tool_call"])
     inner = fields(first(item, "function", "custom")) or item
     name = label(inner, "name", "tool_name", "toolName", "tool.name")
     if name is None:
@@ -161,12 +163,15 @@ def _implied_role(item: Record) -> str | None:
 def _message(role: str, item: Record) -> Message:
     message = Message(role)
     content = item.get("content")
+    if item.keys() <= _PLAIN_KEYS and role != "tool" and (content is None or isinstance(content, str)):
+        message.text = content
+        if "tool_calls" in item:
+            _add_calls(message, item)
+        return message
     if content is None:
         content = first(item, "parts", "contents", "blocks", "text", "value", "refusal")
     if isinstance(content, str):
         message.text = content
-        if len(item) == 2 and role != "tool":  # most messages hold nothing else
-            return message
     elif content is not None:
         _add_parts(message, listed(content))
     if role == "tool":
@@ -197,10 +202,10 @@ def is_tool_schema(content: Any) -> bool:
 
 def _add_calls(message: Message, item: Record) -> None:
     # LangChain holds the same calls in up to three places: parsed, raw, and as content blocks.
-    extra = fields(item.get("additional_kwargs"))
     asked = first(item, "tool_calls", "toolCalls") or item.get("function_call")
     broken = listed(item.get("invalid_tool_calls"))
     if not (asked or broken or message.calls):
+        extra = fields(item.get("additional_kwargs"))
         asked = extra.get("tool_calls") or extra.get("function_call")
     if asked or broken:
         calls = [read_call(call) for call in listed(decoded(asked or None))]

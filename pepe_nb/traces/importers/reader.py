@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,7 @@ class _Reader:
                 yield trace
 
     def skipped(self) -> str:
-        counts = " and ".join(plural(count, noun) for noun, count in self._skips.items())
+        counts = ", ".join(plural(count, noun) for noun, count in self._skips.items())
         return f"Skipped {counts}. The first: {self.first_reason}"
 
     def _skip(self, reason: str, noun: str = "record") -> None:
@@ -216,10 +216,11 @@ class _Reader:
             yield where, None, value
 
     def _shape(self, record: Record) -> str | None:
-        try:
-            return next((name for name, fits in self._shapes.items() if fits(record)), None)
-        except MALFORMED:
-            return None
+        with suppress(*MALFORMED):
+            for name, fits in self._shapes.items():
+                if fits(record):
+                    return name
+        return None
 
     def _record(self, where: str, shape: str | None, record: Any, path: Path | None) -> Iterator[Trace]:
         if shape == "chat":

@@ -50,7 +50,6 @@ class Spool:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.execute("CREATE TABLE spans (trace, file, body)")
-        self._db.execute("CREATE INDEX by_trace ON spans (trace)")
         self._traces: dict[tuple[int | None, str], int] = {}
 
     def add(self, span: Span, file: int) -> None:
@@ -59,6 +58,7 @@ class Spool:
 
     def traces(self) -> Iterator[tuple[str, list[Span]]]:
         """Each trace's id and spans, in the order first seen."""
+        self._db.execute("CREATE INDEX by_trace ON spans (trace)")
         for (file,) in self._db.execute("SELECT DISTINCT file FROM spans WHERE trace IS NULL").fetchall():
             self._follow_parents(file)
         names = [trace_id for _, trace_id in self._traces]
@@ -70,6 +70,8 @@ class Spool:
         self._db.close()
 
     def _number(self, trace_id: str, file: int) -> int:
+        if (known := self._traces.get((None, trace_id))) is not None:
+            return known
         return self._traces.setdefault((None if is_unique(trace_id) else file, trace_id), len(self._traces))
 
     def _follow_parents(self, file: int) -> None:

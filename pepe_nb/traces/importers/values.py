@@ -96,6 +96,8 @@ def nanoseconds(value: Any, unit: int | None = None) -> int | None:
     """Nanoseconds since 1970, from ISO 8601 or from a count. Without a `unit`, the count's size tells it."""
     if value is None:
         return None
+    if type(value) is int:
+        return _scaled(value, unit)
     if isinstance(value, list) and len(value) == 2:  # JavaScript's [seconds, nanoseconds]
         value, unit = (count(value[0]) or 0) * SECOND + (count(value[1]) or 0), 1
     if (amount := number(value)) is None:
@@ -107,6 +109,10 @@ def nanoseconds(value: Any, unit: int | None = None) -> int | None:
         unit = 1000
     elif str(value).isdecimal():
         amount = int(value)  # a float would lose the order of spans that start close together
+    return _scaled(amount, unit)
+
+
+def _scaled(amount: float, unit: int | None) -> int | None:
     for size in [unit] if unit else (SECOND, 10**6, 1000, 1):
         if 0 < amount * size < _YEAR_2262:
             return round(amount * size)
