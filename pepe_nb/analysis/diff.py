@@ -151,8 +151,8 @@ def pair_up(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
 
     evidence: list[Callable[[Tries], Hashable]] = [
         lambda side: (side.shown["case"], side.shown["case_id"], content(side)),
+        lambda side: (side.shown["case"], content(side)),  # twins are numbered, so they can trade ids
         lambda side: (side.shown["case"], side.shown["case_id"]),
-        lambda side: (side.shown["case"], content(side)),
         lambda side: (side.shown["case"],),
         content,
     ]

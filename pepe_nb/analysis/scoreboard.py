@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from pandas.io.formats.style import Styler
 
 _STYLES: Any = [
-    {"selector": "td", "props": "text-align: center; min-width: 5em"},
+    {"selector": "td", "props": "text-align: center"},
     {"selector": "th", "props": "max-width: 28em; overflow-wrap: anywhere; white-space: normal"},
-    {"selector": "th.col_heading", "props": "text-align: center; max-width: 12em"},
-    {"selector": "th.row_heading, th.index_name", "props": "text-align: left; overflow-wrap: break-word"},
+    {"selector": "th.col_heading", "props": "text-align: center; vertical-align: bottom; min-width: 10em"},
+    {"selector": "th.row_heading, th.index_name", "props": "text-align: left; min-width: 9em"},
 ]
 
 

@@ -67,6 +67,12 @@ def test_cases_of_one_name_pair_by_content_not_by_position(ids):
     assert changes(twins("P", "F"), twins("F", "P")[::-1]) == [["x", "regressed"], ["x", "fixed"]]
 
 
+def test_removing_a_twin_does_not_hide_the_others_regression():
+    before = [attempt("x", "P", case_id=number, case_hash=number) for number in "12"]
+    after = [attempt("x", "F", case_id="1", case_hash="2")]
+    assert changes(before, after) == [["x", "regressed"], ["x", "removed"]]
+
+
 def test_models_pair_by_name_or_one_to_one():
     row = pn.diff(run("P", model="old"), run("F", model="new")).iloc[0]
     assert (row.model, row.change) == ("new", "regressed")

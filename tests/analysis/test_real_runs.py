@@ -1,0 +1,58 @@
+"""The analysis of what the runner really returns."""
+
+import pandas as pd
+import pytest
+
+import pepe_nb as pn
+from pepe_nb.analysis.gates import gate
+from support.model_server import call_then_quote, fail, prompt_of, say
+
+SMALL_BASELINE = ["suite", "case", "case_id", "case_hash", "model", "status", "passed"]
+
+
+def policy() -> str:
+    """Look up the returns policy."""
+    return "Returns take 30 days."
+
+
+def cases(**changes):
+    expect = {"tool_called": ["policy"], "contains": ["30 days"]}
+    return [{"name": name, "prompt": name, "expect": changes.get(name, expect)} for name in "abcd"]
+
+
+@pytest.fixture
+def replay(ws, server):
+    server.answer = call_then_quote("policy")
+    ws.save_cases("support", cases())
+    agent = pn.Agent("support", tools=[policy], model=server.model())
+    return lambda **options: ws.run("support", agent=agent, **options)
+
+
+def test_an_edit_a_regression_and_an_outage_are_told_apart(ws, server, replay, tmp_path):
+    before = replay()
+    baseline = pn.read_results(pn.export(before[SMALL_BASELINE], tmp_path / "baseline.jsonl"))
+    assert gate(replay(), baseline=baseline) == []
+
+    good, faults = server.answer, {"b": say("No idea."), "c": fail(400, "try later")}
+    server.answer = lambda body: faults.get(prompt_of(body)) or good(body)
+    ws.save_cases("support", cases(d={"contains": ["60 days"]}))
+    after = replay()
+
+    table = pn.diff(before, after).set_index("case").sort_index()
+    assert table.change.tolist() == ["same", "regressed", "flaky", "edited"]
+    assert table.errored.tolist() == [False, False, True, False]
+    assert "tool policy was not called" in table.reason["b"]
+    assert len(gate(after, baseline=baseline)) == 2
+    for name in ("all.jsonl", "all.parquet"):
+        pd.testing.assert_frame_equal(pn.read_results(pn.export(after, tmp_path / name)), after)
+    history = pd.concat(map(ws.results, ws.runs().run_id))
+    assert list(pn.plot(history, "history").axes[0].lines[0].get_ydata()) == [1, 1, 0.25]
+
+
+def test_two_models_side_by_side(server, replay, tmp_path):
+    good, strong = server.answer, server.model("strong")
+    server.answer = lambda body: good(body) if body["model"] == "strong" else say("No idea.")
+    results = replay(models=[server.model("weak"), strong], repeats=2)
+    assert pn.summary(results, by=["model", "assertion"]).pass_rate.tolist() == [0, 0, 1, 1]
+    assert pn.compare(results, baseline=strong)[["delta", "losses"]].to_numpy().tolist() == [[-1, 4]]
+    assert "tool policy was not called" in pn.report(results, tmp_path / "a.md").read_text("utf-8")
