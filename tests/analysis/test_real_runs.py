@@ -2,10 +2,10 @@
 
 import pandas as pd
 import pytest
+from support.model_server import call_then_quote, fail, prompt_of, say
 
 import pepe_nb as pn
 from pepe_nb.analysis.gates import gate
-from support.model_server import call_then_quote, fail, prompt_of, say
 
 SMALL_BASELINE = ["suite", "case", "case_id", "case_hash", "model", "status", "passed"]
 
