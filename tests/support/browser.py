@@ -1,0 +1,140 @@
+"""A real JupyterLab and a real Chromium, both kept to loopback.
+
+with chromium() as page, jupyterlab(tmp_path) as lab:
+    lab.write("demo.ipynb", "import pepe_nb as pn", "pn.TraceBrowser(pn.Workspace())")
+    lab.run(page, "demo.ipynb")
+    page.get_by_role("button", name="promote").first.click()
+"""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+_FOLDERS = (
+    "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR",
+    "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR",
+)  # fmt: skip
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},
+}
+_QUIET = [
+    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+    "--disable-component-update", "--disable-sync",
+]  # fmt: skip
+_IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+
+
+@contextmanager
+def chromium(width=1280, height=1400, scale=1):
+    """Yield a page whose requests to anywhere but this machine fail. Skips the test without Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
+        try:
+            page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
+            page.set_default_timeout(90_000)
+            page.route(
+                lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"),
+                lambda route: route.abort(),
+            )
+            yield page
+        finally:
+            browser.close()
+
+
+def jupyter_environment(folder):
+    """Environment variables that keep Jupyter's own files in this folder, and use this Python."""
+    env = os.environ | {name: str(Path(folder, name.lower())) for name in _FOLDERS}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    for plugin, settings in _SETTINGS.items():
+        path = Path(env["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab", f"{plugin}.jupyterlab-settings")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    return env
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@dataclass
+class Lab:
+    root: Path
+    url: str
+    token: str
+
+    def write(self, name, *sources):
+        """Write a notebook with a code cell for each source."""
+        import nbformat
+
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(text) for text in sources])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(notebook, self.root / name)
+
+    def run(self, page, name):
+        """Open a notebook and start all of its cells."""
+        page.goto(f"{self.url}/lab/tree/{name}?token={self.token}&reset")
+        page.wait_for_function(_IDLE)
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        command(page, "notebook:run-all-cells")
+
+
+def command(page, name, **args):
+    """Start a JupyterLab command, such as `apputils:change-theme` with `theme="JupyterLab Dark"`."""
+    page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, args])
+
+
+@contextmanager
+def jupyterlab(folder):
+    """Yield a running `Lab` that serves `folder`. Its kernels inherit this process's environment."""
+    root, port = Path(folder), free_port()
+    lab = Lab(root, f"http://127.0.0.1:{port}", secrets.token_hex(16))
+    arguments = [
+        "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0",
+        f"--IdentityProvider.token={lab.token}", f"--ServerApp.root_dir={root}", "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly", "--LabApp.expose_app_in_browser=True",
+    ]  # fmt: skip
+    env, log = jupyter_environment(root / ".jupyter"), root / ".jupyter" / "lab.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *arguments], env=env, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + 90
+        while not _answers(lab.url):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        yield lab
+    finally:
+        process.terminate()  # it stops its kernels first
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
+def _answers(url):
+    try:
+        return httpx.get(f"{url}/api", trust_env=False).is_success
+    except httpx.TransportError:
+        return False
