@@ -77,6 +77,11 @@ class TraceIndex:
         with self._read() as db:
             return sum(count for (count,) in db.execute(sql, values))
 
+    def ids(self, where: TraceFilter) -> set[str]:
+        sql, values = _select("id", where)
+        with self._read() as db:
+            return {key for (key,) in db.execute(sql, values)}
+
     def choices(self) -> dict[str, list[str]]:
         """The agents, sources, outcomes and tools that there are to filter by."""
         sql, values = _select("DISTINCT agent, source, outcome, tools", TraceFilter())
@@ -86,10 +91,10 @@ class TraceIndex:
         found["tool"] = {name for row in rows for name in json.loads(row[3])}
         return {key: sorted(filter(None, names)) for key, names in found.items()}
 
-    def get(self, key: str) -> Trace:
+    def get(self, key: str, *, history: bool = True) -> Trace:
         """The trace with this id or unique prefix, with the conversation before it as its history."""
         trace = self._load(self._full_id(key))
-        if trace.history or not trace.session or not trace.at:
+        if not history or trace.history or not trace.session or not trace.at:
             return trace
         return replace(
             trace, history=self.conversation(trace.session, trace.agent, (trace.at.timestamp(), trace.id))
@@ -131,7 +136,8 @@ class TraceIndex:
             )
             raise PepeError(
                 unreadable
-                or f"No trace has the id {key!r} in {self._home}. List them with ws.traces() or pepe-nb traces."
+                or f"No trace has the id {key!r} in {self._home}. "
+                "List them with ws.traces() or pepe-nb traces."
             )
         if len(ids) > 1 and ids[0] != key:
             raise PepeError(
