@@ -21,7 +21,10 @@ def say(text: str = "", style: str | None = None, *, error: bool = False) -> Non
     text = text.translate(plain).encode(encoding, "replace").decode(encoding)
     if style and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
-    print(text, file=stream, flush=True)
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:  # the reader, such as `head`, has left; the work and its exit code still count
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_results(rows: Iterable[Row], *, by_model: bool = False) -> None:

@@ -1,0 +1,113 @@
+"""What becomes of a run's results: the gates that decide its exit code, and the files written from it."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pepe_nb.cli import files
+from pepe_nb.cli.output import FAILED, USAGE, dated, note, print_json
+from pepe_nb.errors import PepeError
+from pepe_nb.runs.printing import say
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from pepe_nb.home import Home
+
+Rows = list[dict[str, Any]]
+
+
+class Outcome:
+    """Made before the run, so that a bad path, baseline or threshold costs no request."""
+
+    def __init__(
+        self,
+        home: "Home",
+        baseline: str | None,
+        min_pass_rate: float | None,
+        junit: Path | None,
+        reports: list[Path],
+        exports: list[Path],
+    ) -> None:
+        if min_pass_rate is not None and not 0 <= min_pass_rate <= 1:
+            raise PepeError(f"--min-pass-rate is from 0 to 1, such as 0.9, not {min_pass_rate:g}.")
+        self._min_pass_rate, self._junit, self._reports, self._exports = (
+            min_pass_rate,
+            junit,
+            reports,
+            exports,
+        )
+        self._paths = [*([junit] if junit else []), *reports, *exports]
+        files.check_writable(self._paths, keep=baseline)
+        for path in reports:
+            files.check_report(path)
+        for path in exports:
+            files.check_export(path)
+        self._baseline = None if baseline is None else files.load_results(home, baseline)
+
+    def check_baseline_covers(self, planned: Rows) -> None:
+        """Refuse a baseline that no result of this run could be compared with."""
+        if self._baseline is None:
+            return
+        from pepe_nb.analysis.diff import pair_up
+        from pepe_nb.analysis.frames import results_frame
+        from pepe_nb.analysis.gates import baseline_faults
+        from pepe_nb.analysis.table import detailed
+
+        if faults := baseline_faults(pair_up(detailed(self._baseline), detailed(results_frame(planned)))):
+            raise PepeError(f"Nothing was run: {faults[0]}.")
+
+    def settle(self, rows: Rows, *, interrupted: bool = False) -> int:
+        """Apply the gates, write the files, and return the exit code."""
+        say(f"run {rows[0]['run_id']}", "dim", error=True)
+        passed = all(row["status"] == "passed" for row in rows)
+        gated = self._baseline is not None or self._min_pass_rate is not None
+        if gated or self._paths:
+            from pepe_nb.analysis.frames import results_frame
+
+            results = results_frame(rows)
+            if gated and not interrupted:
+                passed = self._gate(results)
+            if not self._write(results, interrupted=interrupted):
+                return USAGE
+        return 0 if passed else FAILED
+
+    def _gate(self, results: "DataFrame") -> bool:
+        from pepe_nb.analysis.display import percent
+        from pepe_nb.analysis.gates import gate
+
+        reasons = gate(results, baseline=self._baseline, min_pass_rate=self._min_pass_rate)
+        met = [] if self._baseline is None else ["no regressions or errors since the baseline"]
+        if self._min_pass_rate is not None:
+            met.append(f"the pass rate is at least {percent(self._min_pass_rate, 2)}")
+        say(*(("gate failed:", "red") if reasons else (f"gate passed: {', and '.join(met)}", "green")))
+        for reason in reasons:
+            say(f"  {reason}")
+        return not reasons
+
+    def _write(self, results: "DataFrame", *, interrupted: bool) -> bool:
+        """Write every file that can be written. False if one could not."""
+        from pepe_nb.analysis.export import export
+        from pepe_nb.analysis.report import report
+
+        writes: list[Callable[[], Path]] = []
+        if self._junit:
+            writes.append(partial(export, results, self._junit, "junit"))
+        writes += [partial(report, results, path, self._baseline) for path in self._reports]
+        if interrupted:  # half a run must not replace a good baseline
+            note(*(f"{path} was not written, since the run was interrupted." for path in self._exports))
+        else:
+            writes += [partial(export, results, path) for path in self._exports]
+        written = True
+        for write in writes:
+            try:
+                say(f"wrote {write()}", "dim", error=True)
+            except PepeError as error:
+                say(f"✗ {error} The results are stored; see pepe-nb runs.", "red", error=True)
+                written = False
+        return written
+
+
+def print_results_json(rows: Rows) -> None:
+    print_json([dated(row) | {"passed": row["status"] == "passed"} for row in rows])

@@ -1,0 +1,150 @@
+"""`pepe-nb runs` and `report`: stored runs, with no model call."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from pepe_nb.cli import files, flags
+from pepe_nb.cli.arguments import import_checks
+from pepe_nb.cli.outcome import Outcome, Rows, print_results_json
+from pepe_nb.cli.output import aligned, dated, note, print_json, stdout_kept_for_json
+from pepe_nb.runs.printing import print_results, say
+from pepe_nb.text import shorten
+
+Run = Annotated[str | None, Argument(metavar="[RUN]", help="An id or its start; by default the latest run.")]
+_HEADINGS = ["run", "when (UTC)", "status", "passed", "suites", "models"]
+
+
+def show(
+    run_id: Annotated[str | None, Argument(metavar="[RUN]", help="An id, or its start.")] = None,
+    limit: flags.Limit = 30,
+    as_json: flags.Json = False,
+    home: flags.Home = None,
+) -> None:
+    """List stored runs, or print one again.
+
+    See also pepe-nb runs rescore, runs export and runs delete.
+    """
+    from pepe_nb.home import Home
+
+    history = Home(home).history
+    if run_id is not None:
+        rows = history.results(history.find(run_id)[0])
+        (print_results_json if as_json else _print)(rows)
+        return
+    runs = history.runs()[:limit]
+    if as_json:
+        print_json([dated({key: run[key] for key in run if key != "options"}) for run in runs])
+    elif runs:
+        say("\n".join(aligned([_HEADINGS, *map(_columns, runs)])))
+    else:
+        say("No runs yet. Start one with pepe-nb eval SUITE.")
+
+
+def rescore(
+    run_id: Run = None,
+    checks: flags.Checks = None,
+    baseline: flags.Baseline = None,
+    min_pass_rate: flags.MinPassRate = None,
+    junit: flags.Junit = None,
+    reports: flags.Reports = None,
+    exports: flags.Exports = None,
+    as_json: flags.Json = False,
+    home: flags.Home = None,
+) -> None:
+    """Apply edited checks to a run's stored replies."""
+    from pepe_nb.home import Home
+    from pepe_nb.runs.rescore import rescore
+
+    place = Home(home)
+    with stdout_kept_for_json(as_json):
+        outcome = Outcome(place, baseline, min_pass_rate, junit, reports or [], exports or [])
+        import_checks(checks)
+        results, notes = rescore(place, run_id)
+        _print(rows := [result.to_dict() for result in results])
+        note(*notes)
+        code = outcome.settle(rows)
+    if as_json:
+        print_results_json(rows)
+    raise Exit(code)
+
+
+def export(
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help=".jsonl (a baseline), .parquet, .csv, .xlsx or .xml (JUnit).",
+        ),
+    ],
+    run_id: Run = None,
+    home: flags.Home = None,
+) -> None:
+    """Write a run's results to a file, such as a baseline."""
+    from pepe_nb.analysis.export import export
+    from pepe_nb.home import Home
+
+    files.check_writable([output], keep=run_id)
+    say(f"✓ wrote {export(files.load_results(Home(home), run_id), output)}", "green")
+
+
+def delete(
+    run_ids: Annotated[list[str], Argument(metavar="RUN", help="Ids, or their starts.")],
+    home: flags.Home = None,
+) -> None:
+    """Delete runs, with their replay traces."""
+    from pepe_nb.home import Home
+
+    history = Home(home).history
+    for run_id in dict.fromkeys(history.find(key)[0] for key in run_ids):  # a wrong id deletes none
+        history.delete(run_id)
+        say(f"✓ deleted run {run_id}", "green")
+
+
+def report(
+    source: Annotated[
+        str | None, Argument(metavar="[RUN_OR_FILE]", help="The results; by default the latest run's.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help=".html or .md; by default report.html.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="RUN_OR_FILE", help="Earlier results to compare with, or one of the run's models."),
+    ] = None,
+    home: flags.Home = None,
+) -> None:
+    """Write a report of a stored run."""
+    from pepe_nb.analysis.report import report
+    from pepe_nb.home import Home
+
+    if output is None and source and source.lower().endswith(files.REPORT_ENDINGS):  # report out.html
+        source, output = None, Path(source)
+    output = output or Path("report.html")
+    files.check_writable([output])
+    place = Home(home)
+    results = files.load_results(place, source)
+    is_results = baseline is not None and baseline not in set(results["model"])
+    earlier = files.load_results(place, baseline) if is_results else baseline
+    say(f"✓ wrote {report(results, output, earlier)}", "green")
+
+
+def _print(rows: Rows) -> None:
+    # Agents with different models also give several labels, but each case runs only once then.
+    compared = len({(row["suite"], row["case_id"], row["repeat"]) for row in rows}) < len(rows)
+    print_results(rows, by_model=compared)
+
+
+def _columns(run: dict[str, Any]) -> list[str]:
+    return [
+        run["run_id"],
+        f"{datetime.fromtimestamp(run['at'], UTC):%Y-%m-%d %H:%M}",
+        run["status"] + (" (rescored)" if "rescored_from" in run else ""),
+        f"{run['passed']}/{run['attempts']}",
+        shorten(", ".join(run["suites"]), 40),
+        shorten(", ".join(run["models"]), 60),
+    ]
