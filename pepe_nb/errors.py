@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import inspect
 import warnings
 from collections.abc import Iterable
 from types import ModuleType
@@ -16,13 +17,18 @@ class PepeWarning(UserWarning):
 
 
 def warn(notes: Iterable[str]) -> None:
-    """Raise each note as a warning, pointing at the code that called our caller."""
+    """Raise each note as a warning, pointing at the code that called into pepe_nb."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("pepe_nb."):
+        frame, level = frame.f_back, level + 1
     for note in notes:
-        warnings.warn(note, PepeWarning, stacklevel=3)
+        warnings.warn(note, PepeWarning, stacklevel=level)
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    return next(iter(difflib.get_close_matches(word.lower(), list(known), 1, cutoff)), None)
+    """The known name most like `word`, in any letter case."""
+    names = {name.lower(): name for name in known}
+    return next((names[name] for name in difflib.get_close_matches(word.lower(), names, 1, cutoff)), None)
 
 
 def unknown(what: str, word: str, known: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable
@@ -11,6 +12,8 @@ from typing import Any
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
+
+_KEY_OR_BRACE = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
 
 
 class _RepeatedKey(Exception):
@@ -40,25 +43,42 @@ def parse_json(
     except json.JSONDecodeError as error:
         place = f"line {error.lineno + first_line - 1}, column {error.colno}"
         raise PepeError(f"{where}, {place}: {_cause(error)}") from None
-    except _RepeatedKey as error:
-        raise PepeError(f"{where}: {error}") from None
+    except _RepeatedKey:
+        key, first, second = _first_repeat(data, first_line)
+        raise PepeError(
+            f"{where}, line {second}: the key {key} is repeated in one object (it is on line {first} too). "
+            "Keep one, or join their values in a list."
+        ) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + first_line
         raise PepeError(f"{where}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:
         raise PepeError(f"{where}: JSON is nested deeper than the limit of {limits.JSON_DEPTH}.") from None
+    except MemoryError:
+        raise PepeError(f"{where}: there is not enough memory to read it. Split it.") from None
     except ValueError as error:
         raise PepeError(f"{where}: {error}") from None
     return value
 
 
-def try_json(text: str | bytes, default: Any = None) -> Any:
+def try_json(
+    text: str | bytes, default: Any = None, *, parse_float: Callable[[str], Any] | None = None
+) -> Any:
     """Parse text that may or may not be JSON, such as a model's tool arguments."""
     try:
-        value = json.loads(text)
+        value = json.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError):
         return default
     return default if _too_deep(value, text) else value
+
+
+def same_json(one: Any, other: Any) -> bool:
+    """Equality as JSON has it: 1 equals 1.0, but not true."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same_json(item, other[key]) for key, item in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(same_json, one, other))
+    return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
 def digest(*values: Any) -> str:
@@ -71,14 +91,17 @@ def write_atomically(path: Path, data: bytes) -> None:
     target = path.resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
+        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced by a file
+            path.write_bytes(data)
+            return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
@@ -90,16 +113,29 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     # Pepe keeps the first of two equal keys and Python the last, so neither can be assumed.
     found = dict(pairs)
     if len(found) < len(pairs):
-        seen: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in seen:
-                first, second = (json.dumps(item, ensure_ascii=False)[:60] for item in (seen[key], value))
-                raise _RepeatedKey(
-                    f'the key "{key}" is repeated in one object, as {first} and as {second}. '
-                    "Keep one, or join them in a list."
-                )
-            seen[key] = value
+        raise _RepeatedKey
     return found
+
+
+def _first_repeat(data: bytes | str, first_line: int) -> tuple[str, int, int]:
+    """The first repeated key and its two lines, which the parser does not tell."""
+    text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "surrogatepass")
+    objects: list[dict[str, int]] = []
+    for token in _KEY_OR_BRACE.finditer(text):
+        if token[0] == "{":
+            objects.append({})
+        elif token[0] == "}":
+            objects.pop()
+        elif (
+            token[2]
+            and (first := objects[-1].setdefault(json.loads(token[1]), token.start())) < token.start()
+        ):
+            break
+    return (
+        token[1][:80],
+        first_line + text.count("\n", 0, first),
+        first_line + text.count("\n", 0, token.start()),
+    )
 
 
 def _too_deep(value: Any, source: Any) -> bool:

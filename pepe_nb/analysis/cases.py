@@ -33,6 +33,8 @@ def plain_rows(frame: pd.DataFrame) -> list[Row]:
 def _plain(cell: Any) -> Any:
     if isinstance(cell, dict):
         return {key: _plain(item) for key, item in cell.items()}
+    if isinstance(cell, set):
+        cell = sorted(cell, key=str)
     if isinstance(cell, list | tuple | np.ndarray):
         return [_plain(item) for item in cell]
     if pd.isna(cell):

@@ -10,6 +10,7 @@ from pepe_nb.errors import PepeError, closest
 from pepe_nb.jsonio import digest
 from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.grading import assertions_of, read_expect
+from pepe_nb.text import clean, map_text
 
 
 class _Part(BaseModel):
@@ -59,7 +60,7 @@ class Case(_Part):
     def __init__(self, /, **data: Any) -> None:
         _catch_misplaced_keys(data)
         try:
-            super().__init__(**data)
+            super().__init__(**map_text(data, clean))
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
@@ -126,11 +127,13 @@ def recorded_tools(case: Case) -> list[str]:
 
 def _catch_misplaced_keys(data: dict[str, Any]) -> None:
     """Unknown keys are kept, but one that was meant as a check would leave the case green for ever."""
-    for key in data:
+    absent = [name for name in ("prompt", "expect", "agent") if name not in data]
+    unchecked = not data.get("expect")
+    for key, value in data.items():
         if key in Case.model_fields:
             continue
-        if key in CHECKS:
+        if key in CHECKS or (unchecked and closest(key, CHECKS, 0.85)):
             raise PepeError(f'key "{key}" is a check, so it belongs inside "expect".')
-        absent = [name for name in ("prompt", "expect", "agent") if name not in data]
-        if guess := closest(key, absent, 0.8):
+        holds_checks = unchecked and isinstance(value, dict) and value.keys() & CHECKS
+        if guess := "expect" if holds_checks else closest(key, absent, 0.8):
             raise PepeError(f'unknown key "{key}". Did you mean "{guess}"?')

@@ -11,15 +11,30 @@ from pydantic import Field, TypeAdapter
 from pydantic.json_schema import WithJsonSchema
 
 from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import same_json
 from pepe_nb.suites import json_reply, regex
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.trace import NEVER_RAN, Trace, as_text
 
 Test = TypeVar("Test", bound=Callable[[Any, Trace], Any])
-Count = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=0, le=1_000_000_000)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Filled = Annotated[str, Field(min_length=1)]
 Phrase = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
+Calls = Annotated[
+    dict[str, Any],
+    WithJsonSchema(
+        {
+            "type": "object",
+            "minProperties": 1,
+            "additionalProperties": {"type": ["object", "array", "string"]},
+        }
+    ),
+]
+
+# How the model APIs and agent frameworks name the two halves of a call.
+_NAME_KEYS = ("name", "tool", "tool_name")
+_ARGS_KEYS = ("args", "arguments", "input", "parameters", "params")
 
 
 @dataclass(frozen=True)
@@ -62,6 +77,8 @@ def register_check(name: str) -> Callable[[Test], Test]:
         raise PepeError(f"{name!r} is already a built-in name. Choose another.")
 
     def register(test: Test) -> Test:
+        if inspect.iscoroutinefunction(test):
+            raise PepeError(f"The check {name!r} is async. Make it a plain function; it runs in a thread.")
         CHECKS[name] = Check(test, slow=True, custom=True)
         return test
 
@@ -132,7 +149,13 @@ def tool_called(name: str, run: Trace) -> bool | str:
     return any(call.ran for call in calls) or f"tool {name} was not called ({why})"
 
 
-@_builtin('["bash"]', many=True, tools=True)
+def _several_names(name: str) -> str | None:
+    if "," in name or name.startswith("["):
+        return f'{name!r:.80} is read as one name, so it would forbid nothing. Write ["one", "two"]'
+    return None
+
+
+@_builtin('["bash"]', many=True, tools=True, problem=_several_names)
 def tool_not_called(name: str, run: Trace) -> bool | str:
     """The model asked for none of these tools."""
     return name not in run.tools or f"tool {name} should not have been called"
@@ -145,13 +168,42 @@ def _includes(actual: Any, wanted: Any) -> bool:
         )
     if isinstance(wanted, list):
         return isinstance(actual, list) and len(actual) == len(wanted) and all(map(_includes, actual, wanted))
-    return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
+    return same_json(actual, wanted)
 
 
-@_builtin('{"read_file": {"path": "prices.md"}}', many=True, tools=True, positive=lambda wanted: True)
-def tool_args(wanted: Annotated[dict[str, dict[str, Any]], Field(min_length=1)], run: Trace) -> bool | str:
+def _wanted_calls(wanted: dict[str, Any]) -> list[tuple[str, Any]]:
+    """From {tool: args}, {tool: [args, ...]} or {"name": tool, "args": args}; none from anything else."""
+    names = [wanted[key] for key in _NAME_KEYS if isinstance(wanted.get(key), str)]
+    if len(wanted) == 2 and len(names) == 1:
+        calls = [(names[0], wanted[key]) for key in _ARGS_KEYS if key in wanted]
+    else:
+        calls = [
+            (name, args)
+            for name, value in wanted.items()
+            for args in (value if isinstance(value, list) and value else [value])
+        ]
+    return calls if all(isinstance(args, dict) for _, args in calls) else []
+
+
+def _calls_problem(wanted: dict[str, Any]) -> str | None:
+    if _wanted_calls(wanted):
+        return None
+    return (
+        f"{shorten(as_text(wanted), 80)} does not give a tool and its arguments. Write "
+        '{"read_file": {"path": "prices.md"}} or {"name": "read_file", "args": {"path": "prices.md"}}'
+    )
+
+
+@_builtin(
+    '{"read_file": {"path": "prices.md"}}',
+    many=True,
+    tools=True,
+    positive=lambda wanted: True,
+    problem=_calls_problem,
+)
+def tool_args(wanted: Calls, run: Trace) -> bool | str:
     """Each tool was called with arguments that include these."""
-    for name, args in wanted.items():
+    for name, args in _wanted_calls(wanted):
         if (reason := tool_called(name, run)) is not True:
             return reason
         seen = [call.args for call in run.calls if call.name == name and call.ran]
@@ -175,9 +227,8 @@ def tool_order(names: list[str], run: Trace) -> bool | str:
 @_builtin("2", tools=True)
 def max_tool_calls(limit: Count, run: Trace) -> bool | str:
     """The model asked for at most this many calls; 0 means none."""
-    return len(run.tools) <= limit or (
-        f"made {plural(len(run.tools), 'tool call')}, over the limit of {limit}: {shorten(', '.join(run.tools), 200)}"
-    )
+    made, names = plural(len(run.tools), "tool call"), shorten(", ".join(run.tools), 200)
+    return len(run.tools) <= limit or f"made {made}, over the limit of {limit}: {names}"
 
 
 @_builtin("10")

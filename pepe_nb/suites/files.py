@@ -10,10 +10,10 @@ from typing import Any
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import read_json, write_atomically
+from pepe_nb.jsonio import parse_json, read_json, write_atomically
 from pepe_nb.suites.case import Case, case_ids
 from pepe_nb.suites.grading import PHRASE_KEYS, as_phrases
-from pepe_nb.text import clean, shorten
+from pepe_nb.text import clean, map_text, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it
 
@@ -81,7 +81,7 @@ class SuiteFiles:
     def edit(self, name: str, *, create: bool = False) -> Iterator[list[Entry]]:
         """Lock the user's file and yield its cases (none for a new file) to be changed in place.
 
-        The file is rewritten only if it was valid, still is, and differs. With `create`, even an empty one is made.
+        The file is rewritten only if it was valid, still is, and differs. `create` makes even an empty one.
         """
         name = suite_name(name)
         with self._locked():
@@ -92,10 +92,12 @@ class SuiteFiles:
             yield entries
             parse_cases(entries, f"Not saved: suite {name!r}")
             if (data := dump(entries)) != dump(before) or (create and not path.exists()):
+                parse_json(data, f"Not saved: suite {name!r}")  # never write what we would refuse to read
                 write_atomically(path, data)
 
     def remove(self, name: str, case: str) -> Case:
         """Remove the case with this name or id."""
+        case = str(case)
         if self.path(name).parent == BUNDLED:
             raise PepeError(f"Suite {name!r} is bundled. Make your own copy first: ws.seed() or eval --seed.")
         with self.edit(name) as entries:
@@ -152,7 +154,7 @@ def suite_name(name: Any) -> str:
 def parse_cases(entries: list[Any], where: str) -> list[Case]:
     cases = []
     for number, entry in enumerate(entries, 1):
-        if not isinstance(entry, dict):
+        if not isinstance(entry, dict) or not all(isinstance(key, str) for key in entry):
             raise PepeError(f'{where}, case {number}: a case is an object, such as {{"prompt": "Hello"}}.')
         try:
             cases.append(Case(**entry))
@@ -166,7 +168,7 @@ def dump(entries: Any) -> bytes:
     """JSON laid out as Pepe writes it, so that a change by either shows as a small diff."""
     try:
         text = json.dumps(entries, indent=2, sort_keys=True, ensure_ascii=False, allow_nan=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise PepeError(f"Not saved: a case holds a value that JSON can't ({error}).") from None
     data = clean(_JSON_ESCAPE.sub(lambda m: f"\\u{m[1].upper()}" if m[1] else m[0], text)).encode()
     if len(data) > limits.SUITE_BYTES:
@@ -186,7 +188,8 @@ def _json_files(folder: Path) -> dict[str, Path]:
 
 
 def _entries(path: Path) -> list[Any]:
-    entries = read_json(path, parse_float=_Typed.parse)
+    # Pepe refuses a lone surrogate, and so does a DataFrame.
+    entries = map_text(read_json(path, parse_float=_Typed.parse), clean)
     if not isinstance(entries, list):
         found = "an object" if isinstance(entries, dict) else "a single value"
         raise PepeError(

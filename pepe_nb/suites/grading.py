@@ -1,5 +1,6 @@
 """Applying an `expect` block to a trace."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypedDict
 
@@ -12,6 +13,7 @@ from pepe_nb.text import shorten
 from pepe_nb.traces.trace import Trace, as_text
 
 PHRASE_KEYS = ("contains", "not_contains")
+_PEPE_KEYS = (*PHRASE_KEYS, "matches", "tool_called", "tool_not_called")
 _UNSEEN = "can't see this agent's tool calls; mark each tool with @pn.tool, or return a Trace or messages"
 
 
@@ -31,14 +33,19 @@ def check(expect: Mapping[str, Any], reply: str | None, tools: Iterable[str] = (
     Raises:
         PepeError: `expect` has an unknown key or a value of the wrong type.
     """
-    names = [tools] if isinstance(tools, str) else list(tools)
     valid = read_expect(expect, problems=False)
-    run = Trace(reply=reply, tools=names)
+    run = Trace(
+        reply=reply, tools=[tools] if isinstance(tools, str) else list(() if tools is None else tools)
+    )
     return failures(_verdict(key, expected, run) for key, expected in assertions_of(valid))
 
 
 def read_expect(expect: Any, *, problems: bool = True) -> dict[str, Any]:
-    """Validate an `expect` block. It comes back as written, but with numeric phrases as text."""
+    """Validate an `expect` block. It comes back as written, but with numeric phrases as text.
+
+    Args:
+        problems: False lets through what Pepe gives a verdict on, such as an invalid regex.
+    """
     if expect is None:
         return {}
     if not isinstance(expect, Mapping):
@@ -46,9 +53,8 @@ def read_expect(expect: Any, *, problems: bool = True) -> dict[str, Any]:
     valid = {}
     for key, value in expect.items():
         if key not in CHECKS:
-            raise PepeError(
-                f"{unknown('expect key', str(key), CHECKS)} (A check of your own needs @pn.register_check first.)"
-            )
+            advice = "(A check of your own needs @pn.register_check first.)"
+            raise PepeError(f"{unknown('expect key', str(key), CHECKS)} {advice}")
         value = list(value) if isinstance(value, tuple) else value
         if key in PHRASE_KEYS:
             value = as_phrases(value)
@@ -61,7 +67,7 @@ def read_expect(expect: Any, *, problems: bool = True) -> dict[str, Any]:
             raise PepeError(
                 f'expect key "{key}" can\'t be {got}. Write it like {CHECKS[key].example}.'
             ) from None
-        if problems and (problem := CHECKS[key].problem(expected)):
+        if (problems or key not in _PEPE_KEYS) and (problem := CHECKS[key].problem(expected)):
             raise PepeError(f'expect key "{key}": {problem}.')
     return valid
 
@@ -110,14 +116,14 @@ def failures(verdicts: Iterable[Verdict]) -> list[str]:
 
 
 def asserts_nothing(expect: Mapping[str, Any]) -> bool:
-    return all(value in ("", [], {}) for _, value in assertions_of(expect))
+    return all(value in ("", []) for _, value in assertions_of(expect))
 
 
 def as_phrases(value: Any) -> Any:
     """A number given as a phrase is the text that was typed."""
     if isinstance(value, list):
         return [as_phrases(item) for item in value]
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if type(value) is int or (isinstance(value, float) and math.isfinite(value)):
         return getattr(value, "typed", str(value))
     return value
 

@@ -1,7 +1,7 @@
 """Turning a trace that went right into a case."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pepe_nb.errors import PepeError
@@ -54,7 +54,7 @@ def make_case(
         "tool_called": assertable_tools(trace) if tools is None else _listed(tools),
     }
     data: dict[str, Any] = {
-        "name": name if name and name.strip() else _default_name(text),
+        "name": name if name is not None and str(name).strip() else _default_name(text),
         "prompt": text,
         "expect": {key: values for key, values in expect.items() if values},
         "from_trace": trace.id,
@@ -65,7 +65,8 @@ def make_case(
         data["tool_results"] = [_recording(call) for call in _own_calls(trace) if call.text is not None]
         optional["tool_schemas"] = trace.tool_schemas
     case = Case(**map_text(data | {key: value for key, value in optional.items() if value}, clean))
-    return case, _warnings(case, trace, prompt_given=bool(prompt))
+    notes = [*_check_notes(case, trace), *_run_notes(trace, prompt), *_recording_notes(case, trace)]
+    return case, notes
 
 
 def _listed(values: Any) -> list[Any]:
@@ -89,50 +90,43 @@ def _recording(call: Step) -> dict[str, Any]:
     return {"name": call.name, "args": call.args, "result": result} | {k: True for k in flags if flags[k]}
 
 
-def _warnings(case: Case, trace: Trace, *, prompt_given: bool) -> list[str]:
-    notes = []
+def _check_notes(case: Case, trace: Trace) -> Iterator[str]:
+    used = assertable_tools(trace)
     if asserts_nothing(case.expect):
-        why = "no tools ran" if trace.tools_visible else "its tool calls could not be seen"
-        notes.append(
-            f"This case asserts nothing{'' if assertable_tools(trace) else f' ({why})'}, so any reply passes. "
+        why = "" if used else " (no tools ran)" if trace.tools_visible else " (its tool calls can't be seen)"
+        yield (
+            f"This case asserts nothing{why}, so any reply passes. "
             "Give it phrases that the reply must contain."
         )
-    notes += [
-        f"The recorded run itself fails this case: {failure}."
-        for failure in check(case.expect, trace.reply, assertable_tools(trace))
-    ]
-    kept = assertable_tools(trace)
-    left_out = {
-        call.name: "it ran inside another tool, where a replay can't see it"
-        if call.ran
-        else NEVER_RAN[call.status]
-        for call in trace.calls
-        if call.name not in kept
-    }
-    notes += [f"{name} is not asserted: {why}." for name, why in left_out.items()]
+    for failure in check(case.expect, trace.reply, used):
+        yield f"The recorded run itself fails this case: {failure}."
+    named = {*used, *case.expect.get("tool_called", ())}
+    for name, call in {call.name: call for call in trace.calls if call.name not in named}.items():
+        why = NEVER_RAN.get(call.status, "it ran inside another tool, where a replay can't see it")
+        yield f"{name} is not asserted: {why}."
+
+
+def _run_notes(trace: Trace, prompt: str | None) -> Iterator[str]:
     if trace.history:
-        notes.append(
-            f"This turn is from the middle of a conversation. The case keeps {plural(len(trace.history), 'earlier message')} "
-            "as its history; Pepe's own runner ignores those."
+        yield (
+            "This turn is from the middle of a conversation. The case keeps "
+            f"{plural(len(trace.history), 'earlier message')} as its history; "
+            "Pepe's own runner ignores those."
         )
     if trace.source == "eval":
-        notes.append("This trace is an eval replay, not real traffic.")
-    if not prompt_given and any(step.kind == "hook" and step.data.get("changed") for step in trace.steps):
-        notes.append("A hook redacted this run's text, so the prompt may not be what the user wrote.")
-    last = next((step for step in reversed(trace.steps) if step.kind in ("tool", "assistant")), None)
-    if not trace.reply or (
-        last
-        and last.kind == "tool"
-        and any(s.text == trace.reply for s in trace.steps if s.kind == "assistant")
-    ):
-        notes.append("The run has no final reply; it may have been stopped by its step limit.")
-    if case.tool_results is not None:
-        if clipped := {call.name for call in case.tool_results if call.clipped}:
-            notes.append(
-                f"The recording of {', '.join(sorted(clipped))} was clipped; a replay gets only its start."
-            )
-        if lost := {call.name or "" for call in _own_calls(trace) if call.text is None}:
-            notes.append(
-                f"The trace holds no result for {', '.join(sorted(lost))}, so there is none to replay."
-            )
-    return notes
+        yield "This trace is an eval replay, not real traffic."
+    if not prompt and any(step.kind == "hook" and step.data.get("changed") for step in trace.steps):
+        yield "A hook redacted this run's text, so the prompt may not be what the user wrote."
+    acts = [step for step in trace.steps if step.kind in ("tool", "assistant")]
+    only_a_remark = any(step.text == trace.reply for step in acts if step.kind == "assistant")
+    if not trace.reply or (only_a_remark and acts[-1].kind == "tool"):
+        yield "The run has no final reply; it may have been stopped by its step limit."
+
+
+def _recording_notes(case: Case, trace: Trace) -> Iterator[str]:
+    if case.tool_results is None:
+        return
+    if clipped := {call.name for call in case.tool_results if call.clipped}:
+        yield f"The recording of {', '.join(sorted(clipped))} was clipped; a replay gets only its start."
+    if lost := {call.name or "" for call in _own_calls(trace) if call.text is None}:
+        yield f"The trace holds no result for {', '.join(sorted(lost))}, so there is none to replay."

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +14,10 @@ from pepe_nb import limits
 from pepe_nb.errors import PepeError
 from pepe_nb.text import clean
 
-_QUICK_CHARS = 8000
+# The most work that a match may do in this process: backtracking steps, and characters scanned.
 _QUICK_STEPS = 400_000
+_QUICK_SCANS = 200_000_000
+_HEAP_KIB = 512 * 1024
 _ESCAPE = re.compile(r"\\(?:Q.*?(?:\\E|\Z)|x\{(\s*[0-9A-Fa-f]+\s*)\}|x([0-9A-Fa-f]{1,2})|c?.)", re.DOTALL)
 # The alarm ends the child even if its parent is killed first.
 _CHILD = """
@@ -26,7 +29,7 @@ if hasattr(signal, "alarm"):
 try:
     print(pcre2.compile(pattern, jit=False).search(text) is not None)
 except pcre2.LibraryError:
-    print(False)
+    print(None)
 """
 
 
@@ -41,16 +44,21 @@ def problem(pattern: str) -> str | None:
 
 def search(pattern: str, text: str) -> bool:
     """Whether the pattern is found. As in Pepe, giving up on a runaway pattern counts as no match."""
+    return bool(attempt(pattern, text))
+
+
+def attempt(pattern: str, text: str) -> bool | None:
+    """Whether the pattern is found, or None if finding out takes too long."""
     pattern, text = _translate(pattern), clean(text)
-    # The binding holds the GIL and has no timeout, and PCRE2's own limit starts again at each position.
-    # So only a match with little work in it runs here; the rest goes to a process that can be stopped.
-    if len(text) <= _QUICK_CHARS and not pattern.startswith("(*"):
-        steps = _QUICK_STEPS >> len(text).bit_length()
-        try:
+    # The binding holds the GIL and has no timeout, PCRE2's own limit starts again at each position, and one
+    # step can scan the whole text. So only a small match runs here; the rest goes to a process we can stop.
+    size = 1 << len(text).bit_length()
+    steps = min(_QUICK_STEPS // size, _QUICK_SCANS // size**2)
+    if steps > 1 and not pattern.startswith("(*"):
+        with suppress(pcre2.LibraryError):
             return _compile(f"(*LIMIT_MATCH={steps}){pattern}").search(text) is not None
-        except pcre2.LibraryError:
-            pass
-    job = json.dumps([pattern, text, int(limits.REGEX_SECONDS) + 2, [str(path) for path in sys.path]])
+    paths = [str(path) for path in sys.path]
+    job = json.dumps([f"(*LIMIT_HEAP={_HEAP_KIB}){pattern}", text, int(limits.REGEX_SECONDS) + 2, paths])
     try:
         child = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _CHILD],
@@ -59,10 +67,10 @@ def search(pattern: str, text: str) -> bool:
             timeout=limits.REGEX_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return False
+        return None
     if child.returncode:
         raise PepeError(f"the regex could not be run: {child.stderr.decode(errors='replace')[-200:]}")
-    return child.stdout.strip() == b"True"
+    return {b"True": True, b"False": False}.get(child.stdout.strip())
 
 
 def graphemes(text: str, count: int) -> str:

@@ -4,32 +4,28 @@ A row is matched to the case it came from and only its changed cells are applied
 a file's own spelling (a string in place of a list, nulls, unknown keys) through a round trip.
 """
 
-import ast
 import copy
+import functools
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pepe_nb.errors import PepeError, closest
-from pepe_nb.jsonio import try_json
+from pepe_nb.errors import PepeError, closest, warn
+from pepe_nb.jsonio import same_json
+from pepe_nb.suites import cells
 from pepe_nb.suites.case import Case, case_ids
 from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.files import Entry, parse_cases
-from pepe_nb.text import escape_cell, unescape_cell
+from pepe_nb.suites.grading import PHRASE_KEYS, read_expect
 
 Row = dict[str, Any]  # a missing cell is None
 
 TEXT_COLUMNS = ("name", "agent", "prompt", "from_trace", "recorded")
 DATA_COLUMNS = ("history", "tool_results", "tool_schemas")
 ORIGIN_COLUMNS = ("suite", "case_id")
-_NAME_LISTS = ("contains", "not_contains", "tool_called", "tool_not_called", "tool_order")
-_TOOL_LISTS = _NAME_LISTS[2:]
-# Text that pandas reads from a file as a missing value.
-_READ_AS_MISSING = {
-    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN",
-    "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
-}  # fmt: skip
-_LOOKS_LIKE_LIST = re.compile(r"""\s*\[\s*(?:['"“”‘’]|.*,.*\]\s*$)""", re.DOTALL)
+_LIST_COLUMNS = (*PHRASE_KEYS, "tool_called", "tool_not_called", "tool_order")
+_NO_HEADER = re.compile(r"Unnamed: \d+(\.\d+)?|\s*")
 
 
 def to_rows(suite: str, entries: list[Entry]) -> list[Row]:
@@ -39,7 +35,7 @@ def to_rows(suite: str, entries: list[Entry]) -> list[Row]:
         row = {key: value for key, value in entry.items() if key != "expect"}
         row |= {key: getattr(case, key) for key in TEXT_COLUMNS}
         for key, value in case.expect.items():
-            row[key] = [value] if key in _NAME_LISTS and isinstance(value, str) else value
+            row[key] = [value] if key in _LIST_COLUMNS and isinstance(value, str) else value
         rows.append(row | {"suite": suite, "case_id": case_id})
     return rows
 
@@ -53,175 +49,153 @@ def from_rows(
         suite: The suite being saved.
         read: Gives a suite's present cases, or none. Rows may come from other suites.
     """
-    known: dict[str, _Originals] = {}
+    table = list(rows)
+    reader = _RowReader(suite, read, from_file=_was_in_a_file(table))
     entries = []
-    for number, cells in enumerate(rows, 1):
+    for number, row in enumerate(table, 1):
         try:
-            row = _tidy(cells)
-            if all(_blank(cell) for key, cell in row.items() if key not in ORIGIN_COLUMNS):
-                continue
-            source = suite if _blank(row.get("suite")) else _text(row["suite"])
-            for name in {source, suite} - set(known):
-                known[name] = _Originals(name, read(name))
-            original = known[source].by_id(row) or known[suite].by_id(row)
-            entries.append(_apply(row, *(original or known[suite].by_name(row))))
+            if (entry := reader.entry(row)) is not None:
+                entries.append(entry)
         except PepeError as error:
             raise PepeError(f"Not saved: row {number}: {error}") from None
+    warn(reader.notes)
     return entries
 
 
 def written_as_list(phrase: Any) -> bool:
     """Whether a phrase is really a list that was turned into text on the way."""
-    parsed = _literal(phrase) if isinstance(phrase, str) and _LOOKS_LIKE_LIST.match(phrase) else None
-    return isinstance(parsed, list) and all(isinstance(item, str) for item in parsed)
+    parsed = cells.literal(phrase) if isinstance(phrase, str) and phrase.lstrip().startswith("[") else None
+    return isinstance(parsed, list) and bool(parsed) and all(isinstance(item, str) for item in parsed)
+
+
+def _was_in_a_file(rows: list[Mapping[Any, Any]]) -> bool:
+    """A file turns lists into text. A table whose lists are all still lists is taken to the letter."""
+    listed = [row.get(key) for row in rows for key in (*CHECKS, *DATA_COLUMNS) if key != "matches"]
+    return not any(isinstance(cell, list | dict) for cell in listed) or any(map(written_as_list, listed))
 
 
 class _Originals:
+    """A suite's present cases, each with its row."""
+
     def __init__(self, suite: str, entries: list[Entry]) -> None:
         pairs = list(zip(entries, to_rows(suite, entries), strict=True))
-        self._ids = {row["case_id"]: (entry, row) for entry, row in pairs}
+        self.keys = {key for entry in entries for key in entry}
+        self.by_id = {row["case_id"]: (entry, row) for entry, row in pairs}
         self._names: dict[str, list[tuple[Entry, Row]]] = {}
         for entry, row in pairs:
             self._names.setdefault(row["name"], []).append((entry, row))
 
-    def by_id(self, row: Row) -> tuple[Entry, Row] | None:
-        return self._ids.get(str(row.get("case_id")))
-
-    def by_name(self, row: Row) -> tuple[Entry, Row]:
+    def by_name(self, name: str, row: Row) -> tuple[Entry, Row]:
         """A row with no id describes its checks in full, but keeps its namesake's other keys."""
-        if not (namesakes := self._names.get(_text(row.get("name") or row.get("prompt") or ""))):
+        if not (namesakes := self._names.get(name)):
             return {}, {}
-        same_prompt = (
-            index for index, pair in enumerate(namesakes) if pair[1]["prompt"] == row.get("prompt")
-        )
-        entry, before = namesakes.pop(next(same_prompt, 0))
+        prompts = [before["prompt"] for _, before in namesakes]
+        entry, before = namesakes.pop(prompts.index(row["prompt"]) if row["prompt"] in prompts else 0)
         if entry.get("expect"):
             entry = entry | {"expect": {key: value for key, value in entry["expect"].items() if key in row}}
         return entry, before
 
 
-def _tidy(cells: Mapping[Any, Any]) -> Row:
-    """The row under its proper column names."""
+class _RowReader:
+    def __init__(self, suite: str, read: Callable[[str], list[Entry]], *, from_file: bool) -> None:
+        self._suite, self._from_file = suite, from_file
+        self._originals = functools.cache(lambda name: _Originals(name, read(name)))
+        self.notes: list[str] = []
+
+    def entry(self, given: Mapping[Any, Any]) -> Entry | None:
+        """The row's case, or None for an empty row."""
+        named = next((cell for header, cell in given.items() if _plain(header) == "suite"), None)
+        here = self._originals(self._suite)
+        source = self._originals(named) if isinstance(named, str) else here
+        row = _tidy(given, source.keys | here.keys)
+        if all(cells.is_blank(cell) for key, cell in row.items() if key not in ORIGIN_COLUMNS):
+            return None
+        case_id = str(row.get("case_id")).strip()
+        if original := source.by_id.get(case_id) or here.by_id.get(case_id):
+            return self._apply(row, *original)
+        if "prompt" not in row:
+            raise PepeError(
+                f'there is no column "prompt" among {list(given)!r:.200}. If the file has another separator '
+                "or lines above its header, read it with sep= or skiprows=."
+            )
+        name = self._read("name", row.get("name"), {}) or self._read("prompt", row["prompt"], {})
+        return self._apply(row, *here.by_name(str(name), row))
+
+    def _apply(self, row: Row, original: Entry, before: Row) -> Entry:
+        entry = copy.deepcopy(original) or {"expect": {}}
+        for key, cell in row.items():
+            if key in ORIGIN_COLUMNS or self._unchanged(key, cell, before.get(key)):
+                continue
+            if same_json(value := self._read(key, cell, before), before.get(key)):
+                continue
+            if key in CHECKS and not entry.get("expect"):
+                entry["expect"] = {}
+            target = entry["expect"] if key in CHECKS else entry
+            if value is None:
+                target.pop(key, None)
+            else:
+                target[key] = value
+        return entry
+
+    def _unchanged(self, key: str, cell: Any, before: Any) -> bool:
+        if same_json(cell, before):
+            return True
+        rounded = key == "from_trace" and cells.is_rounded_id(cell, before)
+        return rounded or (self._from_file and cells.is_echo(cell, before))
+
+    def _read(self, key: str, cell: Any, before: Row) -> Any:
+        if cell is None or cell == "" or (self._from_file and cells.is_blank(cell)):
+            return None
+        if self._from_file:
+            cell = cells.unescaped(cell)
+        if key in TEXT_COLUMNS or key == "matches":
+            return cells.read_text(key, cell)
+        if key in _LIST_COLUMNS:
+            items = cells.read_list(key, cell, tools=key not in PHRASE_KEYS)
+            # Taken whole, "sorry, cannot" would forbid neither word.
+            if key == "not_contains" and items == [cell] and re.search(r"[,;|\n]", str(cell)):
+                self.notes.append(f'not_contains {cell!r:.80} is one phrase. For several, write ["a", "b"].')
+            return items
+        if key in CHECKS or key in DATA_COLUMNS:
+            return cells.read_data(key, cell)
+        if key not in before and (guess := closest(_plain(key), [*CHECKS, *TEXT_COLUMNS], 0.85)):
+            raise PepeError(f"unknown column {key!r}. Did you mean {guess!r}?")
+        if self._from_file and isinstance(cell, str) and not isinstance(before.get(key), str):
+            parsed = cells.literal(cell)
+            return parsed if isinstance(parsed, list | dict) else cell
+        return cells.read_number(cell)
+
+
+def _tidy(given: Mapping[Any, Any], own_keys: set[str]) -> Row:
+    """The row under its proper column names, among them the suite's own unknown keys."""
+    known = [*sorted(own_keys), *Case.model_fields, *CHECKS, *ORIGIN_COLUMNS]
+    proper = {_plain(name): name for name in known}
     row: Row = {}
-    proper = (*Case.model_fields, *CHECKS, *ORIGIN_COLUMNS)
-    for header, cell in cells.items():
-        name = unescape_cell(str(header).removeprefix("\ufeff"))
-        if re.fullmatch(r"Unnamed: \d+|index", name) and not isinstance(cell, str):
-            continue  # a saved index, or a column that is only formatting
-        plain = re.sub(r"[\s_-]+", "_", name.strip().lower()).removeprefix("expect.")
-        if name not in proper and plain in proper:
-            name = plain
-        if name in row or re.sub(r"\.\d+$", "", plain) in set(proper) - {plain}:
+    for header, cell in given.items():
+        if isinstance(cell, float) and math.isnan(cell):
+            cell = None
+        name = header if header in known else proper.get(_plain(header), str(header).strip())
+        if name not in known:
+            numbering = cells.is_blank(cell) or str(cells.read_number(cell)).isdigit()
+            if numbering and (_NO_HEADER.fullmatch(name) or name in ("index", "level_0")):
+                continue  # a saved index, or a column that is only formatting
+            if _NO_HEADER.fullmatch(name):
+                raise PepeError(
+                    f"{cell!r:.60} is in a column with no header. Give it one; "
+                    "if there are lines above the header, read the file with skiprows=."
+                )
+        if name in row or (name not in known and re.sub(r"\.\d+$", "", _plain(name)) in proper):
             raise PepeError(f"column {header!r} is there twice. Keep one.")
         row[name] = cell
-    if len(row) == 1 and re.search(r"(?i)prompt.*[;\t]|[;\t].*prompt", name):
-        raise PepeError(
-            f"there is one column, {name!r:.60}. Read the file with its separator, as in sep=';'."
-        )
-    if not _blank(expect := row.pop("expect", None)):
-        if not isinstance(expect := _data("expect", expect), dict):
-            raise PepeError('column "expect" must hold an object, such as {"contains": ["refund"]}.')
-        row |= Case(prompt="-", expect=expect).expect
+    if not cells.is_blank(expect := row.pop("expect", None)):
+        for key, value in read_expect(cells.read_data("expect", expect)).items():
+            if not cells.is_blank(row.get(key)):
+                raise PepeError(f'"{key}" is both a column and inside "expect". Keep one.')
+            row[key] = value
     return row
 
 
-def _apply(row: Row, original: Entry, before: Row) -> Entry:
-    entry = copy.deepcopy(original)
-    for key, cell in row.items():
-        if key in ORIGIN_COLUMNS or _unchanged(cell, before.get(key)):
-            continue
-        value = None if _blank(cell) else _read(key, cell, before)
-        if value == before.get(key) and isinstance(value, bool) == isinstance(before.get(key), bool):
-            continue
-        if key in CHECKS and not entry.get("expect"):
-            entry["expect"] = {}
-        target = entry["expect"] if key in CHECKS else entry
-        if value is None:
-            target.pop(key, None)
-        else:
-            target[key] = value
-    return entry if original else {"expect": {}} | entry
-
-
-def _read(key: str, cell: Any, before: Row) -> Any:
-    if key in TEXT_COLUMNS:
-        return _text(cell)
-    if key in _NAME_LISTS:
-        return _names(key, cell)
-    if key == "matches":
-        return _text(cell)
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    if key in CHECKS or key in DATA_COLUMNS:
-        return _data(key, cell)
-    if key not in before and (guess := closest(key, [*CHECKS, *TEXT_COLUMNS], 0.85)):
-        raise PepeError(f"unknown column {key!r}. Did you mean {guess!r}?")
-    if isinstance(cell, str) and not isinstance(before.get(key), str) and cell.startswith(("[", "{")):
-        return _literal(cell) or cell
-    return unescape_cell(cell) if isinstance(cell, str) else cell
-
-
-def _blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def _unchanged(cell: Any, before: Any) -> bool:
-    """Whether the cell is what `before` becomes on the way through a file, such as 7 for "007"."""
-    if not isinstance(before, str):
-        return False
-    if cell is None:
-        return before in _READ_AS_MISSING or not before.strip()
-    if isinstance(cell, bool):
-        return before.lower() == str(cell).lower()
-    if isinstance(cell, int | float):
-        try:
-            return float(before) == float(cell)
-        except (ValueError, OverflowError):
-            return False
-    spellings = {text.replace("\r\n", "\n") for text in (before, escape_cell(before))}
-    return isinstance(cell, str) and cell.replace("\r\n", "\n") in spellings
-
-
-def _text(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return unescape_cell(cell)
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return str(cell) if isinstance(cell, int | float) else cell
-
-
-def _names(key: str, cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        if isinstance(parsed := _literal(cell), list):
-            cell = parsed
-        elif _LOOKS_LIKE_LIST.match(cell):
-            raise PepeError(
-                f'column "{key}" holds {cell!r:.80}, which looks like a list but is not one. '
-                'Write it as ["one", "two"], with straight quotes.'
-            )
-    if isinstance(cell, list):
-        return [item if isinstance(item, str) else _text(item) for item in cell]
-    if key in _TOOL_LISTS and isinstance(cell, str):  # a tool's name has no comma or space; a phrase may
-        return re.findall(r"[^\s,;]+", cell)
-    return [_text(cell)]
-
-
-def _data(key: str, cell: Any) -> Any:
-    if not isinstance(cell, str):
-        return cell
-    parsed = _literal(text := unescape_cell(cell))
-    if parsed is None and text.lstrip().startswith(("[", "{")):
-        raise PepeError(f'column "{key}" holds {text!r:.80}, which is not valid JSON.')
-    return text if parsed is None else parsed
-
-
-def _literal(text: str) -> Any:
-    """JSON as pn.export writes it, or a Python literal as DataFrame.to_csv does; else None."""
-    if (value := try_json(text)) is not None:
-        return value
-    if re.search(r"""['"]\s+['"]""", text) and "," not in text:
-        return None  # NumPy prints ['a' 'b'], which Python would join into 'ab'
-    try:
-        return ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
+@functools.lru_cache(maxsize=1024)
+def _plain(header: Any) -> str:
+    words = str(header).removeprefix("\ufeff").strip().lower()
+    return re.sub(r"[\s_-]+", "_", words).removeprefix("expect.")

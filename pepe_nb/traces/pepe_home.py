@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 import tempfile
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import closing
@@ -16,7 +17,8 @@ from pepe_nb.jsonio import read_json
 from pepe_nb.traces.trace import Step, Trace, as_text, read_args
 
 _CLIP_BYTES = 4000
-_SUB_AGENT_TOOL = "send_to_agent"
+_HANDOFFS = ("send_to_agent", "run_code")  # tools that call others, which Pepe logs unmarked
+_CLOCK_TICK_NS = 50_000_000
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, OSError, RecursionError)
 
 
@@ -36,12 +38,15 @@ def read_home(home: Path, problems: list[str]) -> Iterator[Trace]:
 
 def home_signature(home: Path) -> list[object]:
     """A value that changes whenever Pepe writes a trace."""
-    return _signature(home / "data" / "pepe.db", home / "data" / "pepe.db-wal", *_legacy_files(home))
+    marks = _signature(*_database_files(home / "data" / "pepe.db"), *_legacy_files(home))
+    # A second write within one tick of the file system's clock can leave the time and size as they were.
+    recent = any(abs(time.time_ns() - changed) < _CLOCK_TICK_NS for _, changed, _ in marks)
+    return [object()] if recent else [*marks]
 
 
 def read_database(path: Path, problems: list[str]) -> Iterator[Trace]:
     try:
-        rows = _rows(path.absolute())
+        rows = _rows(*_database_files(path))
     except (sqlite3.Error, OSError) as error:
         raise PepeError(f"Can't read Pepe's traces from {path}: {error}.") from None
     for row in rows:
@@ -64,8 +69,13 @@ def _legacy_files(home: Path) -> list[Path]:
     return sorted(path for path in home.glob("data/traces/*/*") if path.suffix.lower() == ".json")
 
 
-def _signature(*paths: Path) -> list[object]:
-    marks: list[object] = []
+def _database_files(path: Path) -> tuple[Path, Path]:
+    real = path.resolve()  # the log is beside the file, not beside a link to it
+    return real, real.with_name(real.name + "-wal")
+
+
+def _signature(*paths: Path) -> list[tuple[Path, int, int]]:
+    marks = []
     for path in paths:
         try:
             status = path.stat()
@@ -75,8 +85,7 @@ def _signature(*paths: Path) -> list[object]:
     return marks
 
 
-def _rows(path: Path) -> list[sqlite3.Row]:
-    log = path.with_name(path.name + "-wal")
+def _rows(path: Path, log: Path) -> list[sqlite3.Row]:
     if not log.exists():
         # With no log the file is whole. `mode=ro` alone would leave side files in Pepe's folder,
         # or fail where that is read-only. If Pepe starts meanwhile, read again below.
@@ -85,9 +94,9 @@ def _rows(path: Path) -> list[sqlite3.Row]:
         if _signature(path, log) == before:
             return rows
     try:
-        return _select(path, "mode=ro")
+        return _select(path, "mode=ro&readonly_shm=1")  # or SQLite would make or rewrite the log's index
     except sqlite3.OperationalError:
-        # A read-only copy with a log but no index for it: SQLite needs somewhere to build one.
+        # A copy with a log but no index for it: SQLite needs somewhere to build one.
         with tempfile.TemporaryDirectory() as folder:
             for part in filter(Path.exists, (path, log)):
                 shutil.copyfile(part, Path(folder, part.name))
@@ -125,7 +134,8 @@ def _trace(record: dict[str, Any], project: str | None) -> Trace:
 
     def total(key: str) -> int | None:
         counts: list[Any] = [step.data.get(key) for step in usage]
-        return int(sum(counts)) if counts and None not in counts else None
+        known = counts and all(isinstance(count, int | float) and 0 <= count < 1e12 for count in counts)
+        return int(sum(counts)) if known else None
 
     return Trace(
         id=str(record["id"]),
@@ -160,11 +170,10 @@ def _steps(events: list[dict[str, Any]]) -> list[Step]:
             delegating = True
         if kind == "tool_call":
             step = _call(event)
-            # Without usage events nothing marks that point; a call still open at the handoff's end does.
             step.nested = delegating
             steps.append(step)
             waiting[str(name)].append(step)
-            if name == _SUB_AGENT_TOOL:
+            if name in _HANDOFFS:
                 handoffs.append(step)
         elif kind == "tool_denied" and waiting[str(name)]:
             step = waiting[str(name)][-1]
@@ -173,7 +182,7 @@ def _steps(events: list[dict[str, Any]]) -> list[Step]:
             step = next((call for call in calls if call.nested), calls[0])
             waiting[str(name)] = deque(call for call in calls if call is not step)
             _finish(step, event.get("out"))
-            if name == _SUB_AGENT_TOOL:
+            if name in _HANDOFFS:
                 _close_handoff(step, steps)
                 handoffs = [call for call in handoffs if call is not step]
                 delegating = bool(handoffs)

@@ -17,6 +17,8 @@ from pepe_nb.traces.turn import Turn, describe, jsonable, set_result, without_se
 F = TypeVar("F", bound=Callable[..., Any])
 TOOL_NAME = "__pepe_tool__"  # the attribute that marks a function
 MARKED_NAMES: set[str] = set()
+_PROMPT_NAMES = ("prompt", "question", "message", "messages", "query", "text", "input", "user_input")
+_FRAMEWORK_STATE = ("Context", "Runtime", "ContextWrapper")  # passed beside the model's arguments
 _log = logging.getLogger("pepe_nb")
 
 
@@ -26,11 +28,19 @@ class _Place(NamedTuple):
 
 
 _place: ContextVar[_Place | None] = ContextVar("pepe_nb_turn", default=None)
-_replays: set[Turn] = set()
+_open_turns: set[Turn] = set()
 
 
 def current_turn() -> Turn | None:
-    return place.turn if (place := _place.get()) else None
+    return place.turn if (place := _here()) else None
+
+
+def _here() -> _Place | None:
+    """A thread or task can outlive its turn and go on to serve others. Only a replay's bans stay with it."""
+    place = _place.get()
+    if place and (place.turn in _open_turns or place.turn.abandoned or place.turn.stand_in):
+        return place
+    return None
 
 
 @contextmanager
@@ -38,13 +48,12 @@ def watching(turn: Turn) -> Iterator[None]:
     """Send the calls of marked tools to this turn, from this task and any task or thread that it starts."""
     before = _place.get()
     _place.set(_Place(turn, False))
-    if turn.is_replay:
-        _replays.add(turn)
+    _open_turns.add(turn)
     try:
         with carrying(_place):
             yield
     finally:
-        _replays.discard(turn)
+        _open_turns.discard(turn)
         _place.set(before)  # a token would fail if the block ends in another context, as a generator's can
 
 
@@ -76,7 +85,7 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         with _Call(function, name, args, kwargs) as call:
             return call.returned(call.stand_in() if call.stand_in else await function(*args, **kwargs))
 
-    marked = async_wrapper if inspect.iscoroutinefunction(function) else wrapper
+    marked = async_wrapper if _is_async(function) else wrapper
     setattr(marked, TOOL_NAME, name)
     MARKED_NAMES.add(name)
     return marked
@@ -86,20 +95,21 @@ class _Call:
     """One call of a marked tool."""
 
     def __init__(self, function: Callable[..., Any], name: str, args: Any, kwargs: Any) -> None:
-        self._place = _place.get()
+        self._place = _here()
         self._step = Step("tool", name)
+        self._fits = True  # the arguments fit the signature
         self.stand_in: Callable[[], Any] | None = None
-        if self._place and self._place.turn.is_replay and self._place.turn not in _replays:
-            # A thread can't be stopped, but it can be kept from acting once its replay is over.
-            if self._place.turn.abandoned or self._place.turn.stand_in:
-                raise PepeError(f"{name} was not run, because its replay is over")
-            self._place = None
         if self._place is None:
             _stray(name)
             return
         turn, self._step.nested = self._place
+        if turn not in _open_turns:
+            # A thread can't be stopped, but it can be kept from acting once its replay is over.
+            raise PepeError(f"{name} was not run, because its replay is over")
         with suppress(Exception):  # recording must never break the call
-            self._step.args = _arguments(function, args, kwargs)
+            named = _arguments(function, args, kwargs)
+            self._fits = named is not None
+            self._step.args = jsonable(_from_the_model(kwargs if named is None else named))
         turn.steps.append(self._step)
         if turn.stand_in:
             self.stand_in = functools.partial(turn.stand_in, self._step)
@@ -117,14 +127,16 @@ class _Call:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self._place:
             _place.set(self._place)
-        if error and self._step.text is None:
-            self._step.status, self._step.text = "error", f"Error: {describe(error)}"
+        if error is not None and self._step.text is None:
+            never_ran = isinstance(error, TypeError) and not self._fits
+            self._step.status = "invalid" if never_ran else "error"
+            self._step.text = f"Error: {describe(error)}"
 
 
 def _stray(name: str) -> None:
     """A call from no turn, as in a thread that was started earlier. It may belong to any open replay."""
     refusal = None
-    for turn in _replays.copy():
+    for turn in (turn for turn in _open_turns.copy() if turn.is_replay):
         turn.tools_visible = False
         if turn.stand_in:
             turn.error = refusal = (
@@ -134,32 +146,46 @@ def _stray(name: str) -> None:
         raise PepeError(refusal)
 
 
-def _arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+def _is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def _arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any] | None:
+    """A call's arguments by name, or None if they don't fit the function."""
     signature = inspect.signature(function)
-    named = {}
-    for key, value in signature.bind(*args, **kwargs).arguments.items():
-        if signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD:
-            named.update(value)
-        # Frameworks pass their own state beside the model's arguments.
-        elif key not in ("self", "cls") and not type(value).__name__.endswith(
-            ("Context", "Runtime", "ContextWrapper")
-        ):
-            named[key] = value
-    return dict(jsonable(named))
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError:
+        return None
+    named: dict[str, Any] = {}
+    for key, value in bound.arguments.items():
+        named.update(
+            value if signature.parameters[key].kind is inspect.Parameter.VAR_KEYWORD else {key: value}
+        )
+    return named
+
+
+def _from_the_model(named: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in named.items()
+        if key not in ("self", "cls") and not type(value).__name__.endswith(_FRAMEWORK_STATE)
+    }
 
 
 class Recording:
     """`ws.record(...)`: a context manager for one turn, or a decorator for every call of a function."""
 
-    def __init__(self, save: Callable[[Trace], object], prompt: str | None, **fields: Any) -> None:
+    def __init__(self, save: Callable[[Trace], object], prompt: Any, **fields: Any) -> None:
         self._save, self._prompt, self._fields = save, prompt, fields
         self._open: list[tuple[Turn, AbstractContextManager[None] | None]] = []
 
     def __enter__(self) -> Turn:
         if self._prompt is None:
             raise PepeError("Give the prompt: with ws.record(prompt) as turn: ...")
-        fields = self._fields | {"history": _text_messages(self._fields.get("history"))}
-        turn, outer = Turn(as_text(self._prompt), **fields), current_turn()
+        prompt, earlier = _question(self._prompt)
+        fields = self._fields | {"history": _text_messages(self._fields.get("history")) or earlier}
+        turn, outer = Turn(prompt, **fields), current_turn()
         # In a replay, the agent's own recording would take the calls from it, and pose as real traffic.
         watch = None if outer is not None and outer.is_replay else watching(turn)
         self._open.append((turn, watch))
@@ -173,7 +199,7 @@ class Recording:
             return
         watch.__exit__(None, None, None)
         try:
-            if error:
+            if error is not None:
                 turn.error = describe(error)
             elif turn.reply is not None:
                 _take_anything(turn)
@@ -190,18 +216,20 @@ class Recording:
         self.__exit__(*details)
 
     def __call__(self, function: F) -> F:
-        signature = inspect.signature(function)
+        name = getattr(function, "__name__", type(function).__name__)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            _log.warning(
+                "%s yields its reply, so it is not recorded. Read it inside `with ws.record(...)`.", name
+            )
+            return function
 
         def recording(args: Any, kwargs: Any) -> "Recording":
-            given: dict[str, Any] = {}
-            with suppress(TypeError):  # the call itself will report it
-                given = signature.bind(*args, **kwargs).arguments
-            first = next((value for value in given.values() if isinstance(value, str)), "")
-            own = {key: given[key] for key in ("history", "session") if given.get(key)}
-            agent = self._fields.get("agent") or getattr(function, "__name__", None)
-            return Recording(
-                self._save, given.get("prompt") or first, **self._fields | own | {"agent": agent}
-            )
+            prompt, fields = self._prompt, self._fields | {"agent": self._fields.get("agent") or name}
+            with suppress(Exception):
+                given = _arguments(function, args, kwargs) or {}
+                fields |= {key: given[key] for key in ("history", "session") if given.get(key)}
+                prompt = _prompt_among(given) or prompt
+            return Recording(self._save, prompt or "", **fields)
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -215,7 +243,27 @@ class Recording:
                 turn.reply = value = await function(*args, **kwargs)
             return value
 
-        return async_wrapper if inspect.iscoroutinefunction(function) else wrapper  # type: ignore[return-value]
+        return async_wrapper if _is_async(function) else wrapper  # type: ignore[return-value]
+
+
+def _prompt_among(given: dict[str, Any]) -> Any:
+    """The argument with a prompt's usual name, or else the first text."""
+    named = (given[key] for key in _PROMPT_NAMES if isinstance(given.get(key), str | list))
+    texts = (
+        value for key, value in given.items() if isinstance(value, str) and key not in ("session", "model")
+    )
+    return next(named, None) or next(texts, None)
+
+
+def _question(prompt: Any) -> tuple[str, list[dict[str, str]]]:
+    """The prompt as text. A list of messages gives the user's last one, and those before it."""
+    messages = _text_messages(prompt)
+    if messages and messages[-1]["role"] == "user":
+        return messages[-1]["content"], messages[:-1]
+    try:
+        return as_text(jsonable(prompt)), []
+    except Exception:  # recording must never break the agent
+        return "", []
 
 
 def _take_anything(turn: Turn) -> None:

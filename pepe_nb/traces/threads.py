@@ -27,6 +27,10 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
+    def deliver(outcome: tuple[Any, BaseException | None]) -> None:
+        if not done.cancelled():
+            done.set_result(outcome)
+
     def job() -> None:
         outcome: tuple[Any, BaseException | None]
         try:
@@ -34,14 +38,14 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
         except BaseException as error:
             outcome = None, error
         with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-            loop.call_soon_threadsafe(lambda: done.cancelled() or done.set_result(outcome))
+            loop.call_soon_threadsafe(deliver, outcome)
 
     try:
         _idle.pop().put(job)
     except IndexError:
         _original_start(threading.Thread(target=_work, args=(job,), name="pepe_nb worker", daemon=True))
     value, error = await done
-    if error:
+    if error is not None:
         raise error
     return value  # type: ignore[no-any-return]
 
@@ -93,7 +97,8 @@ def carrying(variable: contextvars.ContextVar[Any]) -> Iterator[None]:
 
 
 def _patch(variable: contextvars.ContextVar[Any]) -> None:
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
 
     def bound(function: Callable[..., Any]) -> Callable[..., Any]:
         value = variable.get()
@@ -115,7 +120,7 @@ def _patch(variable: contextvars.ContextVar[Any]) -> None:
 
     @functools.wraps(submit)
     def submit_carrying(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        job = bound(function)
+        job = function if variable.get() is None else bound(function)
         token = variable.set(None)  # a thread that the pool starts now will serve other turns too
         try:
             return submit(pool, job, *args, **kwargs)

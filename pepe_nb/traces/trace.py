@@ -106,10 +106,14 @@ class Trace:
     prompt_clipped: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.tools, str):
-            raise PepeError(f"tools must be a list of names, such as [{self.tools!r}].")
+        names = (
+            [] if self.tools is None else [self.tools] if isinstance(self.tools, str) else list(self.tools)
+        )
+        # Anything else, turned into text, would match no name and so slip past tool_not_called.
+        if isinstance(self.tools, str) or not all(isinstance(name, str) for name in names):
+            raise PepeError(f'tools must be a list of names, such as ["find_order"], not {self.tools!r:.80}.')
         if not self.calls:
-            self.steps = [*(Step("tool", str(name)) for name in self.tools), *self.steps]
+            self.steps = [*(Step("tool", str(name)) for name in names), *self.steps]
         self.tools = [clean(step.name or "") for step in self.calls]
         if self.at is not None:
             self.at = self.at.astimezone(UTC) if self.at.tzinfo else self.at.replace(tzinfo=UTC)
@@ -132,7 +136,8 @@ class Trace:
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Trace":
         at = datetime.fromisoformat(data["at"]) if data.get("at") else None
-        return cls(**data | {"at": at, "steps": [Step(**step) for step in data.get("steps", [])]})
+        parsed: dict[str, Any] = {"at": at, "steps": [Step(**step) for step in data.get("steps", [])]}
+        return cls(**data | parsed)
 
     def __repr__(self) -> str:
         return (

@@ -1,8 +1,11 @@
 """A trace in the making."""
 
+import math
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,15 +24,15 @@ class Turn:
     can be set too.
     """
 
-    def __init__(self, prompt: str, **fields: Any) -> None:
+    def __init__(self, prompt: str, **known: Any) -> None:
         self.prompt = prompt
         self.reply: Any = None
-        self.model: str | None = fields.pop("model", None)
+        self.model: str | None = known.pop("model", None)
         self.tokens_in: int | None = None
         self.tokens_out: int | None = None
         self.cost: float | None = None
         self.trace: Trace | None = None
-        self.history: list[dict[str, str]] = fields.pop("history", None) or []
+        self.history: list[dict[str, str]] = known.pop("history", None) or []
         self.steps: list[Step] = []
         self.tool_schemas: dict[str, dict[str, Any]] = {}
         self.tools_visible = True
@@ -41,7 +44,8 @@ class Turn:
         self.abandoned = False  # the replay timed out or was cancelled
         self._told: dict[str, set[int]] = {}  # the steps that each account has told of
         self._parts: dict[str, list[Trace]] = {}
-        self._fields = fields
+        self._fields = known
+        self._absorbing = threading.RLock()
         self._at, self._began = datetime.now(UTC), time.monotonic()
 
     def take(self, value: Any) -> None:
@@ -53,7 +57,7 @@ class Turn:
 
             value = last_turn(list(value))
         if isinstance(value, Trace):
-            self.absorb(value, "returned")
+            self.absorb(_with_late_tools(value), "returned")
             self.reply = value.reply
             if value.outcome != "ok":
                 self.error = value.error or f"the agent's outcome was {value.outcome!r}"
@@ -66,33 +70,35 @@ class Turn:
 
     def absorb(self, other: Trace, account: str = "spans") -> None:
         """Add another account of this turn, or the next part of one, counting each call once."""
-        told = self._told.setdefault(account, set())
-        ours, merged = list(self.steps), []
-        for step in other.steps:
-            same = [s for s in ours if id(s) not in told and _alike(s, step)]
+        with self._absorbing:
+            told, ours = self._told.setdefault(account, set()), list(self.steps)
+            twins = _twins(other.steps, [step for step in ours if id(step) not in told])
             # Our own record of a call wins: it knows whether the tool really ran.
-            if twin := next((s for s in same if s.args == step.args), same[0] if same else None):
-                ours = [s for s in ours if s is not twin]
-            elif step.kind == "tool" and step.ran:
-                self.unmarked_calls.add(step.name or "")
-            merged.append(twin or replace(step))
-        earlier = [s for s in ours if id(s) in told or not other.calls]
-        self.steps = earlier + merged + [s for s in ours if id(s) not in told and other.calls]
-        told.update(map(id, merged))
-        self.reported = self.reported or other.tools_visible
-        self.tool_schemas = other.tool_schemas | self.tool_schemas
-        self._parts.setdefault(account, []).append(other)
+            theirs = [twins.get(index) or replace(step) for index, step in enumerate(other.steps)]
+            # Other threads may be adding calls, so the list is changed in place.
+            self.steps[: len(ours)] = _woven(ours, theirs)
+            told.update(map(id, theirs))
+            self.unmarked_calls.update(
+                step.name or ""
+                for index, step in enumerate(other.steps)
+                if step.kind == "tool" and step.ran and index not in twins
+            )
+            self.reported = self.reported or other.tools_visible
+            self.tool_schemas = other.tool_schemas | self.tool_schemas
+            self._parts.setdefault(account, []).append(other)
 
     def finish(self) -> Trace:
         usage = [step.data for step in self.steps if step.kind == "usage"]
         others = [part for parts in self._parts.values() for part in parts]
 
-        def total(key: str, field: str) -> Any:
+        def total(key: str, field: str, kind: type) -> Any:
             """From the first source that knows all of it: the user, another account, or our model calls."""
             sources: list[list[Any]] = [[getattr(self, field)]]
             sources += [[getattr(part, field) for part in parts] for parts in self._parts.values()]
             sources.append([data.get(key) for data in usage])
-            return next((sum(counts) for counts in sources if counts and None not in counts), None)
+            return next(
+                (kind(sum(counts)) for counts in sources if counts and all(map(_known, counts))), None
+            )
 
         if self.reply is None:
             self.reply = next((part.reply for part in reversed(others) if part.reply is not None), None)
@@ -101,15 +107,14 @@ class Turn:
             at=self._at,
             prompt=self.prompt,
             reply=self.reply if isinstance(self.reply, str) else None,
-            steps=[
-                replace(step) for step in self.steps
-            ],  # a thread that overran may still hold the originals
+            # Copies, since a thread that overran may still hold the originals.
+            steps=[replace(step) for step in self.steps],
             error=self.error,
             model=self.model or next((part.model for part in others if part.model), None),
             seconds=time.monotonic() - self._began + sum(stored),
-            tokens_in=total("in", "tokens_in"),
-            tokens_out=total("out", "tokens_out"),
-            cost=total("cost", "cost"),
+            tokens_in=total("in", "tokens_in", int),
+            tokens_out=total("out", "tokens_out", int),
+            cost=total("cost", "cost", float),
             cached=bool(usage) and len(stored) == len(usage),
             history=self.history,
             tool_schemas=self.tool_schemas,
@@ -119,12 +124,66 @@ class Turn:
         return self.trace
 
 
+def _known(amount: Any) -> bool:
+    try:
+        return math.isfinite(amount) and bool(amount >= 0)
+    except TypeError:
+        return False
+
+
+def _with_late_tools(trace: Trace) -> Trace:
+    """The trace, with a step for each name that was added to `tools` after it was made."""
+    stepped = Counter(call.name for call in trace.calls)
+    late = []
+    for name in trace.tools:
+        stepped[name] -= 1
+        if stepped[name] < 0:
+            late.append(Step("tool", name))
+    return replace(trace, steps=[*trace.steps, *late]) if late else trace
+
+
+def _twins(theirs: list[Step], ours: list[Step]) -> dict[int, Step]:
+    """Our record of each of their steps, by position. The surest matches are made first."""
+    twins: dict[int, Step] = {}
+    # A framework may convert the arguments, and may refuse a call before it reaches the tool.
+    tests: list[Callable[[Step, Step], bool]] = [
+        lambda one, other: bool(one.args == other.args),
+        lambda one, other: one.status == other.status,
+        lambda one, other: True,
+    ]
+    for agree in tests:
+        for index, step in enumerate(theirs):
+            found = (at for at, own in enumerate(ours) if _alike(own, step) and agree(own, step))
+            if index not in twins and (at := next(found, None)) is not None:
+                twins[index] = ours.pop(at)
+    return twins
+
+
+def _woven(ours: list[Step], theirs: list[Step]) -> list[Step]:
+    """Both lists as one. The steps that they share take their order; those only we saw keep their places."""
+    shared = set(map(id, ours)) & set(map(id, theirs))
+    woven, rest = [], iter(theirs)
+    for own in ours:
+        if id(own) not in shared:
+            woven.append(own)
+            continue
+        for step in rest:
+            woven.append(step)
+            if id(step) in shared:
+                break
+    return [*woven, *rest]
+
+
 def _alike(one: Step, other: Step) -> bool:
     return (one.kind, one.name) == (other.kind, other.name) and (one.kind == "tool" or one.text == other.text)
 
 
 def jsonable(value: Any) -> Any:
-    """A snapshot of any value as JSON data. Iterators are named and not read, since that would use them up."""
+    """A snapshot of any value as JSON data. An iterator is only named, since reading would use it up."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    elif hasattr(type(value), "model_dump"):
+        value = value.model_dump(by_alias=True, warnings=False)
     if isinstance(value, dict):
         return {str(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -152,20 +211,16 @@ def set_result(step: Step, value: Any) -> None:
 def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    text = str(error)[:4000]
+    try:
+        text = str(error)[:4000]
+    except Exception:  # its own __str__ is broken
+        text = ""
     return text if isinstance(error, PepeError) else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def without_secrets(trace: Trace, secrets: Iterable[str]) -> Trace:
     # One search of the whole trace is much cheaper than rewriting it, and nearly always finds nothing.
-    whole = repr(
-        (
-            trace.prompt,
-            trace.reply,
-            trace.error,
-            trace.history,
-            [(s.text, s.args, s.data) for s in trace.steps],
-        )
-    )
+    steps = [(step.text, step.args, step.data) for step in trace.steps]
+    whole = repr((trace.prompt, trace.reply, trace.error, trace.history, steps))
     found = [secret for secret in secrets if repr(secret)[1:-1] in whole]
     return rewrite(trace, lambda text: hide(text, found)) if found else trace
