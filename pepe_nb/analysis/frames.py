@@ -1,6 +1,7 @@
 """The DataFrames' columns and dtypes, which hold for an empty frame too."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -32,10 +33,12 @@ _TEXT = "str" if int(pd.__version__.partition(".")[0]) >= 3 else "object"
 
 def build_frame(rows: Iterable[Mapping[str, Any]], columns: Mapping[str, str]) -> pd.DataFrame:
     """A frame with exactly these columns. A key that a row lacks is missing."""
-    listed = list(rows)
-    return pd.DataFrame(
-        {name: _column([row.get(name) for row in listed], dtype) for name, dtype in columns.items()}
-    )
+    values: dict[str, list[Any]] = {name: [] for name in columns}
+    stream = iter(rows)
+    while batch := list(islice(stream, 1000)):  # so that a long stream's rows are never all held at once
+        for name, column in values.items():
+            column += [row.get(name) for row in batch]
+    return pd.DataFrame({name: _column(values.pop(name), dtype) for name, dtype in columns.items()})
 
 
 def results_frame(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:

@@ -11,33 +11,42 @@ from pepe_nb.errors import PepeError
 from pepe_nb.models.faults import Fault
 
 # Reading has no limit of its own: a model may think for minutes, and each case has a deadline.
-_TIMEOUT = httpx.Timeout(None, connect=10)
+_TIMEOUT = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 
 
 class Connections:
-    """A client for each request in flight. One shared client spends most of its time searching its pool."""
+    """One httpx client on aiohttp's transport.
+
+    httpx's own pool is searched on every request, which makes it seven times slower at 64 connections,
+    and even with a client for each worker its transport takes twice the processor time.
+    """
 
     def __init__(self, *, trust_env: bool = True) -> None:
         self._trust_env = trust_env
-        self._all: list[httpx.AsyncClient] = []
-        self._idle: list[httpx.AsyncClient] = []
-        self._tls: ssl.SSLContext | None = None
+        self._client: httpx.AsyncClient | None = None
 
     async def post(
         self, url: httpx.URL, headers: Mapping[str, str], body: bytes
     ) -> tuple[httpx.Response, bytes]:
-        client = self._idle.pop() if self._idle else self._new(url)
+        import aiohttp
+
+        self._client = self._client or self._open(url)
+        auth = (url.username, url.password) if url.userinfo else None
+        url = url.copy_with(userinfo=b"") if auth else url
+        request = httpx.Request("POST", url, headers=headers, content=body, extensions=_TIMEOUT)
         try:
-            request = httpx.Request(
-                "POST", url, headers=headers, content=body, extensions={"timeout": _TIMEOUT.as_dict()}
-            )
-            response = await client.send(request, stream=True)
+            response = await self._client.send(request, stream=True, auth=auth)
             try:
                 data = await read_capped(response, limits.RESPONSE_BYTES)
             finally:
                 await response.aclose()
-        finally:
-            self._idle.append(client)
+        except httpx.ConnectError as error:
+            # The transport also gives this name to a connection that was made and then lost.
+            if isinstance(error.__cause__, aiohttp.ClientConnectorError):
+                raise
+            raise httpx.ReadError(str(error)) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise httpx.RemoteProtocolError(getattr(error, "message", None) or type(error).__name__) from None
         if len(data) > limits.RESPONSE_BYTES:
             raise Fault(
                 f"the response is over the limit of {limits.RESPONSE_BYTES // limits.MB} MB", "server"
@@ -45,18 +54,24 @@ class Connections:
         return response, data
 
     async def close(self) -> None:
-        for client in self._all:
-            await client.aclose()
+        if self._client:
+            await self._client.aclose()
 
-    def _new(self, url: httpx.URL) -> httpx.AsyncClient:
+    def _open(self, url: httpx.URL) -> httpx.AsyncClient:
+        from httpx_aiohttp import HttpxAiohttpClient
+
         try:
-            if self._tls is None:  # loading certificates is slow, and plain HTTP needs none
-                secure = url.scheme == "https"
-                self._tls = httpx.create_ssl_context() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            self._all.append(httpx.AsyncClient(verify=self._tls, trust_env=self._trust_env))
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+            # Loading certificates is slow, and plain HTTP needs none.
+            tls = (
+                httpx.create_ssl_context()
+                if url.scheme == "https"
+                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            )
+            return HttpxAiohttpClient(
+                verify=tls, trust_env=self._trust_env, limits=httpx.Limits(max_connections=None)
+            )
+        except (OSError, ValueError, httpx.InvalidURL) as error:
             raise PepeError(f"check the proxy and certificate settings in the environment: {error}") from None
-        return self._all[-1]
 
 
 async def read_capped(response: httpx.Response, limit: int) -> bytes:

@@ -59,6 +59,8 @@ class Database:
                 db.execute("PRAGMA journal_mode = WAL")
         # With WAL this survives a killed process; a power cut may lose the last writes, never the file.
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA cache_size = -16000")  # with the next line, nearly halves a large import's writes
+        db.execute("PRAGMA wal_autocheckpoint = 10000")
         migrate(db, self.path)
         return db
 
