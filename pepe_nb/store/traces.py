@@ -77,10 +77,11 @@ class TraceIndex:
         with self._read() as db:
             return sum(count for (count,) in db.execute(sql, values))
 
-    def ids(self, where: TraceFilter) -> set[str]:
-        sql, values = _select("id", where)
+    def ids(self, where: TraceFilter) -> list[str]:
+        """The ids of matching traces, newest first."""
+        sql, values = _select("id, at", where)
         with self._read() as db:
-            return {key for (key,) in db.execute(sql, values)}
+            return [key for key, _ in db.execute(f"{sql} ORDER BY at DESC, id DESC", values)]
 
     def choices(self) -> dict[str, list[str]]:
         """The agents, sources, outcomes and tools that there are to filter by."""
@@ -177,12 +178,31 @@ class TraceIndex:
 
 
 def insert_trace(db: sqlite3.Connection, trace: Trace) -> bool:
-    """Store a trace inside the caller's transaction. One that is already there stays as it is."""
-    if not db.execute(_INSERT.format("main.traces"), _values(trace)).rowcount:
-        return False
+    """Store a trace inside the caller's transaction, and say whether it was new.
+
+    One that is already there stays as it is, unless it was read from a half-written export.
+    """
+    insert = _INSERT.format("main.traces")
+    if not (new := bool(db.execute(insert, _values(trace)).rowcount)):
+        if not _is_fuller(db, trace):
+            return False
+        for table in ("main.traces", "trace_details"):
+            db.execute(f"DELETE FROM {table} WHERE id = ?", (trace.id,))
+        db.execute(insert, _values(trace))
     details = {key: value for key, value in trace.to_dict().items() if key not in ("prompt", "reply")}
     db.execute("INSERT INTO trace_details VALUES (?, ?)", (trace.id, json.dumps(details, default=str)))
-    return True
+    return new
+
+
+def _is_fuller(db: sqlite3.Connection, trace: Trace) -> bool:
+    """Whether this copy has more steps, a prompt or a reply than the stored one, and has lost none."""
+    query = """
+        SELECT CASE WHEN json_valid(data) THEN json_array_length(data, '$.steps') END, prompt > '', reply > ''
+        FROM main.traces JOIN trace_details USING (id) WHERE id = ?
+    """
+    stored = [part or 0 for part in db.execute(query, (trace.id,)).fetchone() or (0, 0, 0)]
+    given = [len(trace.steps), bool(trace.prompt), bool(trace.reply)]
+    return given != stored and all(mine >= theirs for mine, theirs in zip(given, stored, strict=True))
 
 
 def trace_row(trace: Trace) -> dict[str, Any]:
@@ -198,7 +218,8 @@ def _holds(text: str | None, needle: str) -> bool:
 
 
 def _select(columns: str, where: TraceFilter) -> tuple[str, list[Any]]:
-    terms, values = ["1"], []
+    terms = ["1"]
+    values: list[Any] = []
 
     def add(term: str, *given: Any) -> None:
         terms.append(term)

@@ -58,17 +58,12 @@ class OpenSuite:
         """What `undo` would take back."""
         return self._steps[-1].label if self._steps else None
 
-    def check_unchanged(self) -> None:
-        if dump(self._on_disk()) != dump(self.entries):
-            raise ChangedOnDisk(
-                f"evals/{self.name}.json has changed on disk, and was not overwritten. Reload it to go on."
-            )
-
-    def reload(self) -> None:
-        """Read the file again. Edits made before someone else's can no longer be undone."""
+    def reload(self) -> bool:
+        """Read the file again, and say whether it had changed. If so, earlier edits can't be undone."""
         entries = self._on_disk()
-        if dump(entries) != dump(self.entries):
+        if changed := dump(entries) != dump(self.entries):
             self.entries, self._steps = entries, []
+        return changed
 
     def add(self, entry: Entry) -> None:
         with self._edit(f"Added {_label(entry)}") as entries:
@@ -90,7 +85,7 @@ class OpenSuite:
         suite, entry = suite_name(suite), self.entries[index]
         if suite == self.name:
             raise PepeError(f"The case is already in suite {suite!r}. Choose another.")
-        self.check_unchanged()
+        self._check_unchanged()
         # The copy comes first, so that a failure between the two writes loses nothing.
         moved = Added(suite, entry, made_file=suite not in self._files.own())
         OpenSuite(self._files, suite).add(entry)
@@ -103,7 +98,7 @@ class OpenSuite:
             raise PepeError("There is nothing to undo.")
         step = self._steps[-1]
         with self._files.edit(self.name) as entries:
-            self.check_unchanged()
+            self._check_unchanged()
             if step.had_file:
                 entries[:] = step.before
             else:
@@ -119,12 +114,18 @@ class OpenSuite:
     @contextmanager
     def _edit(self, label: str, moved: Added | None = None) -> Iterator[list[Entry]]:
         with self._files.edit(self.name, create=True) as entries:
-            self.check_unchanged()
+            self._check_unchanged()
             step = _Step(label, self.entries, self.name in self._files.own(), moved)
             entries[:] = self.entries
             yield entries
         self.entries = entries
         self._steps.append(step)
+
+    def _check_unchanged(self) -> None:
+        if dump(self._on_disk()) != dump(self.entries):
+            raise ChangedOnDisk(
+                f"evals/{self.name}.json has changed on disk, and was not overwritten. Reload it to go on."
+            )
 
     def _on_disk(self) -> list[Entry]:
         return self._files.entries(self.name) if self.name in self._files.paths() else []

@@ -30,9 +30,11 @@ _FIELDS = {
 
 
 class CaseForm:
-    """Attributes:
-    original: The case that the form was filled from; empty for a new one.
-    entry: The case as typed, or None while it is not valid.
+    """The fields of a case.
+
+    Attributes:
+        original: The case that the form was filled from; empty for a new one.
+        entry: The case as typed, or None while it is not valid.
     """
 
     def __init__(self, kit: Kit, home: Home, changed: Callable[[], None]) -> None:

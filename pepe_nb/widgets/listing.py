@@ -18,12 +18,12 @@ class Listing:
 
     def __init__(self, home: Home, where: TraceFilter, order: list[str] | None = None) -> None:
         self._home, self._where, self._order = home, where, order
-        if order is None:
-            self.total = home.traces.count(where)
-        else:
-            matching = home.traces.ids(replace(where, ids=order))
+        if order is not None:
+            matching = set(home.traces.ids(replace(where, ids=order)))
             self._order = [key for key in order if key in matching]
-            self.total = len(self._order)
+        elif where.search:  # it reads every text, so it is done once and not again for each page
+            self._order = home.traces.ids(where)
+        self.total = home.traces.count(where) if self._order is None else len(self._order)
 
     def rows(self, positions: range) -> list[Row]:
         if self._order is None:
@@ -40,8 +40,8 @@ class Listing:
         try:
             trace = self._home.traces.get(row["id"], history=False)
         except PepeError as error:
-            at = None if row["at"] is None else datetime.fromtimestamp(row["at"], UTC)
-            return Trace(**row | {"at": at}), str(error).rstrip(".")
+            row["at"] = None if row["at"] is None else datetime.fromtimestamp(row["at"], UTC)
+            return Trace(**row), str(error).rstrip(".")
         why = refusal(trace)
         if why and not refusal(trace, prompt="given"):
             why = f"{why.partition(';')[0]}. Open it and type the prompt under “Edit the case first”"

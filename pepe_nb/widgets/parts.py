@@ -52,7 +52,7 @@ class Kit:
     def input(self, kind: type, act: Callable[[], object], classes: str = "", **traits: Any) -> Any:
         """A control that calls `act` when its value changes, unless that happens inside `quietly`."""
         control = self.make(kind, classes, **traits)
-        control.observe(lambda _: self._quiet or self.attempt(act), "value")
+        control.observe(lambda _: None if self._quiet else self.attempt(act), "value")
         return control
 
     @contextmanager
@@ -106,9 +106,10 @@ class Panel(w.VBox):  # type: ignore[misc]
 
     def close(self) -> None:
         """Free the widget and all of its parts."""
-        if self._kit:
-            self._kit.close()
-        if hasattr(self, "_model_id"):  # a constructor that raised never got that far
+        kit, self._kit = self._kit, None
+        if kit:  # none if the constructor raised, or on a second call
+            kit.close()
+            self.layout.close()
             super().close()
 
 

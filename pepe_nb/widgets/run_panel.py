@@ -56,15 +56,15 @@ class RunPanel(Panel):
         self._start = kit.button("▶ Run", self.start, "pn-primary")
         self._stop = kit.button("■ Stop", self.stop, tooltip="Results so far are kept")
         self._stop.disabled = True
-        self._plan_notes, self._status = kit.html("pn-grow"), kit.html()
+        self._plan_notes, self._status = kit.html("pn-grow pn-size"), kit.html()
         reload = kit.button("↻ Refresh", self.refresh, tooltip="Look for new suites and models")
         self._status.value = empty_state(
             "No results yet", "Press Run, and each case appears here as it finishes."
         )
         self._body = kit.box("pn-stack", self._status)
-        bar = kit.box("pn-bar pn-top", self._start, self._stop, self._plan_notes, reload)
+        bar = kit.box("pn-bar pn-start", self._start, self._stop, self._plan_notes, reload)
         super().__init__(kit, self._setup.box, bar, kit.notice, self._body)
-        kit.attempt(self.refresh)
+        self.refresh()
 
     @property
     def results(self) -> DataFrame:
@@ -74,7 +74,7 @@ class RunPanel(Panel):
     def refresh(self) -> None:
         """Read the suites and config.json again."""
         self._parts.say()
-        self._setup.offer()
+        self._parts.attempt(self._setup.offer)  # a broken config.json doesn't stop an agent made in Python
         self._estimate()
 
     def start(self) -> None:
@@ -83,8 +83,7 @@ class RunPanel(Panel):
             if self._running:
                 return
             plan = plan_run(self._home, self._setup.options())
-            self._parts.say()
-            self._describe(plan)
+            self.refresh()
             self._run = BackgroundRun(self._home, plan, partial(self._parts.attempt, self._draw))
             self._detail.forget()
             self._grid.load(plan)

@@ -66,7 +66,7 @@ class RunSetup:
     def options(self) -> Options:
         if not self._suite_list.value:
             raise PepeError("Choose a suite to run.")
-        models = [self._models.get(name) for name in self._model_list.value]
+        models: list[Any] = [self._models.get(name) for name in self._model_list.value]
         return replace(
             self._given,
             suite=self._suite_list.value,

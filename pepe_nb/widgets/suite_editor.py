@@ -19,6 +19,7 @@ from pepe_nb.suites.files import parse_cases, suite_name
 from pepe_nb.suites.table import to_rows
 from pepe_nb.text import plural, shorten
 from pepe_nb.widgets.case_form import CaseForm
+from pepe_nb.widgets.case_row import CaseRow
 from pepe_nb.widgets.insights import findings_by_case, with_notes
 from pepe_nb.widgets.markup import Note, empty_state, notes_html, static_table, tag
 from pepe_nb.widgets.outcome import outcome_html
@@ -26,31 +27,6 @@ from pepe_nb.widgets.parts import Kit, Pager, Panel, SuitePicker, open_home, run
 from pepe_nb.workspace import Workspace
 
 _NEW = -1  # in place of an index, for a case that is not in the file yet
-
-
-class _CaseRow:
-    def __init__(self, kit: Kit, toggle: Callable[[int], None], move: Callable[[int, int], None]) -> None:
-        self._index = 0
-        self._opener = kit.button("▸", lambda: toggle(self._index), "pn-opener", "Edit this case")
-        self._cells, self._notes = kit.html("pn-cells"), kit.html("pn-under")
-        self._up = kit.button("↑", lambda: move(self._index, -1), "pn-icon", "Move up")
-        self._down = kit.button("↓", lambda: move(self._index, 1), "pn-icon", "Move down")
-        self._line = kit.box("pn-line", self._opener, self._cells, kit.box("pn-end", self._up, self._down))
-        self.box = kit.box("pn-row")
-
-    def show(self, index: int, case: Case, notes: list[Note], *, last: bool, detail: Any) -> None:
-        self._index = index
-        checks = in_words(case.expect)
-        self._cells.value = (
-            tag("pn-muted", index + 1)
-            + tag("pn-prompt", shorten(case.name, 200))
-            + tag("pn-checks" if checks else "pn-checks pn-bad", shorten(checks, 300) or "! asserts nothing")
-        )
-        self._notes.value = notes_html(notes)
-        self._opener.description = "▾" if detail else "▸"
-        self._up.disabled, self._down.disabled = index == 0, last
-        self.box.children = (self._line, self._notes, *([detail] if detail else []))
-        set_class(self.box, "pn-open", detail)
 
 
 class SuiteEditor(Panel):
@@ -82,14 +58,14 @@ class SuiteEditor(Panel):
 
         kit = self._parts = Kit()
 
-        def button(text: str, act: Callable[[], object], classes: str = "", tooltip: str = "") -> Any:
-            return kit.button(text, partial(self._do, act), classes, tooltip)
+        def button(text: str, act: Callable[[], object], classes: str = "") -> Any:
+            return kit.button(text, partial(self._do, act, in_form=True), classes)
 
         self._pager = Pager(kit, page_size, self._draw)
         self._picker = SuitePicker(kit, "Suite", self._picked)
         self._target = SuitePicker(kit, "")
         self._rows = [
-            _CaseRow(kit, partial(self._do, self._toggle), partial(self._do, self._move))
+            CaseRow(kit, partial(self._do, self._toggle), partial(self._do, self._move))
             for _ in range(page_size)
         ]
         self._form = CaseForm(kit, self._home, self._draw_form)
@@ -98,19 +74,22 @@ class SuiteEditor(Panel):
         self._discard = button("Close", self._close_form)
         self._delete = button("Delete", self._delete_case, "pn-danger")
         self._mover = kit.box("pn-bar pn-push", button("Move to", self._move_to_suite), self._target.box)
+        self._top_slot, self._form_slot = kit.box("pn-stack", kit.notice), kit.box("pn-stack")
         self._actions, self._tried = kit.box("pn-bar"), kit.html()
-        self._detail = kit.box("pn-detail", self._form.box, self._actions, self._tried)
-        self._add = button("+ Add a case", self._add_case)
-        self._audit = button("Audit", self._run_audit, tooltip="Would this suite notice a spoiled run?")
-        self._undo = button("Undo", self._undo_edit)
+        self._detail = kit.box("pn-detail", self._form.box, self._actions, self._form_slot, self._tried)
+        self._add = kit.button("+ Add a case", partial(self._do, self._add_case))
+        self._audit = kit.button(
+            "Audit", partial(self._do, self._run_audit), tooltip="Would this suite notice a spoiled run?"
+        )
+        self._undo = kit.button("Undo", partial(self._do, self._undo_edit))
         self._reload = kit.button("↻ Reload", self.refresh, tooltip="Read the file again")
         self._about, self._empty = kit.html("pn-grow pn-muted"), kit.html()
         head = kit.html("pn-cells", tag("", "#") + tag("pn-prompt", "Case") + tag("pn-checks", "Asserts"))
         self._head, self._table = kit.box("pn-line pn-head", head), kit.box("pn-list pn-cases")
         top = kit.box(
-            "pn-bar pn-top", self._picker.box, self._about, self._add, self._audit, self._undo, self._reload
+            "pn-bar", self._picker.box, self._about, self._add, self._audit, self._undo, self._reload
         )
-        super().__init__(kit, top, kit.notice, self._table, self._pager.box)
+        super().__init__(kit, top, self._top_slot, self._table, self._pager.box)
         self.refresh()
 
     @property
@@ -125,16 +104,7 @@ class SuiteEditor(Panel):
 
     def refresh(self) -> None:
         """Read the file again. What has been typed into the form stays."""
-        self._parts.say()
-        set_class(self._reload, "pn-primary", False)
-        try:
-            self._suite = self._suite or OpenSuite(self._home.suites, self._name)
-            self._suite.reload()
-        except PepeError as error:
-            self._suite = None
-            self._parts.say(("bad", str(error)))
-        self._follow_case()
-        self._draw()
+        self._do(self._read)
 
     def close(self) -> None:
         """Stop a trial, and free the widget."""
@@ -159,7 +129,21 @@ class SuiteEditor(Panel):
             raise PepeError(f"evals/{self._name}.json can't be read. Mend it in a text editor, then reload.")
         return self._suite
 
-    def _do(self, act: Callable[..., object], *args: Any) -> None:
+    def _read(self) -> None:
+        set_class(self._reload, "pn-primary", False)
+        try:
+            self._suite = self._suite or OpenSuite(self._home.suites, self._name)
+            if self._suite.reload():
+                self._findings = {}
+                self._parts.say(
+                    ("plain", f"evals/{self._name}.json had changed on disk, and was read again.")
+                )
+        except PepeError as error:
+            self._suite = None
+            self._parts.say(("bad", str(error)))
+        self._follow_case()
+
+    def _do(self, act: Callable[..., object], *args: Any, in_form: bool = False) -> None:
         self._parts.say()
         try:
             act(*args)
@@ -167,6 +151,10 @@ class SuiteEditor(Panel):
             self._parts.say(("bad", str(error)))
             set_class(self._reload, "pn-primary", True)
         finally:
+            # The answer goes near the button that was pressed, which may be a screen below the toolbar.
+            in_form = in_form and self._index is not None
+            self._form_slot.children = [self._parts.notice] if in_form else []
+            self._top_slot.children = [] if in_form else [self._parts.notice]
             self._draw()
 
     def _draw(self) -> None:
@@ -178,7 +166,7 @@ class SuiteEditor(Panel):
             row.show(index, cases[index], notes, last=index == len(cases) - 1, detail=detail)
         rows = [self._head, *(row.box for row in self._rows[: len(shown)])] if cases else []
         if self._index is not None and self._index not in shown:
-            rows.append(self._detail)
+            rows.insert(0, self._detail)
         self._empty.value = empty_state(
             *(
                 ("No cases yet", "Add one here, or promote a trace in pn.TraceBrowser.")
@@ -245,7 +233,7 @@ class SuiteEditor(Panel):
         name = suite_name(self._picker.value)
         self._leave_form()
         self._name, self._suite, self._findings, self._pager.start = name, None, {}, 0
-        self.refresh()
+        self._read()
 
     def _toggle(self, index: int) -> None:
         closing = index == self._index
@@ -253,12 +241,13 @@ class SuiteEditor(Panel):
         if not closing:
             self._index = index
             self._form.fill(self._open_suite().entries[index])
-        self._open_suite().check_unchanged()
+        self._read()
 
     def _add_case(self) -> None:
         self._leave_form()
         self._index = _NEW
         self._form.fill({})
+        self._read()
 
     def _edited(self) -> None:
         self._findings = {}
@@ -305,7 +294,7 @@ class SuiteEditor(Panel):
             self._follow_case()
 
     def _run_audit(self) -> None:
-        self._open_suite().check_unchanged()
+        self._read()
         audit, notes = with_notes(lambda: self._ws.audit(self._name))
         self._findings = findings_by_case(audit)
         verdict: Note = (

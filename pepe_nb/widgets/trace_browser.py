@@ -73,7 +73,7 @@ class TraceBrowser(Panel):
         self._all = kit.input(
             w.Checkbox, self._select_page, "pn-check", description="Select the page", indent=False
         )
-        self._head = kit.box("pn-line pn-head", self._all, kit.html("pn-cells", cells_html(COLUMNS)))
+        self._head, self._columns = kit.box("pn-line pn-head"), kit.html("pn-cells", cells_html(COLUMNS))
         self._table, self._bulk, self._message = kit.box("pn-list"), kit.box("pn-bar pn-bulk"), kit.html()
         self._count = kit.html("pn-grow")
         self._promote_all = kit.button("", self._promote_selection, "pn-primary", "✓ These went right")
@@ -82,7 +82,7 @@ class TraceBrowser(Panel):
         self._unfilter = kit.button("Clear the filters", self._clear_filters, "pn-centred")
         self._body = kit.box("pn-stack")
         top = kit.box(
-            "pn-bar pn-top", self._view, self._filters.search, self._suite.box,
+            "pn-bar", self._view, self._filters.search, self._suite.box,
             kit.button("↻ Refresh", self.refresh, tooltip="Look for new traces and suites"),
         )  # fmt: skip
         super().__init__(kit, top, kit.notice, self._body)
@@ -136,7 +136,7 @@ class TraceBrowser(Panel):
         self._promotions.look()
         order = list(self._reasons) if self._view.value == _SUGGESTED else self._given
         self._listing = Listing(self._home, self._filters.where(self._promotions.held), order)
-        self._pager.start = 0
+        self._pager.start, self._batch = 0, []
         self._parts.say()
         self._turn_page()
 
@@ -167,7 +167,7 @@ class TraceBrowser(Panel):
         self._table.children = [self._head, *(row.box for row in self._rows[: len(self._page)])]
         self._draw_bulk()
         listed = [self._table, self._pager.box] if self._page else self._nothing()
-        self._body.children = [self._filters.box, *listed, self._bulk]
+        self._body.children = [self._filters.box, *listed]
 
     def _draw_bulk(self) -> None:
         if self._selection:
@@ -180,7 +180,9 @@ class TraceBrowser(Panel):
             text, buttons = f"✓ {plural(len(self._batch), 'case')} added.", []
         self._count.value = tag("", text)
         buttons = [self._undo_all] * bool(self._batch) + buttons
-        self._bulk.children = [self._count, *buttons] if buttons else []
+        self._bulk.children = [self._count, *buttons]
+        # It takes the header's place, so that the rows don't move under the pointer.
+        self._head.children = [self._all, self._bulk if buttons else self._columns]
 
     def _nothing(self) -> list[Any]:
         if self._filters.narrowed:

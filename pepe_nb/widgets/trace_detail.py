@@ -28,7 +28,7 @@ _JSON_CHARS = 20_000
 class TraceDetail:
     def __init__(self, kit: Kit, promote: Callable[[str], None]) -> None:
         self._kit = kit
-        self.trace: Trace | None = None
+        self._trace = Trace()
         self._tools: list[str] = []
         self._candidates: list[str] = []
         self._steps = kit.html("pn-steps")
@@ -49,7 +49,7 @@ class TraceDetail:
         self._tools_label = kit.html("pn-label", "It must call")
         self._tool_bar, self._offer_bar = kit.box("pn-bar"), kit.box("pn-bar")
         self._verdict, self._json = kit.html(), kit.html()
-        self._save = kit.button("", lambda: self.trace and promote(self.trace.id), "pn-primary")
+        self._save = kit.button("", lambda: promote(self._trace.id), "pn-primary")
         self._form = kit.box("pn-stack")
         self._editor = kit.box("pn-split", self._form, kit.box("pn-stack", self._verdict, self._json))
         self._edit = kit.input(
@@ -60,7 +60,7 @@ class TraceDetail:
         self.box = kit.box("pn-detail")
 
     def open(self, trace: Trace) -> None:
-        self.trace, self._tools = trace, assertable_tools(trace)
+        self._trace, self._tools = trace, assertable_tools(trace)
         self._candidates = candidate_phrases(trace)[:_CANDIDATES]
         self._steps.value = timeline_html(trace)
         self._toggles += [self._toggle() for _ in self._tools[len(self._toggles) :]]
@@ -108,21 +108,20 @@ class TraceDetail:
         self._phrases.value = "\n".join([*lines_of(self._phrases.value), self._candidates[index]])
 
     def _preview(self) -> None:
-        assert self.trace is not None
         options = self.options()
         for offer, phrase in zip(self._offers, self._candidates, strict=False):
             offer.description = f"+ {printable(shorten(phrase, 30))}"
             offer.disabled = phrase in options["contains"]
         self._offer_bar.children = self._offers[: len(self._candidates)]
         try:
-            case, warnings = make_case(self.trace, **options)
+            case, warnings = make_case(self._trace, **options)
         except PepeError as error:
             self._verdict.value, self._json.value = notes_html([("bad", str(error))]), ""
             self._save.disabled = True
             return
         self._save.disabled = False
         self._name.placeholder = printable(shorten(case.name, 80))
-        reasons = failures(verdicts_on(case, self.trace))
+        reasons = failures(verdicts_on(case, self._trace))
         notes: list[Note] = [("bad", f"The recorded run fails: {reason}") for reason in reasons]
         notes = notes or [("good", "The recorded run passes this case.")]
         notes += [("warn", text) for text in warnings if not any(reason in text for reason in reasons)]

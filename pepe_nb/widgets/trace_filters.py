@@ -14,9 +14,7 @@ _REPLAY = "eval"
 class TraceFilters:
     def __init__(self, kit: Kit, changed: Callable[[], None], *, replays: bool) -> None:
         self._kit = kit
-        self.search = kit.input(
-            w.Text, changed, "pn-search", placeholder="Search prompts and replies, or paste an id"
-        )
+        self.search = kit.input(w.Text, changed, "pn-search", placeholder="Search prompts, replies and ids")
         self._lists = {key: kit.input(w.Dropdown, changed, description=key.title()) for key in _LISTS}
         self._since = kit.input(w.DatePicker, changed, description="From")
         self._until = kit.input(w.DatePicker, changed, description="To")
@@ -37,11 +35,11 @@ class TraceFilters:
 
     def offer(self, choices: dict[str, list[str]]) -> None:
         for key, control in self._lists.items():
-            options = [("Any", None), *((name, name) for name in choices[key])]
-            self._kit.offer(control, options, control.value if control.value in choices[key] else None)
+            options = [("Any", ""), *((name, name) for name in choices[key])]
+            self._kit.offer(control, options, control.value if control.value in choices[key] else "")
 
     def where(self, promoted: Iterable[str]) -> TraceFilter:
-        chosen = {key: control.value for key, control in self._lists.items()}
+        chosen = {key: control.value or None for key, control in self._lists.items()}
         return TraceFilter(
             **chosen,
             search=self.search.value,
@@ -54,5 +52,6 @@ class TraceFilters:
     def clear(self) -> None:
         with self._kit.quietly():
             self.search.value, self._fresh.value = "", False
-            for control in (*self._lists.values(), self._since, self._until):
-                control.value = None
+            self._since.value = self._until.value = None
+            for control in self._lists.values():
+                control.value = ""
