@@ -10,7 +10,7 @@ from pepe_nb.errors import PepeError, closest
 
 @dataclass(frozen=True)
 class Named:
-    """A model that is published as safetensors, which we convert. The revision is pinned so that runs repeat."""
+    """A model published as safetensors, which we convert. The revision is pinned so that runs repeat."""
 
     name: str
     repo: str
@@ -79,7 +79,7 @@ def _gguf_file(path: Path) -> Path:
         raise PepeError(f"Can't read {path}: {error.strerror}.") from None
     if magic != b"GGUF":
         raise PepeError(
-            f"{path} is not a GGUF model. If it is a Git LFS pointer or a saved web page, download the file itself."
+            f"{path} is not a GGUF model. If it is a Git LFS pointer or a web page, download the real file."
         )
     # Not resolved: llama.cpp finds the other parts of a split model beside the name, which may be a link.
     return path.absolute()

@@ -7,16 +7,16 @@ from typing import Any
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Kind
 from numpy.typing import NDArray
 
 from pepe_nb.models.local.templates import chatml_with_tools
 
-Kind = gguf.GGMLQuantizationType
 _ROWS_AT_ONCE = 256  # quantizing makes several float32 copies of what it is given
 
 
 def convert(folder: Path, target: Path, quantization: str) -> None:
-    """Write `target` from the folder's config.json, tokenizer.json and model.safetensors, a tensor at a time."""
+    """Write `target` from the folder's config, tokenizer and weights, one tensor at a time."""
     config = json.loads((folder / "config.json").read_bytes())
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}"])

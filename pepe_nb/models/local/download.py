@@ -103,7 +103,6 @@ def _fetch(repo: str, revision: str, names: tuple[str, ...], folder: Path) -> No
 def _fetch_file(repo: str, url: str, listed: Any, target: Path) -> None:
     # hf_hub_download starts again from nothing after an interruption, so we keep the partial file ourselves.
     from huggingface_hub.file_download import http_get
-    from huggingface_hub.utils import build_hf_headers
 
     # Named after the content, so that the start of one version is never joined to the end of another.
     version = hashlib.sha256(str(listed.etag).encode()).hexdigest()[:12]
@@ -114,7 +113,7 @@ def _fetch_file(repo: str, url: str, listed: Any, target: Path) -> None:
             url,
             file,
             resume_size=file.tell(),
-            headers=build_hf_headers(),
+            headers=require("huggingface_hub.utils", "local").build_hf_headers(),
             expected_size=listed.size,
             displayed_filename=target.name,
         )

@@ -25,7 +25,7 @@ _starting = threading.Lock()
 
 
 def serve(spec: str) -> tuple[str, str]:
-    """The base URL and key of a server for `local:SPEC`. The first call fetches the model and waits for it to load."""
+    """The base URL and key of a server for `local:SPEC`. The first call fetches and loads the model."""
     source = catalog.resolve(spec)
     require("xllamacpp", "local")  # before a download that would be of no use
     path = model_file(source)
@@ -33,7 +33,9 @@ def serve(spec: str) -> tuple[str, str]:
         if path not in _servers or _servers[path].process.poll() is not None:
             if dead := _servers.pop(path, None):
                 dead.stop()
-            _servers[path] = _start(path)
+            # The copy of our template inside a converted file may be from an older release.
+            ours = isinstance(source, catalog.Named)
+            _servers[path] = _Server(path, templates.chatml_with_tools()) if ours else _start(path)
         return f"{_servers[path].address}/v1", _servers[path].key
 
 

@@ -1,7 +1,8 @@
 """The child process that runs llama.cpp's server.
 
-Its settings come as one line of JSON on standard input, which keeps the key out of the process list. It prints
-its address when the model has loaded. It exits when standard input closes, as it does however the parent ends.
+Its settings come as one line of JSON on standard input, which keeps the key out of the process list.
+It prints its address when the model has loaded, and exits when standard input closes, as it does however
+the parent ends.
 """
 
 import json
@@ -49,7 +50,10 @@ def _start(settings: dict[str, Any]) -> Any:
     params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     # With flash attention, an answer depends on how much of the prompt was cached.
     params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
-    return xllamacpp.Server(params)
+    try:
+        return xllamacpp.Server(params)
+    except RuntimeError:
+        sys.exit(1)  # llama.cpp has logged the cause, which a traceback would bury
 
 
 def _threads() -> int:

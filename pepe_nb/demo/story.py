@@ -1,0 +1,89 @@
+"""The demo in a terminal: promote, pass, break the persona, get caught, compare two models."""
+
+import tempfile
+import textwrap
+from typing import TYPE_CHECKING
+
+from pepe_nb.demo.workspace import MODELS, SOUL, demo_workspace, use_persona
+from pepe_nb.errors import PepeError
+from pepe_nb.models.local.server import serve
+from pepe_nb.runs.printing import print_results, say
+from pepe_nb.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_SUITE = "recorded"
+_WENT_RIGHT = {
+    "How much is the Pro plan?": "$49",
+    "How long do I have to ask for a refund?": "21 days",
+    "Where is my order 1002?": "Friday",
+}
+
+
+def tell(recorded: bool) -> None:
+    """Print the story, on the local models or, if `recorded` or they can't start, on their recordings."""
+    live = not recorded and _start_models()
+    if not live:
+        say("The answers below are recordings of SmolLM2 1.7B and 360M. No model is running.", "yellow")
+    with tempfile.TemporaryDirectory(prefix="pepe_nb-demo-", ignore_cleanup_errors=True) as folder:
+        ws = demo_workspace(live=live, path=folder)
+        _promote(ws)
+
+        _heading("2. Replay them")
+        print_results(_run(ws, MODELS[:1], live).to_dict("records"))
+
+        _heading("3. Edit the persona to save a file read, and replay")
+        _quote("- ", (ws.home / SOUL).read_text("utf-8"), "red")
+        use_persona(ws.home, "stale")
+        _quote("+ ", (ws.home / SOUL).read_text("utf-8"), "green")
+        say()
+        broken = _run(ws, MODELS[:1], live)
+        print_results(broken.to_dict("records"))
+        for row in broken[broken["status"] == "failed"].head(1).to_dict("records"):
+            say("\nNothing crashed, and the wrong answer reads as well as the right one:")
+            _quote("before: ", row["recorded"])
+            _quote("now:    ", row["reply"])
+
+        _heading("4. Undo the edit, and see whether a smaller model would do")
+        use_persona(ws.home, "good")
+        both = _run(ws, MODELS, live)
+        print_results(both.to_dict("records"), by_model=True)
+    say("\nNext: `pepe-nb lab` opens this story as a notebook, and `pepe-nb traces` lists your own runs.")
+
+
+def _start_models() -> bool:
+    say("Starting two small models on this machine. To skip the wait, use --recorded.")
+    try:
+        for name in MODELS:
+            serve(name.removeprefix("local:"))
+    except PepeError as error:
+        say(f"The local models could not start. {error}\nGoing on without them.", "yellow")
+        return False
+    return True
+
+
+def _promote(ws: Workspace) -> None:
+    traces = ws.traces()
+    _heading(f"1. A support agent has left {len(traces)} traces. Promote some that went right")
+    ids = dict(zip(traces["prompt"], traces["id"], strict=True))
+    for prompt, phrase in _WENT_RIGHT.items():
+        case = ws.promote(ids[prompt], _SUITE, contains=phrase)
+        say(f"✓ added to {_SUITE}: {case.name}", "green")
+        say(f"  it answered: {case.recorded}")
+        say(f'  asserts it still calls {", ".join(case.expect["tool_called"])} and says "{phrase}"')
+
+
+def _run(ws: Workspace, models: list[str], live: bool) -> "DataFrame":
+    results = ws.run(_SUITE, models, progress=live, concurrency=1, timeout=600)
+    if (results["status"] == "cancelled").any():  # run() turns Ctrl-C into cancelled rows
+        raise KeyboardInterrupt
+    return results
+
+
+def _heading(text: str) -> None:
+    say(f"\n{text}\n", "bold")
+
+
+def _quote(label: str, text: str, style: str | None = None) -> None:
+    say(textwrap.fill(text, 96, initial_indent=f"  {label}", subsequent_indent=" " * (len(label) + 2)), style)

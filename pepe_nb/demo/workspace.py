@@ -1,0 +1,63 @@
+"""The demo home: a support agent, its traces and a suite, with a real model's responses on record."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from pepe_nb.errors import PepeError
+from pepe_nb.home import Home
+from pepe_nb.traces.trace import Trace
+from pepe_nb.workspace import Workspace
+
+HOME = Path(__file__).parent / "home"
+TRACES = Path(__file__).parent / "traces.jsonl"
+MODELS = ["local:smollm2-1.7b", "local:smollm2-360m"]
+SOUL = Path("projects", "default", "agents", "support", "SOUL.md")
+
+
+def demo_workspace(live: bool = False, path: str | os.PathLike[str] | None = None) -> Workspace:
+    """A fresh copy of the demo: the agent `support`, its traces, and the suite `support`.
+
+    Args:
+        live: Run the local models, which the first run downloads. By default they answer from
+            recordings, and a request that was never recorded is an error.
+        path: A new or empty folder for the copy; by default a temporary one.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="pepe_nb-demo-") if path is None else path).expanduser()
+    copy_home(folder, live=live)
+    Home(folder).traces.add(demo_traces())
+    return Workspace(folder)
+
+
+def demo_traces() -> list[Trace]:
+    return [Trace.from_dict(json.loads(line)) for line in TRACES.read_bytes().splitlines()]
+
+
+def copy_home(folder: Path, *, live: bool) -> None:
+    """Copy the demo's files, which is all of it but the traces."""
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise PepeError(
+                f"{folder} is not empty, and the demo overwrites nothing. Give it a new folder, "
+                "or open a demo that is already there with pn.Workspace."
+            )
+        # File by file, since copytree would carry over the modes of a read-only install.
+        for source in filter(Path.is_file, HOME.rglob("*")):
+            target = folder / source.relative_to(HOME)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(source.read_bytes())
+    except OSError as error:
+        raise PepeError(
+            f"Can't make the demo in {folder}: {error.strerror}. Give it another folder."
+        ) from None
+    use_persona(folder, "good")
+    if live:
+        config = json.loads((HOME / "config.json").read_bytes())
+        for connection in config["models"].values():
+            del connection["recordings"]
+        (folder / "config.json").write_text(json.dumps(config, indent=2), "utf-8")
+
+
+def use_persona(folder: Path, name: str) -> None:
+    (folder / SOUL).write_bytes((folder / "personas" / f"{name}.md").read_bytes())
