@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import read_json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,8 +22,24 @@ def load_results(home: "Home", source: str | None) -> "DataFrame":
     from pepe_nb.analysis.frames import results_frame
 
     if source and (not source.isalnum() or os.path.isfile(source)):  # noqa: PTH113 (pathlib's can raise)
-        return read_results(source)
+        return _read_json_output(source) if source.lower().endswith(".json") else read_results(source)
     return results_frame(home.history.results(home.history.find(source)[0]))
+
+
+def _read_json_output(source: str) -> "DataFrame":
+    from pandas import DataFrame
+
+    from pepe_nb.analysis.table import attempts, typed
+
+    rows = read_json(_absolute(Path(source)))
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise PepeError(f"{source} is not a list of results, as eval --json writes. Name JSON Lines .jsonl.")
+    table = DataFrame(rows, dtype=object).infer_objects()
+    try:
+        attempts(table)
+        return typed(table)
+    except PepeError as error:
+        raise PepeError(f"{source} does not hold results. {error}") from None
 
 
 def check_writable(paths: list[Path], *, keep: str | None = None) -> None:

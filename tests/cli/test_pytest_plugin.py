@@ -1,0 +1,64 @@
+from xml.etree import ElementTree
+
+import pytest
+
+from support.model_server import fail, prompt_of, say
+
+
+@pytest.fixture
+def run_pytest(spawn, home):
+    def run(*args):
+        plugins = ("-p", "pepe_nb.pytest_plugin", "-p", "no:cacheprovider", "--strict-markers")
+        process = spawn("-m", "pytest", *plugins, *args, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+        out, err = process.communicate(timeout=120)
+        return process.returncode, (out + err).decode()
+
+    return run
+
+
+def test_an_unrelated_run_loads_and_sends_nothing(run_pytest, server, tmp_path):
+    (tmp_path / "test_mine.py").write_text(
+        "import sys\ndef test_light():\n"
+        "    assert not {'pandas', 'httpx', 'pydantic', 'typer', 'pepe_nb.home'} & set(sys.modules)\n"
+    )
+    code, out = run_pytest()
+    assert (code, server.requests) == (0, []) and "1 passed" in out
+
+
+def test_each_case_is_a_test_that_fails_with_its_reason(run_pytest, server, write_suite, tmp_path):
+    (tmp_path / "test_mine.py").write_text("def test_mine(): pass\n")
+    (tmp_path / "conftest.py").write_text(
+        "import pepe_nb as pn\npn.register_check('short')(lambda most, trace: len(trace.reply) <= most)\n"
+    )
+    twins = [{"name": "twin", "prompt": prompt, "expect": {"short": 9}} for prompt in ("fine", "broken")]
+    write_suite("twins", twins)
+    answers = {"two": say("?"), "broken": fail(400, "bad request")}
+    server.answer = lambda body: answers.get(prompt_of(body)) or say(prompt_of(body))
+    code, out = run_pytest("--pepe-suite=words,twins", "--junitxml=out.xml")
+    assert code == 1 and "2 failed, 4 passed" in out
+    assert "FAILED evals::words::two" in out and 'reply is missing "two"' in out and "bad request" in out
+    names = {test.get("name") for test in ElementTree.parse(tmp_path / "out.xml").iter("testcase")}
+    assert len(names) == 6
+
+
+def test_only_selected_cases_make_requests(run_pytest, server):
+    code, out = run_pytest("--pepe-suite=words", "--pepe-models=a,b", "--pepe-repeats=2", "-k", "two and [b]")
+    assert code == 0 and "1 passed, 5 deselected" in out
+    assert [(body["model"], prompt_of(body)) for body in server.requests] == [("b", "two")] * 2
+
+
+@pytest.mark.parametrize(
+    ("suite", "message"), [("wrods", "unknown suite"), ("empty", "no cases"), ("", "no cases")]
+)
+def test_no_cases_is_an_error_even_beside_passing_tests(run_pytest, write_suite, tmp_path, suite, message):
+    write_suite("empty", [])
+    (tmp_path / "test_mine.py").write_text("def test_mine(): pass\n")
+    code, out = run_pytest(f"--pepe-suite={suite}")
+    assert code == 2 and message in out
+
+
+def test_under_xdist_each_case_runs_once(run_pytest, server):
+    server.answer = lambda body: say("one two")
+    code, out = run_pytest("-p", "xdist.plugin", "-n", 2, "--pepe-suite=words")
+    assert code == 1 and "1 failed, 2 passed" in out
+    assert sorted(map(prompt_of, server.requests)) == ["one", "three", "two"]
