@@ -37,7 +37,7 @@ def lab(
     folder = Path(extra.pop(0)) if extra and not extra[0].startswith("-") else None
     if home:
         os.environ["PEPE_HOME"] = str(home.expanduser().resolve())  # for pn.Workspace() in the kernels
-    raise Exit(launch.lab(folder, extra) or 0)
+    raise Exit(launch.lab(folder, extra))
 
 
 def dashboard(
@@ -50,4 +50,4 @@ def dashboard(
     """
     from pepe_nb.demo import launch
 
-    raise Exit(launch.dashboard(home, list(args or ())) or 0)
+    raise Exit(launch.dashboard(home, list(args or ())))

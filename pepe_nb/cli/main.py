@@ -3,6 +3,7 @@
 Every command imports what it needs when it runs, so that `--help` and `eval list` start at once.
 """
 
+import io
 import sys
 import warnings
 from typing import Annotated, Any
@@ -97,6 +98,8 @@ def _app() -> typer.Typer:
 
 def main(args: list[str] | None = None) -> None:
     """Run the command line, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an agent's own prints must survive the console too
+        sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings():
         warnings.simplefilter("always", PepeWarning)
         warnings.showwarning = lambda message, *where, **more: note(str(message))

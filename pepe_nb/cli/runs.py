@@ -123,7 +123,7 @@ def report(
     from pepe_nb.home import Home
 
     if output is None and source and source.lower().endswith(files.REPORT_ENDINGS):  # report out.html
-        source, output = None, Path(source)
+        output, source = Path(source), None
     output = output or Path("report.html")
     files.check_writable([output])
     place = Home(home)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, TextIO
 
@@ -37,7 +37,7 @@ def print_results(rows: Iterable[Row], *, by_model: bool = False) -> None:
 class Printer:
     """Prints cases in their planned order, each as soon as it and all before it have finished."""
 
-    def __init__(self, rows: list[Row], *, by_model: bool) -> None:
+    def __init__(self, rows: Sequence[Row], *, by_model: bool) -> None:
         self._by_model = by_model
         groups = groupby(range(len(rows)), lambda i: (rows[i]["model"], rows[i]["suite"], rows[i]["case_id"]))
         self._cases = [list(positions) for _, positions in groups]
@@ -53,7 +53,7 @@ class Printer:
             self._case([self._finished[i] for i in self._cases[self._printed]])
             self._printed += 1
 
-    def finish(self, rows: list[Row]) -> None:
+    def finish(self, rows: Sequence[Row]) -> None:
         for position, row in enumerate(rows):
             self.add(position, row)
         self._close_section()
@@ -88,7 +88,7 @@ class Printer:
         self._section = []
 
 
-def _score(rows: list[Row]) -> str:
+def _score(rows: Sequence[Row]) -> str:
     cancelled = sum(row["status"] == "cancelled" for row in rows)
     passed = sum(row["status"] == "passed" for row in rows)
     return f"{passed}/{len(rows)} passed" + (f", {cancelled} cancelled" if cancelled else "")
