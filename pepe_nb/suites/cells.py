@@ -44,8 +44,9 @@ def is_echo(cell: Any, before: Any) -> bool:
         return is_blank(before) or before in _READ_AS_MISSING or before.startswith("=")
     if isinstance(cell, str):
         stored = (before, escape_cell(before))
-        # pn.export spells a NUL out, and pandas stops reading a cell at a real one.
-        spellings = (*stored, stored[1].replace("\0", "\\u0000"), before.partition("\0")[0])
+        # pn.export spells a NUL out, pandas stops reading a cell at a real one, and
+        # some writers put a space after each comma.
+        spellings = (*stored, f" {before}", stored[1].replace("\0", "\\u0000"), before.partition("\0")[0])
         return _one_newline(cell) in map(_one_newline, spellings) or unescaped(cell) == before
     if before.strip().lower() in ("true", "false"):
         return bool(cell == (before.strip().lower() == "true"))

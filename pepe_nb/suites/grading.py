@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import digest
 from pepe_nb.suites.checks import CHECKS
-from pepe_nb.text import shorten
+from pepe_nb.text import clean, map_text, shorten
 from pepe_nb.traces.trace import Trace, as_text
 
 PHRASE_KEYS = ("contains", "not_contains")
@@ -33,7 +33,7 @@ def check(expect: Mapping[str, Any], reply: str | None, tools: Iterable[str] = (
     Raises:
         PepeError: `expect` has an unknown key or a value of the wrong type.
     """
-    valid = read_expect(expect, problems=False)
+    valid = read_expect(map_text(expect, clean), problems=False)
     run = Trace(
         reply=reply, tools=[tools] if isinstance(tools, str) else list(() if tools is None else tools)
     )
@@ -58,6 +58,8 @@ def read_expect(expect: Any, *, problems: bool = True) -> dict[str, Any]:
         value = list(value) if isinstance(value, tuple) else value
         if key in PHRASE_KEYS:
             value = as_phrases(value)
+        if key == "max_tool_calls" and isinstance(value, float) and value.is_integer():
+            value = int(value)
         valid[key] = value
     for key, expected in assertions_of(valid):
         try:

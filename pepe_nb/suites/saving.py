@@ -21,8 +21,10 @@ def save_rows(files: SuiteFiles, suite: str, rows: list[Row]) -> Path:
         return []
 
     with files.edit(suite, create=True) as entries:
-        known = _without_checks(entries)
+        count, known = len(entries), _without_checks(entries)
         entries[:] = from_rows(rows, suite_name(suite), read)
+    if count and not entries:
+        warn([f"The table had no cases, so suite {suite!r} is now empty. It held {count:,}."])
     # A header that we don't know, or a cell such as N/A that pandas read as missing, leaves a case green.
     if bare := sorted(_without_checks(entries) - known):
         warn([f"Saved {plural(len(bare), 'case')} with no checks, which any reply passes: {bare!r:.200}"])

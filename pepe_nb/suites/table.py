@@ -108,11 +108,14 @@ class _RowReader:
         here = self._originals(self._suite)
         source = self._originals(named) if isinstance(named, str) else here
         row = _tidy(given, source.keys | here.keys)
-        if all(cells.is_blank(cell) for key, cell in row.items() if key not in ORIGIN_COLUMNS):
-            return None
+        empty = all(cells.is_blank(cell) for key, cell in row.items() if key not in ORIGIN_COLUMNS)
         case_id = str(row.get("case_id")).strip()
         if original := source.by_id.get(case_id) or here.by_id.get(case_id):
-            return self._apply(row, *original)
+            entry = self._apply(row, *original)
+            # A row that was cleared but for its id is gone; one whose prompt is "NA" only looks empty.
+            return None if empty and "prompt" not in entry else entry
+        if empty:
+            return None
         if "prompt" not in row:
             raise PepeError(
                 f'there is no column "prompt" among {list(given)!r:.200}. If the file has another separator '

@@ -7,7 +7,8 @@ from pepe_nb.text import NO_MATH, printable, to_html
 from pepe_nb.traces.trace import NEVER_RAN, Step, Trace, as_text
 
 _SHOWN_CHARS = 20_000
-_FOLD_CHARS = 400
+_FOLD_CHARS = 600
+_FOLD_LINES = 10
 # Colours come from the Jupyter theme, with fallbacks for a page outside it.
 _MUTED = "color:var(--jp-content-font-color2,#666)"
 _RULES = {
@@ -57,12 +58,13 @@ def timeline_html(trace: Trace) -> str:
 
 
 def _fold(text: str) -> str:
-    if len(text) <= _FOLD_CHARS:
+    start = "".join(text[:_FOLD_CHARS].splitlines(keepends=True)[:_FOLD_LINES])
+    if len(text) - len(start) < 80:  # less than the fold itself would take
         return to_html(text)
-    rest = text[_FOLD_CHARS:_SHOWN_CHARS] + ("… (the rest is in .steps)" if len(text) > _SHOWN_CHARS else "")
+    rest = text[len(start) : _SHOWN_CHARS] + ("… (the rest is in .steps)" if len(text) > _SHOWN_CHARS else "")
     return (
-        f'{to_html(text[:_FOLD_CHARS])}<details><summary style="cursor:pointer;{_MUTED}">'
-        f"{len(text) - _FOLD_CHARS:,} more characters</summary>{to_html(rest)}</details>"
+        f'{to_html(start)}<details><summary style="cursor:pointer;{_MUTED}">'
+        f"{len(text) - len(start):,} more characters</summary>{to_html(rest)}</details>"
     )
 
 
@@ -97,9 +99,9 @@ def _lines(trace: Trace) -> Iterator[_Line]:
 
 def _line(step: Step) -> _Line:
     if step.kind == "tool":
-        result = "(no result captured)" if step.text is None else step.text
+        result = "(no result captured)" if step.text is None else step.text.rstrip()
         if not step.ran:
-            result = f"{NEVER_RAN[step.status]}. {step.data.get('reason') or step.text or ''}".strip()
+            result = f"{NEVER_RAN[step.status]}: {step.data.get('reason') or step.text or ''}".rstrip(": ")
         call = f"{step.name}({'' if step.args is None else as_text(step.args)})"
         good = step.status == "ok"
         return _Line("tool" if good else "✗ tool", "tool" if good else "bad", call, result, step.nested)

@@ -114,7 +114,10 @@ class Trace:
             raise PepeError(f'tools must be a list of names, such as ["find_order"], not {self.tools!r:.80}.')
         if not self.calls:
             self.steps = [*(Step("tool", str(name)) for name in names), *self.steps]
-        self.tools = [clean(step.name or "") for step in self.calls]
+        self.tools = []
+        for call in self.calls:
+            call.name = call.name and clean(call.name)
+            self.tools.append(call.name or "")
         if self.at is not None:
             self.at = self.at.astimezone(UTC) if self.at.tzinfo else self.at.replace(tzinfo=UTC)
         if self.error and self.outcome == "ok":

@@ -1,0 +1,249 @@
+import copy
+import datetime
+import io
+
+import pandas as pd
+import pytest
+
+import pepe_nb as pn
+
+CASES = [
+    {
+        "name": "007",
+        "agent": "harbor/support",
+        "prompt": "=SUM(A1)\r\nQual é o preço?",
+        "expect": {"contains": ["42", "a, b", "it's"], "tool_called": "read_file", "max_tool_calls": 0},
+        "from_trace": "1786363592989616",
+        "recorded": "- one\x1b\0two",
+        "Owner team": "ops",
+        "flaky": True,
+        "weight": 3,
+        "tags": [],
+    },
+    {
+        "name": "NA",
+        "agent": None,
+        "prompt": "'=quoted _x000D_",
+        "expect": {
+            "matches": "-?\\d+",
+            "not_contains": None,
+            "tool_args": {"a": {"on": True}},
+            "max_cost": 0.1 + 0.2,
+        },
+        "history": [{"role": "user", "content": "Hi"}],
+        "recorded": "",
+        "weight": "heavy",
+    },
+    {"prompt": "1.50", "expect": {"judge": "[Tone] is polite"}, "flaky": False},
+]
+
+
+def exported_csv(frame, folder, **options):
+    return pd.read_csv(pn.export(frame, folder / "cases.csv"), **options)
+
+
+def exported_xlsx(frame, folder, **options):
+    return pd.read_excel(pn.export(frame, folder / "cases.xlsx"), **options)
+
+
+def plain_csv(frame, folder, **options):
+    return pd.read_csv(io.StringIO(frame.to_csv(), newline=""), **options)
+
+
+TRIPS = [exported_csv, exported_xlsx, plain_csv]
+AS_TEXT = {"dtype": str, "keep_default_na": False}
+
+
+def sheet(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+@pytest.fixture
+def cases(ws, write):
+    write(CASES)
+    return ws.cases("s")
+
+
+def test_the_frame_has_its_columns_when_empty(ws, write, cases):
+    write([], "empty.json")
+    empty = ws.cases("empty")
+    assert {"name", "agent", "prompt", "from_trace", "recorded", "contains", "judge"} <= set(empty.columns)
+    assert empty.dtypes.equals(cases.dtypes[empty.columns])
+
+
+def test_filtering_and_editing_change_nothing_else(ws, cases, saved):
+    cases.loc[0, "prompt"] = cases.prompt[0].replace("\r\n", "\n")
+    cases.at[0, "contains"] = None
+    cases.at[1, "tool_args"] = {"a": {"on": 1}}
+    cases.at[1, "tool_order"] = ("a", "b")
+    cases.loc[1, "name"] = "'-' as a name"
+    ws.save_cases("s", cases.iloc[[1, 0]])
+    first, second = copy.deepcopy(CASES[:2])
+    first["prompt"] = "=SUM(A1)\nQual é o preço?"
+    del first["expect"]["contains"]
+    second["name"] = "'-' as a name"
+    second["expect"]["tool_order"] = ["a", "b"]
+    assert saved() == [second, first]
+    assert saved()[0]["expect"]["tool_args"]["a"]["on"] is not True
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda frame: frame.to_dict("records"),
+        lambda frame: frame.set_index("name"),
+        lambda frame: frame.reset_index(),
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.drop(columns=["suite", "case_id"]),
+        lambda frame: frame[["name", "case_id"]],
+        lambda frame: frame.astype(object).fillna(""),
+    ],
+)
+def test_a_reshaped_frame_holds_the_same_cases(ws, cases, saved, reshape):
+    ws.save_cases("s", reshape(cases))
+    assert saved() == CASES
+
+
+@pytest.mark.parametrize("options", [{}, AS_TEXT], ids=["guessed", "text"])
+@pytest.mark.parametrize("trip", TRIPS)
+def test_cases_come_back_from_a_file_with_only_the_edit(ws, cases, saved, tmp_path, trip, options):
+    back = trip(cases, tmp_path, **options).astype(object)
+    back.loc[2, "contains"] = 42.0
+    back = back.reindex([0, "empty row", 1, 2])
+    back.columns = [
+        f" {name.upper().replace('_', ' ')} " if ":" not in name else name for name in back.columns
+    ]
+    ws.save_cases("s", back)
+    assert saved() == [*CASES[:2], CASES[2] | {"expect": {"judge": "[Tone] is polite", "contains": ["42"]}}]
+
+
+@pytest.mark.parametrize("trip", TRIPS)
+def test_a_column_of_look_alike_numbers_is_unchanged(ws, write, saved, tmp_path, trip):
+    write(cases := [{"name": "007", "prompt": "1.50", "recorded": "TRUE", "expect": {"matches": "1e3"}}])
+    ws.save_cases("s", trip(ws.cases("s"), tmp_path))
+    assert saved() == cases
+
+
+@pytest.mark.parametrize("trip", [exported_csv, exported_xlsx])
+def test_an_export_can_be_saved_in_another_home(ws, write, tmp_path, trip):
+    expect = {
+        "contains": ["=a", "42"],
+        "matches": "-?1",
+        "max_tool_calls": 2,
+        "json_schema": {"type": "null"},
+    }
+    original = write([{"name": "@a", "prompt": "\r\n'=1\x07", "expect": expect, "tags": []}])
+    other = pn.Workspace(tmp_path / "other")
+    assert other.save_cases("s", trip(ws.cases("s"), tmp_path)).read_bytes() == original.read_bytes()
+
+
+@pytest.mark.parametrize("shown", [1786363592989620, 1786363592989610, 1.78636e15, "1.78636E+15"])
+def test_a_trace_id_that_a_spreadsheet_rounded_is_kept(ws, cases, saved, shown):
+    ws.save_cases("s", cases.assign(from_trace=[shown, None, None]))
+    assert saved() == CASES
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "value"),
+    [
+        ("contains", "['a', 'b']", ["a", "b"]),
+        ("contains", ' ["a", 1.50] ', ["a", "1.50"]),
+        ("contains", "('a', 'b')", ["a", "b"]),
+        ("contains", '"a", "b"', ["a", "b"]),
+        ("contains", {"b", "a"}, ["a", "b"]),
+        ("contains", "Yes, of course", ["Yes, of course"]),
+        ("contains", "[EMAIL_1]", ["[EMAIL_1]"]),
+        ("contains", 42.0, ["42"]),
+        ("tool_not_called", "bash, run_script;\n fetch_url ", ["bash", "run_script", "fetch_url"]),
+        ("max_tool_calls", 2.0, 2),
+        ("max_tool_calls", " 2.0", 2),
+        ("tool_args", "{'a': {'on': True}}", {"a": {"on": True}}),
+        ("judge", '"Sorry" is said once', '"Sorry" is said once'),
+    ],
+)
+def test_typed_cells(ws, saved, column, cell, value):
+    ws.save_cases("s", pd.DataFrame({"prompt": ["Hi"], column: [cell]}))
+    assert saved() == [{"prompt": "Hi", "expect": {column: value}}]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("contains", "[“a”, “b”]", "looks like a list"),
+        ("contains", "['a' 'b']", "looks like a list"),
+        ("contains", "['a' 'b', 'c']", "looks like a list"),
+        ("contains", "[a, b]", "looks like a list"),
+        ("contains", '["a", "b"', "looks like a list"),
+        ("contains", datetime.datetime(2026, 1, 2), "Format the column as text"),
+        ("tool_not_called", "bash run_script", "Write the tools as"),
+        ("tool_not_called", "[bash]", "Write the tools as"),
+        ("tool_args", '{"a": {', "not valid JSON"),
+        ("max_tool_calls", 1.5, "can't be 1.5"),
+        ("max_cost", "0,5", "Write it like 0.01"),
+        ("Tools called", "a", "Did you mean 'tool_called'"),
+        ("Prompt", "a", "twice"),
+        ("prompt.1", "a", "twice"),
+        ("Unnamed: 3", "a note", "no header"),
+    ],
+)
+def test_an_unclear_cell_is_refused_and_nothing_is_saved(ws, cases, saved, column, cell, message):
+    with pytest.raises(pn.PepeError, match=f"Not saved.*{message}"):
+        ws.save_cases("s", pd.DataFrame({"prompt": ["Hi"], column: [cell]}))
+    assert saved() == CASES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prompt;contains\nHi;a", "sep="),
+        ("My cases,\nprompt,contains\nHi,a", "skiprows="),
+        ("prompt,contains\nHi,a\n,b", 'case 2.*"prompt" is missing'),
+    ],
+)
+def test_a_misread_sheet_is_refused(ws, text, message):
+    with pytest.raises(pn.PepeError, match=message):
+        ws.save_cases("s", sheet(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("prompt,must say\nHi,a", "no checks"),
+        ("prompt,contains\nHi,N/A", "no checks"),
+        ('prompt,not_contains\nHi,"sorry, cannot"', "is one phrase"),
+    ],
+)
+def test_a_row_that_checks_less_than_was_meant_is_warned_of(ws, text, warning):
+    with pytest.warns(pn.PepeWarning, match=warning):
+        ws.save_cases("s", sheet(text))
+
+
+def test_a_row_cleared_but_for_its_id_is_removed(ws, cases, saved):
+    cases.loc[0, cases.columns.difference(["suite", "case_id"])] = None
+    ws.save_cases("s", cases)
+    assert saved() == CASES[1:]
+
+
+def test_emptying_a_suite_is_warned_of(ws, cases, saved):
+    with pytest.warns(pn.PepeWarning, match="now empty.*3"):
+        ws.save_cases("s", cases[cases.agent == "a typo"])
+    assert saved() == []
+
+
+def test_a_space_after_each_comma_is_no_edit(ws, write, saved):
+    write(cases := [{"name": "a", "agent": "b", "prompt": "Hi", "expect": {"matches": "x", "max_cost": 1}}])
+    ws.save_cases("s", sheet(ws.cases("s").to_csv(index=False).replace(",", ", ")))
+    assert saved() == cases
+
+
+def test_rows_from_two_suites_keep_their_own_keys(ws, write, cases, saved):
+    write(other := [{"prompt": "1.50", "expect": {"contains": "a"}, "note": None}], "other.json")
+    ws.save_cases("both", pd.concat([cases, ws.cases("other")]))
+    assert saved("both") == CASES + other
+
+
+@pytest.mark.parametrize("given", ["s", None, [1], [{1: "a"}]])
+def test_what_is_not_cases_is_refused(ws, cases, saved, given):
+    with pytest.raises(pn.PepeError):
+        ws.save_cases("s", given)
+    assert saved() == CASES
