@@ -54,3 +54,14 @@ class Agent:
             raise PepeError(
                 f"Agent {self.name!r}: max_iterations must be a whole number up to {limits.MOST_STEPS:,}."
             )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConfiguredAgent(Agent):
+    """An agent from config.json, which may list tools that only Pepe has.
+
+    Attributes:
+        lacking: Their names, in which `*` stands for any text.
+    """
+
+    lacking: tuple[str, ...] = ()

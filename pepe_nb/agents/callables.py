@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pepe_nb.agents.introspect import code_of, tools_within
+from pepe_nb.agents.introspect import Reachable, code_of, tools_within
 from pepe_nb.agents.player import NO_MODEL, Clients, Question
 from pepe_nb.agents.tools.recorded import StandIn
 from pepe_nb.errors import PepeError, unknown
@@ -38,13 +38,20 @@ class CallablePlayer:
             signature.bind("", **self._asks)
         except (TypeError, ValueError) as error:
             raise PepeError(
-                f"{self.name} can't be an agent ({error}). It must take the prompt, and may take model and history."
+                f"{self.name} can't be an agent ({error}). "
+                "It must take the prompt, and may take model and history."
             ) from None
         if model is not None and "model" not in self._asks:
             raise PepeError(
                 f"{self.name} can't switch models: give it a `model` parameter, or leave out models=."
             )
-        self._marked, self._unmarked = tools_within(function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_tools"}  # they may not pickle
+
+    @functools.cached_property
+    def _tools(self) -> Reachable:
+        return tools_within(self._function)
 
     def fingerprint(self) -> str:
         return digest(
@@ -57,25 +64,32 @@ class CallablePlayer:
 
     def check_can_stand_in(self, tools: Iterable[str]) -> None:
         """Only marked tools can be kept from running, so refuse before one of the others fires."""
-        unmarked = sorted(name for name in set(tools) if name in self._unmarked or name not in MARKED_NAMES)
-        if unmarked or not self._marked:
+        names = set(tools)
+        self._refuse_to_run(self._tools.unmarked_among(names) | (names - MARKED_NAMES))
+
+    def _refuse_to_run(self, unmarked: set[str]) -> None:
+        if unmarked or not self._tools.marked:
             raise PepeError(
-                f'tool_results="recorded" can only stand in for tools marked @pn.tool, and {self.name} would really '
-                f"run {', '.join(unmarked) or 'its tools'}. Mark every tool that it has."
+                f'tool_results="recorded" can only stand in for tools marked @pn.tool, and {self.name} '
+                f"would really run {', '.join(sorted(unmarked)) or 'its tools'}. Mark every tool that it "
+                "has, under the name that the model knows."
             )
 
     async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
         if question.history and "history" not in self._asks:
             raise PepeError(
-                f"this case starts from a history, which {self.name} can't take: give it a `history` parameter"
+                f"this case starts from a history, which {self.name} can't take: "
+                "give it a `history` parameter"
             )
         keywords: dict[str, Any] = {}
         if "history" in self._asks:
             keywords["history"] = [dict(message) for message in question.history]
         if self._model is not None or self._asks.get("model"):
             keywords["model"] = self._model
+        unmarked = self._tools.unmarked_among(question.watched)
         if question.recordings is not None:
-            turn.stand_in = StandIn(question.recordings, raising=True)
+            self._refuse_to_run(unmarked)
+            turn.stand_in = StandIn(question.recordings, self._tools.marked)
         with watching(turn):
             try:
                 turn.take(await call_any(self._function, question.prompt, **keywords))
@@ -83,9 +97,8 @@ class CallablePlayer:
                 if "different event loop" in str(error) or "different loop" in str(error):
                     raise PepeError(f'{describe(error)}. Run it with loop="notebook".') from None
                 raise
-        marks = self._marked or any(step.kind == "tool" for step in turn.steps)
-        seen = turn.reported or (marks and not question.watched & self._unmarked)
-        turn.tools_visible = bool(seen) and (turn.tools_visible or turn.reported)
+        marks = bool(self._tools.marked) or any(step.kind == "tool" for step in turn.steps)
+        turn.tools_visible = turn.reported or (turn.tools_visible and marks and not unmarked)
         if turn.stand_in and turn.unmarked_calls:
             names = ", ".join(sorted(turn.unmarked_calls))
             raise PepeError(f"{names} really ran: only tools marked @pn.tool can be answered from recordings")
@@ -93,15 +106,18 @@ class CallablePlayer:
 
 def import_module(name: str) -> ModuleType:
     """Import a module of the user's, by dotted name or by file, as `python -m` would find it."""
-    folder = Path.cwd()
-    if name.endswith(".py"):
-        folder, name = Path(name).resolve().parent, Path(name).stem
+    folder, file = Path.cwd(), Path(name).resolve() if name.endswith(".py") else None
+    if file:
+        folder, name = file.parent, file.stem
     if str(folder) not in sys.path:
         sys.path.insert(0, str(folder))
     try:
-        return importlib.import_module(name)
-    except Exception as error:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:  # a script's sys.exit(0) must not become ours
         raise PepeError(f"Can't import {name} from {folder}: {describe(error)}") from error
+    if file and Path(getattr(module, "__file__", None) or "").resolve() != file:
+        raise PepeError(f"Can't import {file}: another module is already called {name}. Rename the file.")
+    return module
 
 
 def import_agent(reference: str) -> Any:

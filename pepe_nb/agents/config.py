@@ -1,6 +1,8 @@
 """Agents and models from config.json, in Pepe's current shape or its older and shorter one."""
 
-from dataclasses import replace
+import re
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,14 +10,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pepe_nb import limits
 from pepe_nb.agents import secrets
-from pepe_nb.agents.agent import Agent
+from pepe_nb.agents.agent import Agent, ConfiguredAgent
 from pepe_nb.agents.persona import system_prompt
 from pepe_nb.agents.tools.builtin import BUILTIN
 from pepe_nb.errors import PepeError, closest, unknown
 from pepe_nb.jsonio import read_json
-from pepe_nb.models.model import WAYS_TO_GET_A_MODEL, Model, from_shorthand
+from pepe_nb.models.model import WAYS_TO_GET_A_MODEL, Model, is_shorthand
 
 _PEPE_ITERATIONS = 250
+_TOP_KEYS = ("agents", "models", "default_agent", "default_model")
 _ASSISTANT = "You are a helpful assistant. Use your tools when a task needs them."
 
 
@@ -71,32 +74,38 @@ class Config:
         projects = self._section("projects") or self._section("companies")
         slugs = {key: str(project.get("slug") or key) for key, project in projects.items()}
         self._projects = {slugs[key]: project for key, project in projects.items()}
+        if isinstance(root := self._data.get("root"), dict):  # the older name of the default project
+            self._projects.setdefault("default", root)
         self._default_project = "default"
         if self._section("projects"):
             self._default_project = slugs.get(str(self._data.get("default_project"))) or slugs[min(slugs)]
         self.agents = {
-            f"{slugs.get(entry.get('project', ''), self._default_project)}/{entry['bare']}"
+            f"{slugs.get(str(entry.get('project')), self._default_project)}/{entry['bare']}"
             if entry.get("bare")
             else key: key
             for key, entry in self._section("agents").items()
         }
         self.models = {str(entry.get("name") or key): key for key, entry in self._section("models").items()}
         self.notes: list[str] = []
+        self._note_misspellings(self._data, _TOP_KEYS, str(path))
 
     def agent(self, name: str | None) -> Agent:
         """The agent with this id, handle or short name, or the default one."""
-        if not self.agents and name in (None, "assistant", "default/assistant"):
+        name = name or self._default_agent()
+        if not self.agents and name in ("assistant", "default/assistant"):
             return Agent("assistant", _ASSISTANT, list(BUILTIN))
-        handle = self._handle(name or self._default_agent())
+        handle = self._handle(name)
         entry = self._entry(_AgentEntry, "agents", self.agents[handle], f"agent {handle!r}")
         project, bare = self._split(handle)
         folder = self._home / "projects" / project / "agents" / bare
         if entry.workspace:
             folder = self._home / Path(entry.workspace).expanduser()
+            if not folder.is_dir():
+                raise PepeError(f"{self.path}, agent {handle!r}: its workspace {folder} is not a folder.")
         if lacking := [tool for tool in entry.tools if tool not in BUILTIN]:
             self.notes.append(
-                f"Agent {handle} lists tools that pepe_nb lacks: {', '.join(lacking)}. A replay has them only "
-                'from recordings (tool_results="recorded") or on a Pepe server.'
+                f"Agent {handle} lists tools that pepe_nb lacks: {', '.join(lacking)}. "
+                'A replay has them only from recordings (tool_results="recorded") or on a Pepe server.'
             )
         if entry.hooks:
             self.notes.append(
@@ -105,7 +114,7 @@ class Config:
             )
         if entry.langfuse_prompt:
             self.notes.append(f"Agent {handle} takes its persona from Langfuse; a replay uses the local one.")
-        return Agent(
+        return ConfiguredAgent(
             handle,
             system_prompt(folder, entry.system_prompt),
             [tool for tool in dict.fromkeys(entry.tools) if tool in BUILTIN],
@@ -113,6 +122,7 @@ class Config:
             workspace=folder,
             temperature=entry.temperature,
             max_iterations=min(entry.max_iterations, limits.MOST_STEPS),
+            lacking=tuple(lacking) if "tools" in entry.model_fields_set else ("*",),
         )
 
     def model(self, reference: Model | str | None, agent: str = "") -> Model:
@@ -129,10 +139,10 @@ class Config:
         names = {key: name for name, key in self.models.items()} | {name: name for name in self.models}
         folded = {name.lower(): name for name in self.models}
         for wanted in (f"{self._split(agent)[0]}/{reference}", reference):
-            if name := names.get(wanted) or (None if from_shorthand(wanted) else folded.get(wanted.lower())):
+            if name := names.get(wanted) or (None if is_shorthand(wanted) else folded.get(wanted.lower())):
                 return self._connection(name)
-        if model := from_shorthand(reference):
-            return model
+        if is_shorthand(reference):
+            return Model(reference)
         advice = "" if closest(reference, self.models) else f" {WAYS_TO_GET_A_MODEL}"
         raise PepeError(unknown("model", reference, self.models) + advice)
 
@@ -146,10 +156,7 @@ class Config:
 
     def _entry(self, kind: type[E], section: str, key: str, label: str) -> E:
         given = {name: value for name, value in self._data[section][key].items() if value is not None}
-        # Pepe has many keys that we ignore, so only a near miss is worth a word.
-        for name in given.keys() - kind.model_fields.keys():
-            if (guess := closest(name, kind.model_fields, 0.85)) and guess not in given:
-                self.notes.append(f'{self.path}, {label}: "{name}" is ignored. Did you mean "{guess}"?')
+        self._note_misspellings(given, kind.model_fields, f"{self.path}, {label}")
         try:
             return kind.model_validate(given)
         except ValidationError as error:
@@ -158,15 +165,20 @@ class Config:
                 f'{self.path}, {label}, key "{first["loc"][0]}": {first["msg"].lower()}.'
             ) from None
 
+    def _note_misspellings(self, given: Collection[str], known: Collection[str], where: str) -> None:
+        """Pepe has many keys that we ignore, so only a near miss is worth a word."""
+        for name in given:
+            if name not in known and (guess := closest(name, known, 0.82)) and guess not in given:
+                self.notes.append(f'{where}: "{name}" is ignored. Did you mean "{guess}"?')
+
     def _split(self, handle: str) -> tuple[str, str]:
         project, _, bare = handle.rpartition("/")
         return project or self._default_project, bare
 
     def _default_agent(self) -> str:
-        scopes = (self._data, self._projects.get(self._default_project, {}), self._data.get("root") or {})
-        if name := next(filter(None, (scope.get("default_agent") for scope in scopes)), None) or _only(
-            self.agents
-        ):
+        project = self._projects.get(self._default_project, {})
+        named = self._data.get("default_agent") or project.get("default_agent")
+        if name := named or _only(self.agents or ["assistant"]):
             return str(name)
         raise PepeError(
             f'{self.path} has no "default_agent". Set it, or pass agent= (--agent): {", ".join(self.agents)}.'
@@ -181,7 +193,8 @@ class Config:
             if (project, bare.lower()) == (self._split(handle)[0], self._split(handle)[1].lower()):
                 return handle
         raise PepeError(
-            f"{unknown('agent', name, self.agents)} Add it to {self.path}, or pass agent= (--agent) to say who answers."
+            f"{unknown('agent', name, self.agents)} Add it to {self.path}, "
+            "or pass agent= (--agent) to say who answers."
         )
 
     def _connection(self, name: str) -> Model:
@@ -191,33 +204,30 @@ class Config:
                 f"Model {name!r} requires redaction, and pepe_nb doesn't run Pepe's hooks. "
                 "Use another model, or replay on the real agent with pn.PepeServer (--server)."
             )
-        settings = entry.model_dump(exclude={"require_redaction", "headers"})
+        for key, value in self._data["models"][self.models[name]].items():
+            # Without its address, the key and the prompts would go to OpenAI.
+            if not entry.base_url and re.search("url|base|endpoint|host", key.lower()) and value:
+                raise PepeError(
+                    f'{self.path}, model {name!r}: the address goes under "base_url", not "{key}".'
+                )
+        settings = entry.model_dump(exclude={"require_redaction"})
+        headers = {key: value for key, value in entry.headers.items() if value is not None}
+        resolve = partial(secrets.resolve, allow_exec=self._allow_exec)
         try:
-            if unset := secrets.unset_variables(entry.api_key or ""):
-                raise PepeError(f"the environment variable {unset[0]} is not set. Set it and try again.")
-            settings["api_key"] = entry.api_key and secrets.resolve(
-                entry.api_key, allow_exec=self._allow_exec
-            )
-            headers = {key: value for key, value in entry.headers.items() if value is not None}
-            settings["headers"] = {
-                k: secrets.resolve(v, allow_exec=self._allow_exec) for k, v in headers.items()
-            }
+            settings |= {key: resolve(settings[key]) for key in ("api_key", "base_url") if settings[key]}
+            settings["headers"] = {key: resolve(value, gaps=True) for key, value in headers.items()}
         except PepeError as error:
             raise PepeError(f"Model {name!r}: {error}") from None
+        if entry.base_url and not settings["base_url"]:
+            raise PepeError(f"Model {name!r}: its base_url, {entry.base_url}, is empty. Set the variable.")
         for variable in secrets.unset_variables(" ".join(headers.values())):
             self.notes.append(
                 f"Model {name!r}: the variable {variable} is not set, so its part of a header is empty."
             )
-        settings |= {"name": name, "recordings": entry.recordings and self._home / entry.recordings}
-        if not entry.base_url and (short := from_shorthand(entry.model)):  # such as "model": "ollama:qwen3"
-            own = {
-                key: value
-                for key, value in settings.items()
-                if key not in ("model", "api") and value is not None
-            }
-            return replace(short, **own)
-        return Model(**settings)
+        return Model(
+            **settings | {"name": name, "recordings": entry.recordings and self._home / entry.recordings}
+        )
 
 
-def _only(names: dict[str, str]) -> str | None:
+def _only(names: Collection[str]) -> str | None:
     return next(iter(names)) if len(names) == 1 else None

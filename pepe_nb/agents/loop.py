@@ -2,15 +2,16 @@
 
 import asyncio
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.agents.agent import Agent
+from pepe_nb.agents.agent import Agent, ConfiguredAgent
 from pepe_nb.agents.introspect import code_of
 from pepe_nb.agents.player import Clients, Question
-from pepe_nb.agents.tools.builtin import NEED_PERMISSION, builtin_tool
+from pepe_nb.agents.tools.builtin import BUILTIN, NEED_PERMISSION, builtin_tool
 from pepe_nb.agents.tools.files import Denied, Sandbox
 from pepe_nb.agents.tools.recorded import StandIn
 from pepe_nb.agents.tools.tool import InvalidArguments, Tool
@@ -30,7 +31,7 @@ class LoopPlayer:
 
     Args:
         allowed: The shell and script tools that may run.
-        recorded: Descriptions of tools that exist only as recordings.
+        recorded: Descriptions of the tools in the cases' recordings, if those are to answer.
     """
 
     def __init__(
@@ -40,12 +41,19 @@ class LoopPlayer:
         self.model = model if agent.temperature is None else replace(model, temperature=agent.temperature)
         self._allowed = allowed
         self._workspace = Path(agent.workspace).expanduser().absolute() if agent.workspace else None
-        self._schemas = (recorded or {}) | {name: tool.schema for name, tool in self._tools.items()}
+        # A tool that was taken from the agent must stay missing, or the replay would hide its loss.
+        # Only an agent that names no tool beyond the built-in ones is taken to leave them to the recordings.
+        listed = agent.lacking if isinstance(agent, ConfiguredAgent) else ()
+        self._lends = not listed and not any(map(callable, agent.tools))
+        self._schemas = {
+            name: schema
+            for name, schema in (recorded or {}).items()
+            if name not in BUILTIN and (self._lends or any(fnmatchcase(name, entry) for entry in listed))
+        } | {name: tool.schema for name, tool in self._tools.items()}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            key: value for key, value in vars(self).items() if key != "_tools"
-        }  # generated classes don't pickle
+        # The tools' generated classes don't pickle.
+        return {key: value for key, value in vars(self).items() if key != "_tools"}
 
     @cached_property
     def _tools(self) -> dict[str, Tool]:
@@ -62,8 +70,6 @@ class LoopPlayer:
 
     async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
         sandbox = Sandbox(self._workspace)
-        if question.recordings is not None:
-            turn.stand_in = StandIn(question.recordings)
         try:
             await self._converse(question, turn, clients, sandbox)
         finally:
@@ -75,12 +81,14 @@ class LoopPlayer:
         messages: list[Json] = [*question.history, {"role": "user", "content": question.prompt}]
         used_ids: set[str] = set()
         rounds: list[str] = []
+        functions = {name: tool.function for name, tool in self._tools.items()}
+        stand_in = None if question.recordings is None else StandIn(question.recordings, functions)
         begun = ""  # of a reply that the model paused
         while True:
             answer = await client.ask(
                 self.agent.system_prompt, messages, schemas, repeat=question.repeat, used_ids=used_ids
             )
-            self._note(answer, turn, client.notes)
+            usage = self._note(answer, turn, client.notes)
             if answer.problem or not (answer.calls or answer.paused):
                 turn.reply = (begun + answer.text or None) if answer.problem else begun + answer.text
                 turn.error = answer.problem
@@ -93,7 +101,8 @@ class LoopPlayer:
                     step.status, step.data["reason"] = "denied", "the turn was stopped"
                 raise PepeError(stop)
             for step in steps:
-                await self._call(step, turn, sandbox)
+                if note := await self._call(step, turn, sandbox, stand_in):
+                    usage.setdefault("notes", []).append(note)
             results = [
                 ToolResult(call.id, step.text or "", step.status != "ok")
                 for call, step in zip(answer.calls, steps, strict=True)
@@ -101,15 +110,16 @@ class LoopPlayer:
             messages += [answer.message, *(client.wire.tool_results(results) if results else [])]
             rounds.append(repr([(step.name, step.args, step.text) for step in steps]))
 
-    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> None:
+    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> Json:
         usage: Json = {"in": answer.tokens_in, "out": answer.tokens_out, "cost": answer.cost}
         if answer.stored_seconds is not None:
             usage["stored_seconds"] = answer.stored_seconds
         if notes:
-            usage["notes"] = notes
+            usage["notes"] = list(notes)
         turn.steps.append(Step("usage", self.label, data=usage))
         if answer.text:
             turn.steps.append(Step("assistant", text=answer.text))
+        return usage
 
     def _reason_to_stop(self, rounds: list[str], steps: list[Step]) -> str | None:
         if len(rounds) >= self.agent.max_iterations:
@@ -124,24 +134,32 @@ class LoopPlayer:
             )
         return None
 
-    async def _call(self, step: Step, turn: Turn, sandbox: Sandbox) -> None:
-        """Answer one call. Whatever goes wrong becomes the result that the model sees."""
-        name = step.name or ""
+    async def _call(self, step: Step, turn: Turn, sandbox: Sandbox, stand_in: StandIn | None) -> str | None:
+        """Answer one call, and return any note for the user. What goes wrong is shown to the model."""
+        name, note, keywords = step.name or "", None, None
         if name not in self._schemas:
             step.status = "unknown"
             step.text = f"Error: unknown tool {name}. The tools are: {', '.join(self._schemas) or 'none'}."
-            return
+            return None
         turn.tool_schemas[name] = {key: self._schemas[name][key] for key in ("description", "parameters")}
         try:
             if not isinstance(step.args, dict):
                 raise InvalidArguments("they are not a JSON object")
-            if turn.stand_in:
-                turn.stand_in(step)
-                return
+            if stand_in and name not in self._tools:
+                stand_in.answer(step)
+                return (
+                    f"{name} came from the recordings, as {self.name} doesn't list it"
+                    if self._lends
+                    else None
+                )
             tool = self._tools[name]
             keywords = tool.keywords(step.args)
+            if stand_in:
+                stand_in.answer(step)
+                return None
             if tool.builtin and name in NEED_PERMISSION and name not in self._allowed:
                 step.data["reason"] = f'denied; allow it with allow_tools=["{name}"] or --allow-tools {name}'
+                note = f"{name} was {step.data['reason']}"
                 raise Denied(f"{name} is not allowed to run here")
             set_result(step, await call_any(tool.function, *[sandbox][: tool.builtin], **keywords))
         except InvalidArguments as error:
@@ -150,4 +168,6 @@ class LoopPlayer:
             step.status, step.text = "denied", f"Error: {error}."
             step.data.setdefault("reason", f"denied: {error}")
         except (Exception, SystemExit) as error:
-            step.status, step.text = "error", f"Error: {describe(error)}"
+            # Without keywords it was a validator of the user's that failed, and the tool never ran.
+            step.status, step.text = "invalid" if keywords is None else "error", f"Error: {describe(error)}"
+        return note

@@ -15,8 +15,12 @@ def unset_variables(reference: str) -> list[str]:
     return [name for name in _VARIABLE.findall(reference) if name not in os.environ]
 
 
-def resolve(reference: str, *, allow_exec: bool) -> str:
-    """The value that a reference stands for. As in Pepe, an unset variable inside longer text is empty."""
+def resolve(reference: str, *, allow_exec: bool, gaps: bool = False) -> str:
+    """The value that a reference stands for.
+
+    Args:
+        gaps: As in Pepe, an unset variable inside longer text is empty and not an error.
+    """
     if reference.startswith("file:"):
         path = Path(reference.removeprefix("file:").strip()).expanduser()
         try:
@@ -26,7 +30,8 @@ def resolve(reference: str, *, allow_exec: bool) -> str:
     if reference.startswith("exec:"):
         if not allow_exec:
             raise PepeError(
-                "an exec: secret runs a shell command. Allow that with Workspace(allow_exec=True) or --allow-exec."
+                "an exec: secret runs a shell command. "
+                "Allow that with Workspace(allow_exec=True) or --allow-exec."
             )
         try:
             command = reference.removeprefix("exec:")
@@ -36,6 +41,6 @@ def resolve(reference: str, *, allow_exec: bool) -> str:
                 f"its exec: command failed ({type(error).__name__}). Try it in a shell."
             ) from None
         return done.stdout.decode(errors="replace").strip()
-    if _VARIABLE.fullmatch(reference) and (unset := unset_variables(reference)):
+    if (unset := unset_variables(reference)) and (not gaps or _VARIABLE.fullmatch(reference)):
         raise PepeError(f"the environment variable {unset[0]} is not set. Set it and try again.")
     return _VARIABLE.sub(lambda found: os.environ.get(found[1], ""), reference)

@@ -6,7 +6,7 @@ import re
 import uuid
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote_plus, urlencode, urlsplit
 
 import httpx
 
@@ -25,7 +25,8 @@ _JOIN_TRIES, _JOIN_SECONDS = 3, 15
 _STOPPED = "(stopped: max iterations reached)"
 # The socket sends no denial event, so only the result's wording can tell one.
 _DENIAL = re.compile(
-    r"Error: .*(allowed|authori[sz]|denied|approv|permi|unknown tool)", re.IGNORECASE | re.DOTALL
+    r"Error: .*(allowed|authori[sz]|denied|approv|permi|unknown tool|invalid (json|arg))",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -91,7 +92,7 @@ class ServerPlayer:
         return digest(self._server.url, self.name)
 
     def secrets(self) -> list[str]:
-        return [token, quote(token, safe="")] if (token := self._server.token) else []
+        return [token, quote_plus(token)] if (token := self._server.token) else []
 
     async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
         from websockets import WebSocketException
@@ -131,20 +132,7 @@ class ServerPlayer:
                     socket = await connect(
                         address, max_size=limits.RESPONSE_BYTES, ping_interval=None, close_timeout=1
                     )
-                    # A session stays bound to its first agent and keeps its history, so each case gets its own.
-                    join = [
-                        "1",
-                        "1",
-                        f"agent:{self.name}",
-                        "phx_join",
-                        {"session": f"pepe-nb-{uuid.uuid4().hex}"},
-                    ]
-                    await socket.send(json.dumps(join))
-                    event, payload = await _event(socket)
-                    if event != "phx_reply" or payload.get("status") != "ok":
-                        raise Fault(
-                            f"the server refused to join {self.name}: {as_text(payload.get('response'))}"
-                        )
+                    await self._enter(socket)
                     joined, socket = socket, None
                     return joined
             except (WebSocketException, OSError) as error:
@@ -155,6 +143,15 @@ class ServerPlayer:
                 if socket:
                     await socket.close()
         raise Fault(f"can't connect to {self._server.url}: {why}", "model")
+
+    async def _enter(self, socket: Any) -> None:
+        # A session stays bound to its first agent and keeps its history, so each case gets its own.
+        session = {"session": f"pepe-nb-{uuid.uuid4().hex}"}
+        await socket.send(json.dumps(["1", "1", f"agent:{self.name}", "phx_join", session]))
+        event, payload = await _event(socket)
+        if event != "phx_reply" or payload.get("status") != "ok":
+            why = as_text(payload.get("response") or event)
+            raise Fault(f"the server refused to join {self.name}: {why}")
 
 
 async def _beat(socket: Any) -> None:
@@ -173,7 +170,7 @@ async def _event(socket: Any) -> tuple[str, dict[str, Any]]:
         frame = try_json(await socket.recv())
         if not (isinstance(frame, list) and len(frame) == 5 and isinstance(frame[4], dict)):
             raise Fault("the server sent something that is not a Phoenix frame", "server")
-        if frame[2] != "phoenix":
+        if frame[2] != "phoenix" and frame[3] != "watch":  # heartbeats' replies, and news of other work
             return frame[3], frame[4]
 
 

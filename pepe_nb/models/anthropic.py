@@ -11,12 +11,12 @@ from pepe_nb.models.wire import (
     Json,
     Malformed,
     ToolResult,
+    arguments_of,
     call_id,
     join_url,
     text_of,
     tokens,
 )
-from pepe_nb.traces.trace import read_args
 
 _PROBLEMS = {
     "max_tokens": CUT_OFF,
@@ -35,7 +35,7 @@ def endpoint(model: Model) -> tuple[str, dict[str, str]]:
 
 def request(model: Model, system: str, messages: list[Json], tools: list[Json]) -> Json:
     body: Json = {"model": model.model, "max_tokens": model.max_tokens or 4096}
-    body["messages"] = [message for message in messages if message["content"]]
+    body["messages"] = [m for m in messages if m["content"] and str(m["content"]).strip()]  # blank is refused
     if system:
         body["system"] = system
     if tools:
@@ -50,7 +50,7 @@ def request(model: Model, system: str, messages: list[Json], tools: list[Json]) 
 
 def parse(body: Json, used_ids: set[str]) -> Answer:
     content, stop, usage = body.get("content"), body.get("stop_reason"), body.get("usage")
-    if content is None and not stop:
+    if not content and not stop:
         raise Malformed("no content")
     answer = Answer(
         text=text_of(content),
@@ -66,7 +66,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     for block in [{"type": "text", "text": content}] if isinstance(content, str) else content or []:
         if block.get("type") == "tool_use":
             name = str(block.get("name") or "unnamed")
-            call = Call(call_id(block.get("id"), used_ids), name, read_args(block.get("input")))
+            call = Call(call_id(block.get("id"), used_ids), name, arguments_of(block.get("input")))
             answer.calls.append(call)
             block = block | {
                 "id": call.id,

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import random
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -20,11 +22,12 @@ from pepe_nb.models.http import Connections
 from pepe_nb.models.model import Model, identity_of, secrets_of
 from pepe_nb.models.pace import Pace
 from pepe_nb.models.wire import Answer, Json, Malformed, Wire
-from pepe_nb.text import clean, hide
+from pepe_nb.text import clean, hide, known_secrets, map_text
 
 WIRES: dict[str, Wire] = {"openai": openai, "azure": openai, "local": openai, "anthropic": anthropic}
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "pepe-nb"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
+_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only (?:be set to )?1\b")
 _jitter = random.Random()  # our own, so that a user's seeded sequence is not disturbed
 
 
@@ -42,6 +45,15 @@ def started(model: Model) -> Model:
 
     base_url, key = serve(model.model)
     return replace(model, base_url=base_url, api_key=key)
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    """The proxy that the environment sets for this URL."""
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 class Client:
@@ -72,14 +84,19 @@ class Client:
             return answer
         answer, body, seconds = await self._send(request, used_ids)
         # A cut-off answer is stored too: it is what the model said, and it replays as the same error.
-        if self._cache and not any(
-            secret in json.dumps(body) for secret in self._secrets if len(secret) >= 8
-        ):
+        if self._cache and not self._holds_a_key(body):
             self._cache.put(key, body, seconds)
         return answer
 
     async def close(self) -> None:
         await self._connections.close()
+
+    def _holds_a_key(self, body: Any) -> bool:
+        text = json.dumps(body)
+        return any(json.dumps(secret)[1:-1] in text for secret in known_secrets(self._secrets))
+
+    def _hide(self, text: str) -> str:
+        return hide(text, self._secrets)
 
     def _stored(self, key: str) -> tuple[Any, float] | None:
         if not self.model.recordings:
@@ -131,28 +148,28 @@ class Client:
         try:
             response, data = await self._connections.post(self._url, self._headers, content)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            why = hide(str(error), self._secrets) or type(error).__name__
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in why
-            advice = (
-                "point SSL_CERT_FILE at its CA"
-                if untrusted
-                else "check base_url, and that the server is running"
-            )
-            raise Fault(
-                f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted
-            ) from None
+            raise self._unreachable(self._hide(str(error)) or type(error).__name__) from None
         except (httpx.HTTPError, OSError) as error:
-            why = hide(str(error), self._secrets) or type(error).__name__
+            why = self._hide(str(error)) or type(error).__name__
             raise Fault(
                 f"the connection to {self.model.address} broke: {why}", "server", retry=True
             ) from None
         body = try_json(data)
         if not response.is_success or not isinstance(body, dict) or b'"error"' in data:
             # Hide the key before the message is cut short, which could leave half of it.
-            text = hide(data[:200_000].decode(errors="replace"), self._secrets)
-            if fault := fault_in(response.status_code, response.headers, try_json(text, body), text):
+            text = self._hide(data[:200_000].decode(errors="replace"))
+            if fault := fault_in(response.status_code, response.headers, map_text(body, self._hide), text):
                 raise fault
         return body
+
+    def _unreachable(self, why: str) -> Fault:
+        untrusted = "CERTIFICATE_VERIFY_FAILED" in why
+        advice = "check base_url, and that the server is running"
+        if untrusted:
+            advice = "point SSL_CERT_FILE at its CA"
+        elif self.model.api != "local" and proxy_for(self._url):
+            advice += f"; requests go through the proxy in {self._url.scheme.upper()}_PROXY or ALL_PROXY"
+        return Fault(f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted)
 
     def _parse(self, body: Any, used_ids: set[str]) -> Answer:
         try:
@@ -162,16 +179,18 @@ class Client:
         except (Malformed, AttributeError, LookupError, TypeError) as error:
             what = error if isinstance(error, Malformed) else "an unexpected shape"
             raise Fault(f"the model's response has {what}", "server", retry=True) from None
+        if not answer.tokens_in and not answer.tokens_out:  # some gateways fill in zeros for "unknown"
+            answer.tokens_in = answer.tokens_out = None
         if (cost := _cost(self.model, answer)) is not None:
             answer.cost = cost
         return answer
 
     def _learn(self, fault: Fault, sent: Json) -> bool:
-        """Adapt to a reasoning model that refuses a common setting. True if the request is worth sending again."""
+        """Adapt to a reasoning model that refuses a common setting. True if the request should go again."""
         if fault.status not in (400, 422):
             return False
         said = fault.details.lower()
-        unsupported = any(word in said for word in ("unsupported", "not support", "deprecated"))
+        unsupported = _UNSUPPORTED.search(said)
         if "max_tokens" in sent and "max_completion_tokens" in said and unsupported:
             self._refused["max_tokens"] = "max_completion_tokens"
             return True

@@ -15,8 +15,10 @@ from pepe_nb.text import shorten
 from pepe_nb.traces.trace import as_text
 
 _NO_QUOTA = re.compile(
-    r"insufficient_quota|credit_balance|credit balance|spend_limit|billing_(?:hard_limit|not_active|error)|PerDay"
+    r"insufficient_quota|credit[_ ]balance|spend_limit|billing_(?:hard_limit|not_active|error)|PerDay"
 )
+_DAILY = re.compile(r"per[-_ ]day|daily", re.IGNORECASE)
+_RETRY_DELAY = re.compile(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"')  # Gemini's, in the body
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
 # The HTTP status that a named error stands for, when it arrives inside a 200.
 _NAMED = (
@@ -51,16 +53,21 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> F
     if 200 <= status < 300:
         status = _status_in(error, details)
     said = shorten(_message(error or body) or text, 400) or "no message"
-    wait = _retry_after(headers)
+    wait = _retry_after(headers, details)
     retry = status in (408, 409, 429) or status >= 500 or (status == 402 and wait is not None)
     scope, advice = "server" if retry else "case", ""
-    if _NO_QUOTA.search(details) or (status == 402 and wait is None):
+    lasting = wait is None and (status == 402 or (status == 429 and _DAILY.search(details)))
+    if lasting or _NO_QUOTA.search(details):
         retry, scope, advice = False, "model", "the quota or credit is used up"
+    elif status == 429 and "request too large" in details.lower():  # it alone is over a minute's tokens
+        retry, scope = False, "case"
     elif status == 401 or _BAD_KEY.search(details):
         scope, advice = "model", "check the API key"
     elif status == 403 and not re.search("moderat|flagged", details):
         scope, advice = "model", "check what the API key may use"
-    elif status in (404, 405, 407) or 300 <= status < 400:
+    elif status == 407:
+        scope, advice = "model", "check the proxy's user and password"
+    elif status in (404, 405) or 300 <= status < 400:
         scope, advice = "model", "check the model's id and base_url"
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retry)
     if retry and wait is not None and wait > limits.RETRY_WAIT_SECONDS:
@@ -82,9 +89,12 @@ def _error_in(body: Any) -> Any:
 
 
 def _message(error: Any) -> str:
-    if isinstance(error, dict):
-        error = error.get("message") or error.get("detail") or error
-    return as_text(error) if error else ""
+    if not isinstance(error, dict):
+        return as_text(error) if error else ""
+    said = as_text(error.get("message") or error.get("detail") or error)
+    # OpenRouter's own message is only "Provider returned error".
+    raw = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+    return f"{said}: {as_text(raw)}" if raw else said
 
 
 def _status_in(error: Any, details: str) -> int:
@@ -94,13 +104,12 @@ def _status_in(error: Any, details: str) -> int:
     return next((status for words, status in _NAMED if re.search(words, details, re.IGNORECASE)), 502)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], details: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) * unit):
                 return max(seconds, 0)
-    try:
+    with suppress(KeyError, ValueError, OverflowError):
         date = parsedate_to_datetime(headers["retry-after"])
         return max(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time(), 0)
-    except (KeyError, ValueError, OverflowError):
-        return None
+    return float(found[1]) if (found := _RETRY_DELAY.search(details)) else None

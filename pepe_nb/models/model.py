@@ -1,12 +1,14 @@
 """A connection to a model, and the `provider:model` shorthand for one."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest
@@ -34,6 +36,7 @@ WAYS_TO_GET_A_MODEL = """Name one with models=[...] or model= (--models on the c
   ollama:NAME          with Ollama running
 or pass a pn.Model, or add a connection under "models" in config.json."""
 
+_NUMBERS = ("temperature", "max_tokens", "max_retries", "input_price", "output_price", "cached_input_price")
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|cookie|sig|password", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -46,7 +49,7 @@ class Model:
         pn.Model("qwen3", base_url="http://127.0.0.1:8080/v1", temperature=0)
 
     Attributes:
-        model: The id that the provider knows it by.
+        model: The id that the provider knows it by or, with no `base_url`, `provider:model`.
         base_url: By default the provider's own, or `OPENAI_BASE_URL` / `ANTHROPIC_BASE_URL`.
         api: `openai` (chat completions), `anthropic` (Messages), `azure` or `local`.
         api_key: By default the provider's usual variable, which is sent only to the provider's own address.
@@ -76,13 +79,15 @@ class Model:
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
             raise PepeError('A model needs its id, as in pn.Model("qwen3", base_url=...).')
-        object.__setattr__(self, "name", self.name or self.model)
+        self._set(name=str(self.name or self.model), headers=self.headers or {}, options=self.options or {})
+        if not self.base_url and self.api != "local" and is_shorthand(self.model):
+            self._expand_shorthand()
         if self.api not in APIS:
             raise PepeError(
                 f"Model {self.name!r} uses the API {self.api!r}, which pepe_nb does not speak. "
                 "It speaks openai (chat completions), azure and anthropic (Messages)."
             )
-        object.__setattr__(self, "api", APIS[self.api])
+        self._set(api=APIS[self.api])
         if self.api != "local":
             self._find_address_and_key()
         self._check_settings()
@@ -98,6 +103,25 @@ class Model:
         url = urlsplit(self.base_url or "")
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
+    def _set(self, **values: Any) -> None:
+        vars(self).update(values)  # frozen for everyone else
+
+    def _expand_shorthand(self) -> None:
+        provider, _, name = self.model.partition(":")
+        if provider == "local":
+            self._set(
+                model=name, api="local", temperature=0 if self.temperature is None else self.temperature
+            )
+            return
+        api, official, url_variable, key_variable = PROVIDERS[provider]
+        url = os.environ.get(url_variable) or official
+        if provider == "ollama":  # OLLAMA_HOST is often just host or host:port
+            if "://" not in url:
+                url = f"http://{url}" if re.search(r":\d+/?$", url) else f"http://{url}:11434"
+            url = url.rstrip("/").removesuffix("/v1") + "/v1"
+        key = os.environ.get(key_variable, "") if self.api_key is None else self.api_key
+        self._set(model=name, api=api, base_url=url, api_key=key)
+
     def _find_address_and_key(self) -> None:
         key = self.api_key
         if self.api == "azure":
@@ -111,23 +135,19 @@ class Model:
                 key = os.environ.get(key_variable)
         if not _origin(url):
             raise PepeError(f"Model {self.name!r} needs a base_url such as http://127.0.0.1:8080/v1.")
-        object.__setattr__(self, "base_url", str(url).strip())
-        object.__setattr__(self, "api_key", key and str(key).strip())
+        self._set(base_url=str(url).strip(), api_key=key and str(key).strip())
 
     def _check_settings(self) -> None:
-        for key in (
-            "temperature",
-            "max_tokens",
-            "max_retries",
-            "input_price",
-            "output_price",
-            "cached_input_price",
-        ):
-            value = getattr(self, key)
-            if value is not None and (
-                isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0
-            ):
-                raise PepeError(f"Model {self.name!r}: {key} must be a number, 0 or more, not {value!r}.")
+        for key in _NUMBERS:
+            if (value := getattr(self, key)) is None and key != "max_retries":
+                continue
+            whole = key.startswith("max_")
+            valid = isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) < math.inf
+            if not valid or (whole and value % 1):
+                what = "a whole number" if whole else "a number"
+                raise PepeError(f"Model {self.name!r}: {key} must be {what}, 0 or more, not {value!r}.")
+            # NumPy's numbers, as from a sweep, are not JSON.
+            self._set(**{key: int(value) if whole or isinstance(value, int) else float(value)})
         for name, value in {**self.headers, "api_key": self.api_key or ""}.items():
             if not (
                 _HEADER_NAME.fullmatch(name)
@@ -136,24 +156,14 @@ class Model:
                 and value.isprintable()
             ):
                 raise PepeError(
-                    f"Model {self.name!r}: {name!r} can't go in a header. It must be plain ASCII text on one line."
+                    f"Model {self.name!r}: {name!r} can't go in a header. "
+                    "It must be plain ASCII text on one line."
                 )
 
 
-def from_shorthand(text: str) -> Model | None:
-    """The model that `provider:model` names, or None if it isn't of that form."""
+def is_shorthand(text: str) -> bool:
     provider, _, name = text.partition(":")
-    if provider == "local" and name:
-        return Model(name, api="local", name=text, temperature=0)
-    if provider not in PROVIDERS or not name:
-        return None
-    api, official, url_variable, key_variable = PROVIDERS[provider]
-    url = os.environ.get(url_variable) or official
-    if provider == "ollama":  # OLLAMA_HOST is often just host or host:port
-        if "://" not in url:
-            url = f"http://{url}" if re.search(r":\d+/?$", url) else f"http://{url}:11434"
-        url = url.rstrip("/").removesuffix("/v1") + "/v1"
-    return Model(name, url, api=api, api_key=os.environ.get(key_variable, ""), name=text)
+    return bool(name) and provider in (*PROVIDERS, "local")
 
 
 def check_ready(model: Model) -> None:
@@ -174,9 +184,10 @@ def check_ready(model: Model) -> None:
 def secrets_of(model: Model) -> list[str]:
     url = urlsplit(model.base_url or "")
     fields = [*model.headers.items(), *parse_qsl(url.query)]
-    found = [model.api_key, unquote(url.password or "")]
+    found = [model.api_key, unquote(url.password or url.username or "")]
     found += [value.split()[-1] for name, value in fields if value.strip() and _SECRET_FIELD.search(name)]
-    return sorted(filter(None, found), key=len, reverse=True)
+    forms = {form for key in found if key for form in (key, quote(key, safe=""))}  # errors quote URLs
+    return sorted(forms, key=len, reverse=True)
 
 
 def identity_of(model: Model) -> list[Any]:

@@ -13,32 +13,22 @@ from pepe_nb.models.wire import (
     Json,
     Malformed,
     ToolResult,
+    arguments_of,
     call_id,
     join_url,
     text_of,
     tokens,
 )
-from pepe_nb.traces.trace import read_args
 
-_PROBLEMS = {
-    "length": CUT_OFF,
-    "max_tokens": CUT_OFF,
-    "model_length": CUT_OFF,
-    "content_filter": FILTERED,
-    "safety": FILTERED,
-    "recitation": FILTERED,
-    "prohibited_content": FILTERED,
-}
-_BROKEN_OFF = (
-    "error",
-    "abort",
-    "aborted",
-    "cancelled",
-    "insufficient_system_resource",
-    "malformed_function_call",
-)
+# Gateways often pass on the finish reason of the provider behind them.
+_CUT_OFF = re.compile(r"length|max_(?:output_)?tokens|context_window|incomplete")
+_FILTERED = re.compile(r"filter|safety|recitation|prohibited|blocklist|spii|sensitive|guardrail|refusal")
+_BROKEN_OFF = re.compile(r"error|abort|cancel|time_?out|insufficient|malformed")
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
-_THINKING = re.compile(r"\A\s*(?:<(think|thinking)>.*?(?:</\1>|\Z)\s*)+", re.DOTALL)
+_THINKING = re.compile(r"\A\s*(?:<(think|thinking|thought)>.*?(?:</\1>|\Z)\s*)+", re.DOTALL)
+# In quotes or between spaces, the tag is a word of the reply.
+_END_OF_THINKING = re.compile(r"(?<![`'\" ])</think>|(?<= )</think>(?=\n)")
 
 
 def endpoint(model: Model) -> tuple[str, dict[str, str]]:
@@ -47,7 +37,7 @@ def endpoint(model: Model) -> tuple[str, dict[str, str]]:
     azure = (
         model.api == "azure"
         or "/openai/deployments/" in url.path
-        or (url.hostname or "").endswith(".azure.com")
+        or (url.hostname or "").endswith(_AZURE_HOSTS)
     )
     if azure and not url.path.strip("/"):  # the bare resource address, as the portal shows it
         versioned = "api-version=" in url.query
@@ -76,23 +66,22 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     if not body.get("choices"):
         raise Malformed("no choices")
     choice, usage = body["choices"][0], body.get("usage")
-    finish = str(choice.get("finish_reason")).lower()
-    if finish in _BROKEN_OFF:
-        raise Malformed(f"the finish reason {finish!r}")
-    message = choice.get("message") or ({} if finish in _PROBLEMS else None)
-    if message is None:
+    finish = " ".join(str(choice.get(key) or "") for key in ("finish_reason", "native_finish_reason"))
+    finish = finish.strip().lower()
+    if _BROKEN_OFF.search(finish):
+        raise Malformed(f"the finish reason {finish[:60]!r}")
+    problem = CUT_OFF if _CUT_OFF.search(finish) else FILTERED if _FILTERED.search(finish) else None
+    if not (message := choice.get("message") or {}) and not problem:
         raise Malformed("no message")
     content = message.get("content")
     answer = Answer(
         text=_without_thinking(text_of(content)) or text_of(message.get("refusal")),
         message={"role": "assistant", "content": content or ""},
-        problem=_PROBLEMS.get(finish.partition(":")[0]),
+        problem=problem,
         tokens_in=tokens(usage, "prompt_tokens"),
         tokens_out=tokens(usage, "completion_tokens"),
         tokens_cached=tokens(usage, "prompt_tokens_details", "cached_tokens") or 0,
     )
-    if not answer.tokens_in and not answer.tokens_out:  # some proxies fill in zeros for "unknown"
-        answer.tokens_in = answer.tokens_out = None
     if tokens(usage, "cost") is not None:  # OpenRouter reports it
         answer.cost = float(body["usage"]["cost"])
     answer.message |= {key: message[key] for key in _REASONING if message.get(key) is not None}
@@ -100,7 +89,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     for raw in message.get("tool_calls") or legacy:
         function = raw.get("function") or {}
         name = str(function.get("name") or "unnamed")
-        call = Call(call_id(raw.get("id"), used_ids), name, read_args(function.get("arguments")))
+        call = Call(call_id(raw.get("id"), used_ids), name, arguments_of(function.get("arguments")))
         answer.calls.append(call)
         # Servers refuse a history with broken arguments, but need their own extra fields back.
         arguments = json.dumps(call.args if isinstance(call.args, dict) else {}, ensure_ascii=False)
@@ -110,6 +99,8 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
             "function": function | {"name": name, "arguments": arguments},
         }
         answer.message.setdefault("tool_calls", []).append(raw | echo)
+    if not (finish or answer.text or answer.calls):
+        raise Malformed("an empty message and no finish reason")
     return answer
 
 
@@ -118,7 +109,7 @@ def tool_results(results: list[ToolResult]) -> list[Json]:
 
 
 def _without_thinking(text: str) -> str:
-    before, closing, after = text.partition("</think>")
-    if closing and "<think>" not in before:  # the chat template had already opened the tag
-        return after.lstrip()
+    end = _END_OF_THINKING.search(text)
+    if end and "<think>" not in text[: end.start()]:  # the chat template had already opened the tag
+        return text[end.end() :].lstrip()
     return _THINKING.sub("", text)

@@ -1,10 +1,12 @@
 """What a wire format gives the tool loop, whichever provider it speaks to."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from pepe_nb.models.model import Model
+from pepe_nb.traces.trace import as_text, read_args
 
 Json = dict[str, Any]
 
@@ -74,6 +76,16 @@ def call_id(given: Any, used: set[str]) -> str:
     return given
 
 
+def arguments_of(raw: Any) -> Any:
+    """A call's arguments as a dict that can be sent back, or else as text."""
+    args = read_args(raw)
+    try:
+        json.dumps(args, allow_nan=False)
+    except ValueError:  # Python reads NaN, but no server does
+        return as_text(raw)
+    return args
+
+
 def tokens(usage: Any, *path: str) -> int | None:
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
@@ -88,5 +100,6 @@ def text_of(content: Any) -> str:
     return "".join(
         part if isinstance(part, str) else part.get("text") or part.get("refusal") or ""
         for part in parts
-        if isinstance(part, str) or part.get("type", "text") in ("text", "output_text", "refusal")
+        if isinstance(part, str)
+        or (part.get("type", "text") in ("text", "output_text", "refusal") and not part.get("thought"))
     )

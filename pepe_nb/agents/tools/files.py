@@ -95,8 +95,7 @@ def _copy_inside(source: Path, copy: Path) -> None:
             elif old.is_file():
                 status = old.stat()
                 if (size := size + status.st_size) > limits.WORKSPACE_BYTES:
-                    raise Denied(
-                        f"the workspace is over the {limits.WORKSPACE_BYTES // limits.MB} MB that can be copied"
-                    )
+                    most = limits.WORKSPACE_BYTES // limits.MB
+                    raise Denied(f"the workspace is over the {most} MB that can be copied")
                 shutil.copyfile(old, new)
                 new.chmod(status.st_mode & 0o777 | 0o600)

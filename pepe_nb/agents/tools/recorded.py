@@ -1,9 +1,14 @@
 """Answering tool calls from a case's recordings, so that nothing runs."""
 
 import copy
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from pepe_nb.agents.tools.tool import hints_of
 from pepe_nb.errors import PepeError
 from pepe_nb.suites.case import Case, RecordedCall
 from pepe_nb.text import shorten
@@ -14,22 +19,33 @@ _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", 
 
 
 class StandIn:
-    """The recorded calls of one case, for one turn."""
+    """The recorded calls of one case, for one turn.
 
-    def __init__(self, calls: Iterable[RecordedCall], *, raising: bool = False) -> None:
-        self._calls = list(calls)
+    Args:
+        functions: The tools that exist here, by name. Only their signatures are used.
+    """
+
+    def __init__(self, calls: Iterable[RecordedCall], functions: Mapping[str, Callable[..., Any]]) -> None:
+        self._calls, self._functions = list(calls), functions
         self._used: set[int] = set()
-        self._raising = raising
 
     def __call__(self, step: Step) -> Any:
-        """Fill in the step's result, and return it as the tool did."""
-        same = [index for index, call in enumerate(self._calls) if _answers(call, step)]
-        if not same:
+        """Answer a call from the user's code as the tool did: return its result, or raise."""
+        call = self.answer(step)
+        if call is None:
+            return step.text
+        if call.error:
+            raise PepeError(step.text)
+        return _as_returned(self._functions.get(call.name), copy.deepcopy(call.result))
+
+    def answer(self, step: Step) -> RecordedCall | None:
+        """Fill in the step's result."""
+        if not (same := self._matching(step)):
             step.status = "unrecorded"
             step.text = (
                 f"Error: there is no recorded result for {step.name} with {shorten(as_text(step.args), 200)}."
             )
-            return step.text
+            return None
         # A repeated call gets its results in the recorded order, and then the last one again.
         index = next((index for index in same if index not in self._used), same[-1])
         self._used.add(index)
@@ -37,9 +53,15 @@ class StandIn:
         set_result(step, call.result)
         step.status, step.clipped = "error" if call.error else "ok", step.clipped or call.clipped
         step.data["recorded"] = True
-        if call.error and self._raising:
-            raise PepeError(step.text)
-        return copy.deepcopy(call.result)
+        return call
+
+    def _matching(self, step: Step) -> list[int]:
+        named = {index: call.args for index, call in enumerate(self._calls) if call.name == step.name}
+        defaults = _defaults(self._functions.get(step.name or ""))
+        wanted = _given(defaults | step.args) if isinstance(step.args, dict) else None
+        known = {index: _given(defaults | args) for index, args in named.items() if isinstance(args, dict)}
+        # Arguments that were clipped or not captured can't be compared, so the name has to do.
+        return [i for i in known if known[i] == wanted] or [i for i in named if i not in known]
 
 
 def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
@@ -60,12 +82,22 @@ def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _answers(call: RecordedCall, step: Step) -> bool:
-    if call.name != step.name:
-        return False
-    if not isinstance(call.args, dict):  # not captured, or clipped, so only the name can be compared
-        return True
-    return isinstance(step.args, dict) and _given(call.args) == _given(step.args)
+def _defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
+    """A default that is spelt out makes no other call. Some frameworks fill them in, and some models."""
+    parameters = inspect.signature(function).parameters.values() if function else ()
+    return {p.name: p.default for p in parameters if isinstance(p.default, str | int | float)}
+
+
+def _as_returned(function: Callable[..., Any] | None, result: Any) -> Any:
+    """A recording is JSON, and the calling code expects the type that the tool declares."""
+    if function:
+        with suppress(Exception):  # it declares none, or one that pydantic can't make from this
+            hint = hints_of(function, {"return": inspect.signature(function).return_annotation})["return"]
+            adapter = TypeAdapter(hint)
+            with suppress(ValueError):
+                return adapter.validate_python(result)
+            return adapter.validate_json(result)  # an imported result is text
+    return result
 
 
 def _given(args: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ _LONGEST_SECONDS = 600
 
 async def bash(sandbox: Sandbox, command: str, timeout_ms: int = int(limits.SHELL_SECONDS * 1000)) -> str:
     """Run a shell command in the workspace."""
-    return await _run(sandbox, "bash", ["-c", command], min(timeout_ms / 1000, _LONGEST_SECONDS))
+    seconds = min(timeout_ms / 1000, _LONGEST_SECONDS) if timeout_ms > 0 else limits.SHELL_SECONDS
+    return await _run(sandbox, "bash", ["-c", command], seconds)
 
 
 async def run_script(
@@ -37,7 +38,8 @@ async def run_script(
     """Run a program, given as code or as a file in the workspace."""
     if not code and not file:
         raise PepeError("give code or file")
-    program = language or next((name for name, end in _LANGUAGES.items() if file.endswith(end)), "python")
+    by_ending = next((name for name, end in _LANGUAGES.items() if file.endswith(end)), "python")
+    program: str = language or by_ending
     with tempfile.TemporaryDirectory(prefix="pepe_nb-") as folder:
         if code:
             script = Path(folder, "script" + _LANGUAGES[program])

@@ -5,11 +5,13 @@ import inspect
 import re
 import typing
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from pepe_nb.errors import PepeError
+from pepe_nb.text import known_secrets
 from pepe_nb.traces.recording import TOOL_NAME
 
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises|Examples?):\s*$", re.MULTILINE)
@@ -29,8 +31,15 @@ class Tool:
     def __init__(self, function: Callable[..., Any], *, builtin: bool = False) -> None:
         self.function, self.builtin = function, builtin
         self.name = tool_name(function)
+        body = inspect.unwrap(_inner(function))
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise PepeError(f"The tool {self.name} yields, so calling it runs nothing. Make it return.")
         try:
-            parameters = list(inspect.signature(function).parameters.values())[builtin:]
+            # What a partial has bound is the user's, and not for the model to see or change.
+            bound = function.keywords if isinstance(function, functools.partial) else {}
+            parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+            parameters = parameters[builtin:]
+            self._bound = set(bound)
             self._names = {
                 f"field{i}": p.name for i, p in enumerate(parameters) if p.kind is not p.VAR_KEYWORD
             }
@@ -39,11 +48,14 @@ class Tool:
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
             raise PepeError(
                 f"Can't describe the tool {self.name} to a model ({str(error).splitlines()[0][:200]}). "
-                "Give it named parameters whose types JSON can hold, such as str, int, list[str] or a pydantic model."
+                "Give it named parameters whose types JSON can hold, "
+                "such as str, int, list[str] or a pydantic model."
             ) from None
         schema.pop("additionalProperties", None)
         doc = inspect.getdoc(_inner(function)) or ""
         for name, described in schema["properties"].items():
+            if isinstance(described.get("default"), str) and described["default"] in known_secrets():
+                del described["default"]
             if found := re.search(rf"^( +){name}(?: \(.*?\))?: (.+(?:\n\1 +.+)*)", doc, re.MULTILINE):
                 described.setdefault("description", " ".join(found[2].split()))
         self.schema = {"name": self.name, "description": _SECTION.split(doc)[0].strip(), "parameters": schema}
@@ -52,6 +64,8 @@ class Tool:
         """The model's arguments, validated and converted to the function's types."""
         if self.builtin:  # models often send null for an optional argument
             args = {key: value for key, value in args.items() if value is not None}
+        if fixed := self._bound & args.keys():  # they would get in through **kwargs
+            raise InvalidArguments(f"{min(fixed)}: Extra inputs are not permitted")
         try:
             valid = self._arguments.model_validate(args)
         except ValidationError as error:
@@ -62,10 +76,7 @@ class Tool:
         )
 
     def _model(self, parameters: list[inspect.Parameter]) -> type[BaseModel]:
-        inner = _inner(self.function)
-        hints = typing.get_type_hints(
-            inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True
-        )
+        hints = hints_of(self.function, {p.name: p.annotation for p in parameters})
         fields: dict[str, Any] = {}
         extra: Any = "ignore" if self.builtin else "forbid"
         for index, parameter in enumerate(parameters):
@@ -83,6 +94,14 @@ class Tool:
         return create_model(
             "Arguments", __config__=ConfigDict(extra=extra, coerce_numbers_to_str=True), **fields
         )
+
+
+def hints_of(function: Any, annotations: dict[str, Any]) -> dict[str, Any]:
+    """These annotations of a function as types. Its others may name what exists only for a type checker."""
+    inner = inspect.unwrap(_inner(function))
+    scope = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or typing)
+    given = {name: value for name, value in annotations.items() if value is not inspect.Parameter.empty}
+    return typing.get_type_hints(SimpleNamespace(__annotations__=given), scope, include_extras=True)
 
 
 def tool_name(function: Any) -> str:

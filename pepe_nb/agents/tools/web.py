@@ -6,7 +6,6 @@ import socket
 from functools import cache
 from html.parser import HTMLParser
 from typing import Any
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -14,6 +13,7 @@ from pepe_nb import limits
 from pepe_nb.agents.tools.files import Denied, Sandbox
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
+from pepe_nb.models.client import proxy_for
 from pepe_nb.models.http import read_capped
 from pepe_nb.traces.threads import in_thread
 
@@ -70,9 +70,12 @@ async def _get(address: str) -> tuple[httpx.Response, bytes]:
         url = httpx.URL(address.strip())
         async with asyncio.timeout(_SECONDS):
             for _ in range(_REDIRECTS + 1):
-                request = await _guarded(url)
+                proxy = proxy_for(url)
+                request = await _guarded(url, pinned=not proxy)
                 # A client for each hop: connections are pooled by address, and hosts can share one.
-                async with httpx.AsyncClient(verify=_tls(), timeout=None, trust_env=_proxied(url)) as client:
+                async with httpx.AsyncClient(
+                    verify=_tls(), proxy=proxy, trust_env=False, timeout=None
+                ) as client:
                     response = await client.send(request, stream=True)
                     if response.has_redirect_location:
                         url = url.join(response.headers["location"])
@@ -85,7 +88,7 @@ async def _get(address: str) -> tuple[httpx.Response, bytes]:
     raise PepeError("too many redirects")
 
 
-async def _guarded(url: httpx.URL) -> httpx.Request:
+async def _guarded(url: httpx.URL, *, pinned: bool) -> httpx.Request:
     if url.scheme not in ("http", "https") or not url.host:
         raise Denied("only http and https addresses can be fetched")
     host = url.raw_host.decode()
@@ -94,12 +97,8 @@ async def _guarded(url: httpx.URL) -> httpx.Request:
         raise Denied(f"{url.host} is not a public address")
     headers = {"host": url.netloc.decode(), "accept-encoding": "gzip", "user-agent": "pepe-nb"}
     # Connect to the address that was checked: a second lookup could give another. A proxy needs the name.
-    target = url if _proxied(url) else url.copy_with(host=found[0])
+    target = url.copy_with(host=found[0]) if pinned else url
     return httpx.Request("GET", target, headers=headers, extensions={"sni_hostname": host})
-
-
-def _proxied(url: httpx.URL) -> bool:
-    return bool({url.scheme, "all"} & set(getproxies())) and not proxy_bypass(url.host)
 
 
 class _Text(HTMLParser):
