@@ -206,13 +206,13 @@ class Workspace:
         return cases_frame(to_rows(self._home.suites.path(suite).stem, self._home.suites.entries(suite)))
 
     def save_cases(self, suite: str, cases: "DataFrame | Iterable[Case | Mapping[str, Any]]") -> Path:
-        """Make the suite hold exactly these cases, and return its path. What you didn't edit stays as it is."""
+        """Make the suite hold exactly these cases, and return its path. What you didn't edit stays."""
         from pepe_nb.analysis.cases import plain_rows
         from pepe_nb.suites.saving import save_cases, save_rows
 
         if hasattr(cases, "columns"):
             return save_rows(self._home.suites, suite, plain_rows(cases))  # type: ignore[arg-type]
-        return save_cases(self._home.suites, suite, cases)  # type: ignore[arg-type]
+        return save_cases(self._home.suites, suite, cases)
 
     def remove_case(self, suite: str, name: str) -> Case:
         """Remove the case with this name or `case_id`, and return it."""
@@ -304,8 +304,8 @@ class Workspace:
         from pepe_nb.runs.launch import run_awaiting
         from pepe_nb.traces.threads import in_thread
 
-        for key in options.keys() - Options.__dataclass_fields__:
-            raise PepeError(f"arun: {unknown('option', key, Options.__dataclass_fields__)}")
+        if strange := options.keys() - Options.__dataclass_fields__:
+            raise PepeError(f"arun: {unknown('option', min(strange), Options.__dataclass_fields__)}")
         runner = await in_thread(self._runner, locals() | options)
         warn(runner.plan.notes)
         await run_awaiting(runner, progress=progress)

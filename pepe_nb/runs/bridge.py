@@ -53,8 +53,8 @@ def wait_for(
             if time.monotonic() - heard[0] > patience + _STOP_SECONDS and not _responds(background):
                 (stop or future.cancel)()
                 raise PepeError(
-                    "An async agent, or tool, has blocked the event loop past the deadline, so the run was given up; "
-                    "what finished is in ws.results(). Make that function a plain def, which gets its own thread."
+                    "An async agent or tool has blocked the event loop past the deadline, so the run was "
+                    "given up; what finished is in ws.results(). Make it a plain def, which gets a thread."
                 )
     except KeyboardInterrupt:
         (stop or future.cancel)()
@@ -76,9 +76,7 @@ def in_notebook_cell() -> bool:
 def _background() -> asyncio.AbstractEventLoop:
     with _lock:
         if os.getpid() not in _loops:
-            loop = _loops[os.getpid()] = (
-                asyncio.EventLoop() if sys.version_info >= (3, 13) else asyncio.new_event_loop()
-            )
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
             threading.Thread(target=_serve, args=(loop,), name="pepe_nb loop", daemon=True).start()
         return _loops[os.getpid()]
 

@@ -20,15 +20,15 @@ from pepe_nb.suites.case import Case
 
 
 class Casting:
-    """Turns names into players. Everything that can be wrong with a name is raised here, before any request."""
+    """Turns names into players. Whatever is wrong with a name is raised here, before any request."""
 
     def __init__(self, home: Home, options: Options) -> None:
         self._home, self._options = home, options
         self._recorded = options.tool_results == "recorded"
         self._allowed = frozenset(listed(options.allow_tools))
         self._ready: dict[tuple[ModelLike | None, str], Model] = {}
-        for name in self._allowed - set(BUILTIN):
-            raise PepeError(f"allow_tools: {unknown('built-in tool', name, BUILTIN)}")
+        if strange := self._allowed - set(BUILTIN):
+            raise PepeError(f"allow_tools: {unknown('built-in tool', min(strange), BUILTIN)}")
 
     @cached_property
     def _config(self) -> Config:
@@ -58,7 +58,8 @@ class Casting:
             return LoopPlayer(agent, self.model(model or agent.model, agent.name), self._allowed, schemas)
         if not callable(agent):
             raise PepeError(
-                f"An agent is a name, a pn.Agent, a pn.PepeServer or a function of the prompt, not {type(agent).__name__}."
+                "An agent is a name, a pn.Agent, a pn.PepeServer or a function of the prompt, "
+                f"not {type(agent).__name__}."
             )
         if self._options.cache:
             raise PepeError(

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from pepe_nb.errors import PepeError
-from pepe_nb.jsonio import try_json
+from pepe_nb.jsonio import parse_json
 from pepe_nb.models.client import Client
 from pepe_nb.models.wire import Answer
 from pepe_nb.suites.grading import Verdict
@@ -48,7 +48,10 @@ async def ask_judge(client: Client, expected: Any, run: Trace, repeat: int) -> A
 def read_verdict(expected: Any, answer: Answer) -> Verdict:
     """The judge's verdict. Anything but one clear answer is an error."""
     span = re.search(r"\{.*\}", answer.text, re.DOTALL)
-    said = try_json(span[0]) if span else None
+    try:
+        said = parse_json(span[0], "") if span else None  # which also refuses two "pass" keys
+    except PepeError:
+        said = None
     if answer.problem or not isinstance(said, dict) or not isinstance(said.get("pass"), bool):
         raise PepeError(
             f"the judge gave no verdict: {answer.problem or shorten(answer.text, 200) or 'no text'}"

@@ -15,6 +15,7 @@ from pepe_nb.runs.options import Options, listed
 from pepe_nb.runs.playing import play_alone
 from pepe_nb.runs.progress import progress_bar
 from pepe_nb.runs.runner import Runner
+from pepe_nb.runs.scoring import notes_on
 from pepe_nb.text import known_secrets
 from pepe_nb.traces.threads import in_thread
 from pepe_nb.traces.trace import Trace
@@ -44,7 +45,7 @@ def run_blocking(
 
 
 async def run_awaiting(runner: Runner, *, progress: bool) -> None:
-    """Run on the caller's loop. Cancelling stops the run, and is passed on unless it is a cell's interrupt."""
+    """Run on the caller's loop. Cancelling stops the run, and is passed on unless a cell was interrupted."""
     await in_thread(runner.prepare)
     with progress_bar(runner.counts, len(runner.plan.attempts), show=progress) as draw:
         task = asyncio.create_task(runner.run())
@@ -77,7 +78,7 @@ def ask(
     assert trace is not None
     trace = without_secrets(replace(trace, session=session), known_secrets(player.secrets()))
     home.traces.add([trace])
-    return trace, casting.notes
+    return trace, casting.notes + notes_on(trace)
 
 
 def _check_loop(loop: str) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,9 +16,10 @@ from pepe_nb.runs.casting import Casting
 from pepe_nb.runs.judge import judge_named_by
 from pepe_nb.runs.options import Options, listed
 from pepe_nb.runs.result import Result
+from pepe_nb.runs.scoring import unanswered
 from pepe_nb.suites.case import Case, case_hash, case_ids, messages_of, recorded_tools
 from pepe_nb.suites.files import suite_name
-from pepe_nb.suites.grading import PHRASE_KEYS, assertions_of, asserts_nothing, ungraded
+from pepe_nb.suites.grading import PHRASE_KEYS, assertions_of, asserts_nothing
 from pepe_nb.suites.table import written_as_list
 from pepe_nb.text import clean, plural, shorten
 from pepe_nb.traces.trace import new_id
@@ -97,14 +99,21 @@ def plan_run(home: Home, options: Options, unsaved: dict[str, list[Case]] | None
         for suite, case_id, case in chosen:
             player = players[case.agent]
             first = Result(
-                run_id=run_id, at=at, agent=player.name, model=player.label, repeat=1, agent_hash=hashes[case.agent],
-                suite=suite, error=NOT_RUN, failures=[NOT_RUN], checks=ungraded(case.expect, NOT_RUN),
+                run_id=run_id,
+                at=at,
+                suite=suite,
+                agent=player.name,
+                agent_hash=hashes[case.agent],
+                model=player.label,
+                repeat=1,
                 **case_columns(case, case_id),
-            )  # fmt: skip
+            )
+            first = unanswered(first, case, NOT_RUN, "cancelled")
             for repeat in range(1, options.repeats + 1):
                 result = first if repeat == 1 else replace(first, repeat=repeat)
                 attempts.append(Attempt(case, _question(case, repeat, options), player, result))
-    for label in (label for label, count in labels.items() if count > 1):
+    label, count = labels.most_common(1)[0]
+    if count > 1:
         raise PepeError(f"Two models would both be labelled {label!r}. Give each its own name=.")
     _check_priced(attempts, options)
     judges = _judges(chosen, casting, options)
@@ -146,8 +155,8 @@ def _choose(suites: dict[str, list[Case]], options: Options) -> Chosen:
     ]
     if options.cases is not None:
         wanted = set(listed(options.cases))
-        for name in wanted - {key for _, case_id, case in chosen for key in (case_id, case.name)}:
-            raise PepeError(unknown("case", str(name), (case.name for _, _, case in chosen)))
+        if missing := wanted - {key for _, case_id, case in chosen for key in (case_id, case.name)}:
+            raise PepeError(unknown("case", str(missing.pop()), (case.name for _, _, case in chosen)))
         chosen = [(suite, case_id, case) for suite, case_id, case in chosen if wanted & {case_id, case.name}]
     if not chosen:
         raise PepeError("There are no cases to run. Name a suite that has some.")
@@ -189,7 +198,7 @@ def _check_priced(attempts: list[Attempt], options: Options) -> None:
 
 
 def _case_notes(chosen: Chosen, options: Options) -> list[str]:
-    kinds = {
+    kinds: dict[str, Callable[[Case], bool]] = {
         "with no checks, which any reply passes": lambda case: asserts_nothing(case.expect),
         "with a list written as one phrase (remove its outer quotes)": lambda case: any(
             isinstance(phrase := case.expect.get(key), str) and written_as_list(phrase) for key in PHRASE_KEYS
@@ -202,9 +211,8 @@ def _case_notes(chosen: Chosen, options: Options) -> list[str]:
     notes = []
     for kind, applies in kinds.items():
         if names := [shorten(case.name, 40) for _, _, case in chosen if applies(case)]:
-            notes.append(
-                f"{plural(len(names), 'case')} {kind}: {', '.join(map(repr, names[:3]))}{', ...' * (len(names) > 3)}"
-            )
+            some = ", ".join(map(repr, names[:3])) + (", ..." if len(names) > 3 else "")
+            notes.append(f"{plural(len(names), 'case')} {kind}: {some}")
     return notes
 
 

@@ -1,4 +1,4 @@
-"""Playing one turn under a deadline, here or in an executor's worker. Whatever happens, a Trace comes back."""
+"""Playing one turn under a deadline, here or in an executor's worker. A Trace always comes back."""
 
 import asyncio
 from collections.abc import Coroutine

@@ -38,7 +38,8 @@ def _in_notebook(counts: Counter[str], total: int) -> Iterator[Callable[[], None
     def draw() -> None:
         nonlocal drawn
         if (text := tally(counts.copy(), total)) != drawn:
-            bar = f'<progress value="{counts.copy().total()}" max="{total}" style="vertical-align:middle"></progress>'
+            done = counts.copy().total()
+            bar = f'<progress value="{done}" max="{total}" style="vertical-align:middle"></progress>'
             (handle.update if drawn else handle.display)(
                 {"text/plain": text, "text/html": f"{bar} {text}"}, raw=True
             )

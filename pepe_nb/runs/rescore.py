@@ -7,87 +7,76 @@ from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.plan import case_columns
 from pepe_nb.runs.result import Result
-from pepe_nb.runs.scoring import scored
-from pepe_nb.suites.case import Case, case_ids, messages_of
-from pepe_nb.suites.grading import Verdict, grade, ungraded
+from pepe_nb.runs.scoring import scored, unanswered
+from pepe_nb.suites.case import Case, case_ids
+from pepe_nb.suites.grading import grade
 from pepe_nb.text import plural
-from pepe_nb.traces.trace import Trace, new_id
+from pepe_nb.traces.trace import new_id
+
+Key = tuple[str, str]  # suite, case id
+_CHANGED = "the case's prompt, history or agent has changed, so there is no stored reply to it"
 
 
 def rescore(home: Home, key: str | None) -> tuple[list[Result], list[str]]:
     """Store the new verdicts as a new run, and return them with any notes."""
     old_id, settings = home.history.find(key)
-    suites = {name: home.suites.load(name) for name in settings["suites"]}
-    by_id = {
-        (name, case_id): case
-        for name in suites
-        for case_id, case in zip(case_ids(suites[name]), suites[name], strict=True)
-    }
+    current: dict[Key, Case] = {}
+    for suite in settings["suites"]:
+        cases = home.suites.load(suite)
+        current |= {(suite, case_id): case for case_id, case in zip(case_ids(cases), cases, strict=True)}
     before = [Result(**row) for row in home.history.results(old_id)]
-    unclaimed = by_id.keys() - {(result.suite, result.case_id) for result in before}
-    successors = _successors(before, {key: case for key, case in by_id.items() if key in unclaimed}, by_id)
+    stored = {(old.suite, old.case_id): old for old in before}
+    heirs = _heirs(stored, current)
     run_id, at = new_id()[:12], time.time()
     results = []
     for old in before:
-        if case_id := successors.get((old.suite, old.case_id)):
-            case = by_id[old.suite, case_id]
-            result = replace(old, run_id=run_id, at=at, **case_columns(case, case_id))
-            results.append(
-                _regraded(home, result, case, same_question=case_id == old.case_id or case.name != old.case)
-            )
+        if heir := heirs.get((old.suite, old.case_id)):
+            case = current[heir]
+            result = replace(old, run_id=run_id, at=at, **case_columns(case, heir[1]))
+            same = heir[1] == old.case_id or _same_question(old, case)
+            results.append(_regraded(home, result, case) if same else unanswered(result, case, _CHANGED))
     if not results:
         raise PepeError(f"None of run {old_id}'s cases is still in its suite. Start a new run.")
-    home.history.begin(
-        run_id, at, settings | {"rescored_from": old_id}, (result.to_dict() for result in results)
-    )
+    origin = {"rescored_from": settings.get("rescored_from", old_id)}
+    home.history.begin(run_id, at, settings | origin, (result.to_dict() for result in results))
     notes = []
-    if gone := len({(old.suite, old.case_id) for old in before}) - len(successors):
+    if gone := len(stored) - len(heirs):
         notes.append(f"Left out {plural(gone, 'case')} that the suite no longer has.")
-    if not settings["options"]["cases"] and (new := len(by_id) - len(successors)):
-        notes.append(
-            f"Left out {plural(new, 'newer case')} with no stored reply; run the suite to cover those."
-        )
+    if not settings["options"]["cases"] and (new := len(current) - len(heirs)):
+        notes.append(f"Left out {plural(new, 'newer case')} with no stored reply; run the suite for those.")
     return results, notes
 
 
-def _successors(
-    before: list[Result], unclaimed: dict[tuple[str, str], Case], current: dict[tuple[str, str], Case]
-) -> dict[tuple[str, str], str]:
-    """Today's id for each stored case: its own, or that of a new case with its prompt or its name."""
-    found = {}
-    for old in before:
-        key = old.suite, old.case_id
-        if key in current:
-            found[key] = old.case_id
-        elif key not in found:
-            alike = (
-                k
-                for k, case in unclaimed.items()
-                if k[0] == old.suite and (case.prompt == old.prompt or case.name == old.case)
-            )
-            if heir := next(alike, None):
-                found[key] = heir[1]
-                del unclaimed[heir]
-    return found
+def _heirs(stored: dict[Key, Result], current: dict[Key, Case]) -> dict[Key, Key]:
+    """Today's case for each stored one: itself, or a new one with its prompt or its name."""
+    heirs = {key: key for key in stored if key in current}
+    unclaimed = {key: case for key, case in current.items() if key not in stored}
+    for key, old in stored.items():
+        alike = (
+            other
+            for other, case in unclaimed.items()
+            if other[0] == old.suite and (case.prompt == old.prompt or case.name == old.case)
+        )
+        if key not in heirs and (heir := next(alike, None)):
+            heirs[key] = heir
+            del unclaimed[heir]
+    return heirs
 
 
-def _regraded(home: Home, result: Result, case: Case, *, same_question: bool) -> Result:
+def _same_question(old: Result, case: Case) -> bool:
+    """Whether the case would have its old id under its old name."""
+    return old.case_id.startswith(case_ids([case.model_copy(update={"name": old.case})])[0])
+
+
+def _regraded(home: Home, result: Result, case: Case) -> Result:
     if result.trace_id is None:
-        return replace(result, checks=ungraded(case.expect, result.error or "not run"))
+        return unanswered(result, case, result.error or "not run", result.status)
     trace = home.traces.get(result.trace_id)
-    verdicts: list[Verdict] = []
+    # A judge's verdict stands while its rubric is the same.
+    judged = [] if result.status == "error" else result.checks
     try:
-        if not (same_question and _asked(trace, case)):
-            raise PepeError(
-                "the case's prompt, history or agent has changed, so the stored reply doesn't answer it"
-            )
-        if trace.outcome == "ok":
-            # A judge's verdict stands while its rubric is the same.
-            verdicts = grade(case.expect, trace, [] if result.status == "error" else result.checks)
+        return scored(
+            result, case, trace, grade(case.expect, trace, judged) if trace.outcome == "ok" else [], None
+        )
     except PepeError as error:
         return scored(result, case, trace, [], str(error))
-    return scored(result, case, trace, verdicts, None)
-
-
-def _asked(trace: Trace, case: Case) -> bool:
-    return trace.prompt == case.prompt and trace.history == messages_of(case)

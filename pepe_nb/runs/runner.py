@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from pepe_nb.agents.loop import LoopPlayer
 from pepe_nb.agents.player import Clients, Player
@@ -16,9 +15,9 @@ from pepe_nb.runs.limiters import Breaker, Budget
 from pepe_nb.runs.plan import Attempt, Plan
 from pepe_nb.runs.playing import Interrupted, fault_scope, play, play_in, within
 from pepe_nb.runs.result import Result
-from pepe_nb.runs.scoring import scored
+from pepe_nb.runs.scoring import scored, unanswered
 from pepe_nb.suites.checks import CHECKS
-from pepe_nb.suites.grading import Verdict, assertions_of, grade, ungraded
+from pepe_nb.suites.grading import Verdict, assertions_of, grade
 from pepe_nb.text import hide, known_secrets, map_text, plural
 from pepe_nb.traces.threads import in_thread
 from pepe_nb.traces.trace import Trace
@@ -138,12 +137,8 @@ class Runner:
         player, options = attempt.player, self._options
         breaker = self._breakers.setdefault(player.label, Breaker())
         if breaker.reason:
-            error = hide(
-                f"not run: {player.label} was stopped after repeated failures: {breaker.reason}",
-                self._secrets,
-            )
-            checks = ungraded(attempt.case.expect, error)
-            return replace(attempt.result, status="error", error=error, failures=[error], checks=checks), None
+            error = f"not run: {player.label} was stopped after repeated failures: {breaker.reason}"
+            return unanswered(attempt.result, attempt.case, hide(error, self._secrets)), None
         if options.executor:
             trace = await play_in(
                 options.executor, player, attempt.question, options.timeout, options.concurrency

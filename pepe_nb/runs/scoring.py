@@ -19,6 +19,13 @@ def scored(
         error = trace.error or f"the run's outcome was {trace.outcome!r}"
     checks: list[Any] = map_text(ungraded(case.expect, error) if error else list(verdicts), clean)
     reasons = [clean(error)] if error else failures(checks)
+    if reasons and not error:  # a denied call is the likely cause, and its reason says how to allow it
+        denied = {
+            c.name: c.data["reason"] for c in trace.calls if c.status == "denied" and c.data.get("reason")
+        }
+        reasons += [
+            clean(f"{name} was {why}") for name, why in denied.items() if why not in " ".join(reasons)
+        ]
     return replace(
         result,
         status="error" if error else "failed" if reasons else "passed",
@@ -31,7 +38,7 @@ def scored(
             {"name": clean(c.name or ""), "args": map_text(c.args, clean), "status": c.status}
             for c in trace.calls
         ],
-        notes=_notes(trace),
+        notes=notes_on(trace),
         seconds=trace.seconds,
         tokens_in=trace.tokens_in,
         tokens_out=trace.tokens_out,
@@ -41,7 +48,13 @@ def scored(
     )
 
 
-def _notes(trace: Trace) -> list[str]:
+def unanswered(result: Result, case: Case, reason: str, status: str = "error") -> Result:
+    """The result of a case that has no run to grade."""
+    checks = map_text(ungraded(case.expect, reason), clean)
+    return replace(result, status=status, error=reason, failures=[reason], checks=checks, trace_id=None)
+
+
+def notes_on(trace: Trace) -> list[str]:
     notes: list[str] = []
     for step in trace.steps:
         if step.kind == "usage":

@@ -68,7 +68,8 @@ class History:
     def delete(self, run_id: str) -> None:
         """Delete a run, and those of its traces that no other run refers to."""
         only_here = """
-            SELECT trace_id FROM results WHERE run_id = ?1 EXCEPT SELECT trace_id FROM results WHERE run_id != ?1
+            SELECT trace_id FROM results WHERE run_id = ?1
+            EXCEPT SELECT trace_id FROM results WHERE run_id != ?1
         """
         with self._database.write() as db:
             for table in ("traces", "trace_details"):

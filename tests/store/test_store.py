@@ -1,0 +1,104 @@
+"""The store's file: its version, its privacy, and every released format."""
+
+import shutil
+import sqlite3
+import stat
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import pepe_nb as pn
+from pepe_nb.home import Home
+from pepe_nb.store import migrations
+
+RELEASED = Path(__file__).parents[1] / "data" / "home_v1"
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A home written by the first release. It is never regenerated."""
+    return pn.Workspace(shutil.copytree(RELEASED, tmp_path / "old"))
+
+
+def store_of(ws):
+    return ws.home / "pepe_nb" / "store.db"
+
+
+def assert_whole(ws):
+    assert ws.traces().source.value_counts().to_dict() == {"eval": 4, "recorded": 2}
+    trace = ws.trace(ws.traces(search="cancel it", source="recorded").id[0])
+    assert (trace.agent, trace.reply, trace.tools) == ("shop", "Cancelled, 12 € back.", ["cancel"])
+    assert (trace.calls[0].args, trace.calls[0].text) == ({"order": 7}, '{"refund": 12}')
+    assert [message["content"] for message in trace.history] == ["Where is order 7?", "In São Paulo."]
+
+    [run] = ws.runs().to_dict("records")
+    assert (run["suites"], run["models"], run["attempts"], run["status"]) == (
+        ["shop"],
+        ["m"],
+        5,
+        "incomplete",
+    )
+    results = ws.results(run["run_id"])
+    assert results.status.tolist() == ["passed", "failed", "error", "passed", "cancelled"]
+    assert results.failures[1] == ['reply is missing "Lisbon"']
+    assert results.calls[0] == [{"name": "cancel", "args": {"order": 7}, "status": "ok"}]
+    assert (results.tokens_in[0], results.cost[0]) == (40, pytest.approx(60e-6))
+    assert all(ws.trace(trace_id).source == "eval" for trace_id in results.trace_id.dropna())
+    assert len(Home(ws.home).responses.rows()) == 4
+
+    # Ids and hashes still tie the stored run to its suite and its baseline file.
+    assert ws.cases("shop").case_id.tolist() == results.case_id.tolist()
+    rescored = ws.rescore(run["run_id"])
+    assert rescored[["status", "case_hash"]].equals(results[["status", "case_hash"]])
+    baseline = pn.read_results(ws.home / "baseline.jsonl")
+    assert set(pn.diff(baseline[:2], rescored[:2]).change) == {"same"}
+
+
+def test_a_version_1_home_opens_whole(old):
+    assert_whole(old)
+
+
+def test_a_later_migration_is_applied_once(old, monkeypatch):
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "CREATE TABLE later (x)"])
+    assert_whole(old)
+    assert len(pn.Workspace(old.home).runs()) == 2
+    with closing(sqlite3.connect(store_of(old))) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (len(migrations.MIGRATIONS),)
+
+
+def test_a_failed_migration_changes_nothing(old, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "DROP TABLE runs; NOT SQL"])
+        with pytest.raises(pn.PepeError):
+            old.runs()
+    assert_whole(pn.Workspace(old.home))
+
+
+def test_a_newer_store_is_refused_untouched(old):
+    with closing(sqlite3.connect(store_of(old))) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = store_of(old).read_bytes()
+    for action in (old.traces, old.runs, lambda: old.ask("Hi", agent=str.upper)):
+        with pytest.raises(pn.PepeError, match="format 99, from a newer pepe_nb"):
+            action()
+    assert store_of(old).read_bytes() == before
+
+
+def test_a_damaged_store_is_named_and_left_alone(old):
+    store_of(old).write_bytes(b"not SQLite " * 100)
+    with pytest.raises(pn.PepeError, match=r"store\.db.*Move the file away"):
+        old.traces()
+    assert store_of(old).read_bytes() == b"not SQLite " * 100
+
+
+def test_reading_makes_nothing_and_writing_makes_a_private_file(ws):
+    watcher = pn.Workspace(ws.home)
+    assert watcher.traces().empty and watcher.runs().empty and not watcher.suites().empty
+    assert not ws.home.exists()
+
+    ws.ask("Hi", agent=lambda prompt: "Hello")
+
+    assert watcher.traces().reply.tolist() == ["Hello"]
+    for path in (store_of(ws).parent, *store_of(ws).parent.glob("store.db*")):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
