@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pepe_nb as pn
+from pepe_nb.agents.tools.builtin import builtin_tool
 from pepe_nb.models.local import server as local
 
 pytest.importorskip("xllamacpp")
@@ -131,6 +132,16 @@ def test_the_model_sees_the_tools_its_calls_and_their_results(tiny):
         {"name": "find_order", "arguments": {"n": n}} for n in (1, 2)
     ]
     assert prompt.endswith("Where are they?<|im_end|>\n<|im_start|>assistant\n")
+
+
+def test_only_the_built_in_read_file_is_shown_without_its_line_range(tiny):
+    served = local.serve(tiny())
+    ours = builtin_tool("read_file").schema
+    for schema, shown in ((ours, False), (ours | {"description": "Read from my archive."}, True)):
+        tools = [{"type": "function", "function": schema}]
+        assert (
+            "offset" in post(served, "/apply-template", CHAT | {"tools": tools}).json()["prompt"]
+        ) == shown
 
 
 def test_a_chatml_template_that_drops_tools_is_replaced(tiny, capsys):
