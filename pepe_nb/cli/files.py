@@ -22,16 +22,17 @@ def load_results(home: "Home", source: str | None) -> "DataFrame":
     from pepe_nb.analysis.frames import results_frame
 
     if source and (not source.isalnum() or os.path.isfile(source)):  # noqa: PTH113 (pathlib's can raise)
-        return _read_json_output(source) if source.lower().endswith(".json") else read_results(source)
+        path = _absolute(Path(source))
+        return _read_json_output(path) if path.suffix.lower() == ".json" else read_results(path)
     return results_frame(home.history.results(home.history.find(source)[0]))
 
 
-def _read_json_output(source: str) -> "DataFrame":
+def _read_json_output(source: Path) -> "DataFrame":
     from pandas import DataFrame
 
     from pepe_nb.analysis.table import attempts, typed
 
-    rows = read_json(_absolute(Path(source)))
+    rows = read_json(source)
     if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
         raise PepeError(f"{source} is not a list of results, as eval --json writes. Name JSON Lines .jsonl.")
     table = DataFrame(rows, dtype=object).infer_objects()

@@ -1,4 +1,4 @@
-"""The tests that `--pepe-suite` adds. Collecting checks the whole run; only a test that runs makes requests."""
+"""The tests that `--pepe-suite` adds. Collecting checks everything; only running makes requests."""
 
 import time
 import warnings
@@ -21,6 +21,8 @@ from pepe_nb.runs.runner import Runner
 from pepe_nb.text import printable, shorten
 from pepe_nb.traces.trace import new_id
 
+_ROOT = "evals"
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(
@@ -29,7 +31,7 @@ def pytest_make_collect_report(
     report = yield
     if isinstance(collector, pytest.Session):
         # Last, so that conftest files have registered their checks by then.
-        report.result.append(Suites.from_parent(collector, name="evals", nodeid="evals"))
+        report.result.append(Suites.from_parent(collector, name=_ROOT, nodeid=_ROOT))
     return report
 
 
@@ -66,7 +68,9 @@ class Suites(pytest.Collector):
                 options, suite=first.suite, cases=first.case_id, models=options.models and first.model
             )
             part = replace(plan, options=own, attempts=attempts)
-            yield CaseTest.from_parent(self, name=name + label, home=home, plan=part)
+            name += label
+            # Given as text, the id is parsed just as --lf parses it later, whatever the name holds.
+            yield CaseTest.from_parent(self, name=name, nodeid=f"{_ROOT}::{name}", home=home, plan=part)
 
 
 class CaseTest(pytest.Item):
@@ -103,7 +107,7 @@ class CaseTest(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[str, int, str]:
-        return self.parent.nodeid if self.parent else "", 0, self.name
+        return _ROOT, 0, self.name
 
 
 def _turn(result: Result) -> str:

@@ -1,5 +1,6 @@
 """`pepe-nb traces`, `traces import` and `ask`."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -47,7 +48,7 @@ def show(
             say(str(trace))
         return
     where = TraceFilter(project=project, agent=agent, source=source, search=search)
-    rows = place.traces.rows(where, limit)
+    rows = place.traces.rows(where, min(limit, sys.maxsize))
     note(*place.traces.warnings())
     if as_json:
         print_json([dated(row) for row in rows])

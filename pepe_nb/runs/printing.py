@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, TextIO
 
+from pepe_nb.errors import PepeError
 from pepe_nb.text import printable
 
 Row = Mapping[Any, Any]
@@ -23,8 +24,11 @@ def say(text: str = "", style: str | None = None, *, error: bool = False) -> Non
         text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
     try:
         print(text, file=stream, flush=True)
-    except BrokenPipeError:  # the reader, such as `head`, has left; the work and its exit code still count
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except OSError as fault:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit would fail again
+        # When a reader such as `head` leaves, the work and its exit code still count.
+        if not isinstance(fault, BrokenPipeError):
+            raise PepeError(f"Can't write the output: {fault.strerror}. Send it elsewhere.") from None
 
 
 def print_results(rows: Iterable[Row], *, by_model: bool = False) -> None:

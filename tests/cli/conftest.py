@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from support.model_server import prompt_of, say
 
 from pepe_nb.cli.main import main
 from pepe_nb.suites.checks import CHECKS
-from support.model_server import prompt_of, say
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -4,10 +4,10 @@ import json
 import re
 
 import pytest
+from support.model_server import call_then_quote, prompt_of, say
 
 from pepe_nb import __version__
 from pepe_nb.cli.arguments import split_commas
-from support.model_server import call_then_quote, prompt_of, say
 
 RETURNS, RULES = "1786363592989616", "1786414976004703"
 FAILED, CLIPPED = "1786505940895653", "1786520265066541"

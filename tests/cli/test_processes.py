@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-
 from support.model_server import prompt_of, say
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
@@ -71,7 +71,7 @@ def test_a_terminal_gets_colour_unless_no_color(spawn, home, no_color):
     process = spawn(*PEPE_NB, "eval", "words", env=env, stdout=theirs, stderr=theirs)
     os.close(theirs)
     shown = b""
-    with open(ours, "rb", buffering=0) as terminal:
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
         while b"total: 3/3" not in shown:
             shown += terminal.read(4096)
         assert process.wait(60) == 0
@@ -84,6 +84,13 @@ def test_a_closed_pipe_changes_neither_the_run_nor_its_exit_code(spawn, home, se
     process.stdout.close()
     assert process.wait(60) == 0 and len(server.requests) == 3
     assert process.stderr.read().split()[:-1] == [b"run"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_under_stdout_is_an_error_in_words(spawn):
+    with Path("/dev/full").open("w") as full:
+        process = spawn(*PEPE_NB, "eval", "list", stdout=full, env={"PYTHONUNBUFFERED": ""})
+    assert process.wait(60) == 2 and process.stderr.read().decode().startswith("✗ Can't write the output")
 
 
 def test_json_stays_pure_when_the_agent_prints(spawn, home, tmp_path):
@@ -104,9 +111,9 @@ def test_help_and_list_import_nothing_heavy_and_a_plain_run_no_pandas(spawn, hom
     script = """
 import contextlib, sys
 from pepe_nb.cli.main import main
-for args, heavy in ((["--help"], "httpx rich"), (["eval", "list"], "httpx rich asyncio"), (["eval", "words"], "")):
+for args, heavy in (("--help", "httpx rich"), ("eval list", "httpx rich asyncio"), ("eval words", "")):
     with contextlib.suppress(SystemExit):
-        main(args)
+        main(args.split())
     loaded = {"pandas", "numpy", "scipy", "matplotlib", "ipywidgets", *heavy.split()} & set(sys.modules)
     assert not loaded, (args, loaded)
 """

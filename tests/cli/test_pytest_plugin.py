@@ -1,14 +1,13 @@
 from xml.etree import ElementTree
 
 import pytest
-
 from support.model_server import fail, prompt_of, say
 
 
 @pytest.fixture
 def run_pytest(spawn, home):
     def run(*args):
-        plugins = ("-p", "pepe_nb.pytest_plugin", "-p", "no:cacheprovider", "--strict-markers")
+        plugins = ("-p", "pepe_nb.pytest_plugin", "--strict-markers")
         process = spawn("-m", "pytest", *plugins, *args, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
         out, err = process.communicate(timeout=120)
         return process.returncode, (out + err).decode()
@@ -39,6 +38,9 @@ def test_each_case_is_a_test_that_fails_with_its_reason(run_pytest, server, writ
     assert "FAILED evals::words::two" in out and 'reply is missing "two"' in out and "bad request" in out
     names = {test.get("name") for test in ElementTree.parse(tmp_path / "out.xml").iter("testcase")}
     assert len(names) == 6
+    server.requests.clear()
+    run_pytest("--pepe-suite=words,twins", "--lf")
+    assert [prompt_of(body) for body in server.requests] == ["two", "broken"]
 
 
 def test_only_selected_cases_make_requests(run_pytest, server):

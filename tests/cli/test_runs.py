@@ -4,9 +4,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from support.model_server import call_then_quote, fail, prompt_of, say
 
 import pepe_nb as pn
-from support.model_server import call_then_quote, fail, prompt_of, say
 
 
 def forget(server, *words):
@@ -35,6 +35,7 @@ def forget(server, *words):
         ("words --min-pass-rate 90", "0 to 1"),
         ("words --min-pass-rate nan", "0 to 1"),
         ("words --baseline gone.jsonl", "Can't read"),
+        ("words --baseline ~no-such-user/x.jsonl", "Can't use the path"),
         ("words --baseline abc", "No run has"),
         ("words --baseline old.jsonl --export old.jsonl", "overwritten"),
         ("words --junit .", "folder"),
