@@ -1,0 +1,83 @@
+"""Opening the notebooks in JupyterLab, and the dashboard in Voilà.
+
+Both servers run in this process, so that whatever stops the command stops them and their kernels too.
+"""
+
+import os
+from pathlib import Path
+
+from pepe_nb.errors import PepeError, require
+from pepe_nb.home import Home
+
+_PACKAGED = Path(__file__).with_name("notebooks")  # a wheel has them here, and a clone at its top
+NOTEBOOKS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "notebooks"
+
+
+def lab(folder: Path | None, extra_args: list[str]) -> int:
+    """Copy the notebooks into a folder, and serve it with the quickstart open. Returns the exit code."""
+    application = require("jupyterlab.labapp", "lab").LabApp
+    folder = (folder or Path("pepe-nb-notebooks")).expanduser().resolve()
+    kept = copy_notebooks(folder)
+    print(f"The notebooks are in {folder}", flush=True)
+    if kept:
+        print(f"Your own {', '.join(kept)} stayed. Delete a notebook to get a new copy.", flush=True)
+    settings = {
+        "LabApp.default_url": "/lab/tree/01_quickstart.ipynb",
+        "ServerApp.allow_root": "True",  # as in most containers
+    }
+    _serve(application, folder, settings, extra_args)
+    return 0
+
+
+def dashboard(home: Path | None, extra_args: list[str]) -> int:
+    """Serve the three widgets on this home, on loopback and behind a token. Returns the exit code."""
+    voila = require("voila.app", "lab").Voila
+
+    class Dashboard(voila):  # type: ignore[misc, valid-type]
+        @property
+        def connection_url(self) -> str:
+            """What the browser opens. Voilà leaves the token out, and appends a path: hence the #."""
+            return f"{super().connection_url}{self.base_url[1:]}?token={self.identity_provider.token}#"
+
+    opened = Home(home)
+    os.environ.update(PEPE_HOME=str(opened.path), PEPE_CONFIG=str(opened.config_path.absolute()))
+    print(f"The dashboard shows {opened.path}", flush=True)
+    settings = {
+        "Voila.ip": "127.0.0.1",
+        "Voila.auto_token": "True",
+        "VoilaConfiguration.show_tracebacks": "True",  # or a damaged store is only "an error in cell 1"
+    }
+    _serve(Dashboard, NOTEBOOKS / "dashboard.ipynb", settings, extra_args)
+    return 0
+
+
+def copy_notebooks(folder: Path) -> list[str]:
+    """Copy the notebooks that the folder lacks, and return the names of those there that differ from ours."""
+    kept = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for source in sorted(NOTEBOOKS.glob("*.ipynb")):
+            target, content = folder / source.name, source.read_bytes()
+            if not target.exists():
+                target.write_bytes(content)
+            elif target.read_bytes() != content:
+                kept.append(source.name)
+    except OSError as error:
+        raise PepeError(
+            f"Can't copy the notebooks to {folder}: {error.strerror}. Name a folder: pepe-nb lab FOLDER."
+        ) from None
+    return kept
+
+
+def _serve(application: type, path: Path, settings: dict[str, str], extra_args: list[str]) -> None:
+    # Otherwise a "python3" kernel that the user registered from another environment may be chosen.
+    os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    # Jupyter refuses a setting that is given twice, so ours give way to the user's.
+    given = {_setting(argument) for argument in extra_args if argument.startswith("-")}
+    ours = [f"--{name}={value}" for name, value in settings.items() if _setting(name) not in given]
+    application.launch_instance(argv=[str(path), *ours, *extra_args])  # type: ignore[attr-defined]
+
+
+def _setting(argument: str) -> str:
+    """`allow_root`, for both `--allow-root` and `--ServerApp.allow_root=True`."""
+    return argument.partition("=")[0].lstrip("-").rpartition(".")[2].replace("-", "_")
