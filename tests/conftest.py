@@ -2,9 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from support.model_server import ModelServer
 
 import pepe_nb as pn
-from support.model_server import ModelServer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 PROVIDERS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_", "AZURE_")

@@ -224,9 +224,8 @@ class Config:
             self.notes.append(
                 f"Model {name!r}: the variable {variable} is not set, so its part of a header is empty."
             )
-        return Model(
-            **settings | {"name": name, "recordings": entry.recordings and self._home / entry.recordings}
-        )
+        settings["recordings"] = entry.recordings and self._home / entry.recordings
+        return Model(name=name, **settings)
 
 
 def _only(names: Collection[str]) -> str | None:

@@ -23,6 +23,7 @@ from pepe_nb.traces.trace import Step
         ('{"city": "S\\u00e3o Paulo", "code": "BR-77X"}', "BR-77X is in São Paulo.", ["BR-77X", "São Paulo"]),
         ("Mail billing@example.com.", "Write to billing@example.com.", ["billing@example.com"]),
         ("See https://example.com/a?b=1", "See https://example.com/a?b=1.", ["https://example.com/a?b=1"]),
+        ("SOUL.md\norders.md", "There are: SOUL.md and orders.md.", ["SOUL.md", "orders.md"]),
         ("价格是129元", "价格是129元。", ["129"]),
         ("Team costs $490, Plus $49.90 and Max $149.", "It is $49.", []),
         ("There are 3 left.", "We have 3.", []),

@@ -60,7 +60,8 @@ suites = st.lists(st.fixed_dictionaries({"prompt": texts}, optional=optional), m
 TRIPS = {
     "frame": lambda frame, folder: frame,
     "csv": lambda frame, folder: pd.read_csv(pn.export(frame, folder / "a.csv")),
-    "to_csv": lambda frame, folder: pd.read_csv(io.StringIO(frame.to_csv(), newline="")),
+    # With its default line ending, pandas leaves a lone \r unquoted and can't read the file back itself.
+    "to_csv": lambda frame, folder: pd.read_csv(io.StringIO(frame.to_csv(lineterminator="\r\n"), newline="")),
     "xlsx": lambda frame, folder: pd.read_excel(pn.export(frame, folder / "a.xlsx")),
 }
 
