@@ -1,15 +1,12 @@
 import html
 import json
 import re
-import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
-from support.browser import chromium, command, free_port, jupyter_environment
+from support.browser import LAB_FLAGS, chromium, command, serving, wait_for
 
 import pepe_nb as pn
 from pepe_nb.demo import launch
@@ -38,46 +35,9 @@ def test_a_missing_extra_is_named_before_anything_is_copied(tmp_path, monkeypatc
     assert not (tmp_path / "notebooks").exists()
 
 
-def wait_for(find, log):
-    deadline = time.monotonic() + 120
-    while not (found := find()):
-        assert time.monotonic() < deadline, log.read_text()
-        time.sleep(0.2)
-    return found
-
-
-@contextmanager
-def serving(folder, *arguments, **variables):
-    """Run a command in the folder, and yield the address that it prints."""
-    log = folder / "server.log"
-    env = jupyter_environment(folder / ".jupyter") | {"TMPDIR": str(folder)} | variables
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "pepe_nb", *arguments, "--port", str(free_port())],
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        url = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\S+token=\w{32,}", log.read_text()), log)[0]
-        yield url
-    finally:
-        process.terminate()
-        process.wait(60)
-    with pytest.raises(httpx.ConnectError):
-        httpx.get(url, trust_env=False)
-
-
 @pytest.mark.slow
 def test_lab_opens_the_quickstart_and_a_click_promotes(tmp_path):
-    flags = [
-        "--no-browser", "--allow-root", "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]  # fmt: skip
-    with chromium() as page, serving(tmp_path, "lab", *flags) as url:
+    with chromium() as page, serving(tmp_path, "lab", *LAB_FLAGS) as url:
         page.goto(url)
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"

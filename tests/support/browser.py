@@ -8,6 +8,7 @@ with chromium() as page, jupyterlab(tmp_path) as lab:
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -33,6 +34,10 @@ _SETTINGS = {
 _QUIET = [
     "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
     "--disable-component-update", "--disable-sync",
+]  # fmt: skip
+LAB_FLAGS = [
+    "--no-browser", "--allow-root", "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.extension_manager=readonly",
 ]  # fmt: skip
 _IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 
@@ -109,10 +114,8 @@ def jupyterlab(folder):
     root, port = Path(folder), free_port()
     lab = Lab(root, f"http://127.0.0.1:{port}", secrets.token_hex(16))
     arguments = [
-        "--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0",
-        f"--IdentityProvider.token={lab.token}", f"--ServerApp.root_dir={root}", "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly", "--LabApp.expose_app_in_browser=True",
+        *LAB_FLAGS, "--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0",
+        f"--IdentityProvider.token={lab.token}", f"--ServerApp.root_dir={root}",
     ]  # fmt: skip
     env, log = jupyter_environment(root / ".jupyter"), root / ".jupyter" / "lab.log"
     with log.open("w") as output:
@@ -138,3 +141,35 @@ def _answers(url):
         return httpx.get(f"{url}/api", trust_env=False).is_success
     except httpx.TransportError:
         return False
+
+
+def wait_for(find, log):
+    deadline = time.monotonic() + 120
+    while not (found := find()):
+        assert time.monotonic() < deadline, log.read_text()
+        time.sleep(0.2)
+    return found
+
+
+@contextmanager
+def serving(folder, *arguments, python=sys.executable, **variables):
+    """Run a pepe-nb command in the folder, and yield the address that it prints."""
+    log = folder / "server.log"
+    env = jupyter_environment(folder / ".jupyter") | {"TMPDIR": str(folder)} | variables
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [python, "-m", "pepe_nb", *arguments, "--port", str(free_port())],
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        url = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\S+token=\w{32,}", log.read_text()), log)[0]
+        yield url
+    finally:
+        process.terminate()
+        process.wait(60)
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(url, trust_env=False)
