@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pepe_nb.analysis.compare import compare as compare
     from pepe_nb.analysis.diff import diff as diff
     from pepe_nb.analysis.export import export as export
-    from pepe_nb.analysis.export import read_results as read_results
+    from pepe_nb.analysis.loading import read_results as read_results
     from pepe_nb.analysis.pass_k import pass_k as pass_k
     from pepe_nb.analysis.plot import plot as plot
     from pepe_nb.analysis.report import report as report
@@ -54,7 +54,7 @@ _HOMES = {
     "export": "analysis.export",
     "pass_k": "analysis.pass_k",
     "plot": "analysis.plot",
-    "read_results": "analysis.export",
+    "read_results": "analysis.loading",
     "read_traces": "traces.importers.reader",
     "register_check": "suites.checks",
     "report": "analysis.report",

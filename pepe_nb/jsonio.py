@@ -21,15 +21,20 @@ class _RepeatedKey(Exception):
 
 
 def read_json(path: Path, *, parse_float: Callable[[str], Any] | None = None) -> Any:
-    """Read a suite, config or baseline file."""
+    """Read a suite or config file."""
+    return parse_json(read_bounded(path, "Split it."), str(path), parse_float=parse_float)
+
+
+def read_bounded(path: Path, advice: str) -> bytes:
+    """A file's bytes, or an error that ends in `advice` if there are too many."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.SUITE_BYTES + 1)
     except OSError as error:
         raise PepeError(f"Can't read {path}: {error.strerror}.") from None
     if len(data) > limits.SUITE_BYTES:
-        raise PepeError(f"{path} is over the limit of {limits.SUITE_BYTES // limits.MB} MB. Split it.")
-    return parse_json(data, str(path), parse_float=parse_float)
+        raise PepeError(f"{path} is over the limit of {limits.SUITE_BYTES // limits.MB} MB. {advice}")
+    return data
 
 
 def parse_json(

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pepe_nb.errors import PepeError
-from pepe_nb.jsonio import read_json
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -18,29 +17,12 @@ REPORT_ENDINGS = (".html", ".htm", ".md", ".markdown")
 
 def load_results(home: "Home", source: str | None) -> "DataFrame":
     """The results in a file, or those of the run with this id; of the latest run for None."""
-    from pepe_nb.analysis.export import read_results
     from pepe_nb.analysis.frames import results_frame
+    from pepe_nb.analysis.loading import read_results
 
     if source and (not source.isalnum() or os.path.isfile(source)):  # noqa: PTH113 (pathlib's can raise)
-        path = _absolute(Path(source))
-        return _read_json_output(path) if path.suffix.lower() == ".json" else read_results(path)
+        return read_results(_absolute(Path(source)))
     return results_frame(home.history.results(home.history.find(source)[0]))
-
-
-def _read_json_output(source: Path) -> "DataFrame":
-    from pandas import DataFrame
-
-    from pepe_nb.analysis.table import attempts, typed
-
-    rows = read_json(source)
-    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
-        raise PepeError(f"{source} is not a list of results, as eval --json writes. Name JSON Lines .jsonl.")
-    table = DataFrame(rows, dtype=object).infer_objects()
-    try:
-        attempts(table)
-        return typed(table)
-    except PepeError as error:
-        raise PepeError(f"{source} does not hold results. {error}") from None
 
 
 def check_writable(paths: list[Path], *, keep: str | None = None) -> None:

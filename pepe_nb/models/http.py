@@ -1,6 +1,7 @@
 """HTTP for many workers at once, with a cap on what a server can make us read."""
 
 import ssl
+import urllib.request
 import zlib
 from collections.abc import Mapping
 
@@ -41,10 +42,11 @@ class Connections:
             finally:
                 await response.aclose()
         except httpx.ConnectError as error:
-            # The transport also gives this name to a connection that was made and then lost.
-            if isinstance(error.__cause__, aiohttp.ClientConnectorError):
-                raise
-            raise httpx.ReadError(str(error)) from None
+            # aiohttp's transport also gives this name to a connection that was made and then lost.
+            cause = error.__cause__
+            if isinstance(cause, aiohttp.ClientError) and not isinstance(cause, aiohttp.ClientConnectorError):
+                raise httpx.ReadError(str(error)) from None
+            raise
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise httpx.RemoteProtocolError(getattr(error, "message", None) or type(error).__name__) from None
         if len(data) > limits.RESPONSE_BYTES:
@@ -67,11 +69,17 @@ class Connections:
                 if url.scheme == "https"
                 else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
-            return HttpxAiohttpClient(
-                verify=tls, trust_env=self._trust_env, limits=httpx.Limits(max_connections=None)
-            )
-        except (OSError, ValueError, httpx.InvalidURL) as error:
+            # aiohttp can't speak SOCKS.
+            kind = httpx.AsyncClient if self._trust_env and _behind_socks(url) else HttpxAiohttpClient
+            return kind(verify=tls, trust_env=self._trust_env, limits=httpx.Limits(max_connections=None))
+        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise PepeError(f"check the proxy and certificate settings in the environment: {error}") from None
+
+
+def _behind_socks(url: httpx.URL) -> bool:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all", "")
+    return proxy.lower().startswith("socks") and not urllib.request.proxy_bypass(url.host)
 
 
 async def read_capped(response: httpx.Response, limit: int) -> bytes:

@@ -2,14 +2,13 @@
 
 import json
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
-from pepe_nb.text import clean, map_text
+from pepe_nb.text import clean
 
 # A call with one of these statuses never reached its tool.
 NEVER_RAN = {
@@ -159,15 +158,6 @@ class Trace:
 
 
 _TEXT_FIELDS = ("id", "agent", "source", "session", "project", "prompt", "reply", "outcome", "error", "model")
-
-
-def rewrite(trace: Trace, change: Callable[[str], str]) -> Trace:
-    """A copy with `change` applied to what people, models and tools wrote."""
-    data = trace.to_dict()
-    written = {key: map_text(data[key], change) for key in ("prompt", "reply", "error", "history")}
-    for step in data["steps"]:
-        step.update({key: map_text(step[key], change) for key in ("text", "args", "data") if key in step})
-    return Trace.from_dict(data | written)
 
 
 def read_args(raw: Any) -> Any:

@@ -13,8 +13,8 @@ import pydantic_core
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
-from pepe_nb.text import hide
-from pepe_nb.traces.trace import Step, Trace, as_text, rewrite
+from pepe_nb.text import hide, map_text
+from pepe_nb.traces.trace import Step, Trace, as_text
 
 
 class Turn:
@@ -219,8 +219,14 @@ def describe(error: BaseException) -> str:
 
 
 def without_secrets(trace: Trace, secrets: Iterable[str]) -> Trace:
-    # One search of the whole trace is much cheaper than rewriting it, and nearly always finds nothing.
-    steps = [(step.text, step.args, step.data) for step in trace.steps]
-    whole = repr((trace.prompt, trace.reply, trace.error, trace.history, steps))
-    found = [secret for secret in secrets if repr(secret)[1:-1] in whole]
-    return rewrite(trace, lambda text: hide(text, found)) if found else trace
+    """The trace with these hidden in whatever people, models and tools wrote."""
+    written = {key: getattr(trace, key) for key in ("prompt", "reply", "error", "history", "tool_schemas")}
+    steps = [{"text": step.text, "args": step.args, "data": step.data} for step in trace.steps]
+    # One search of it all is much cheaper than rewriting it, and nearly always finds nothing.
+    whole = repr((written, steps))
+    if not (found := [secret for secret in secrets if repr(secret)[1:-1] in whole]):
+        return trace
+    written, steps = map_text([written, steps], lambda text: hide(text, found))
+    return replace(
+        trace, **written, steps=[replace(old, **new) for old, new in zip(trace.steps, steps, strict=True)]
+    )

@@ -5,6 +5,7 @@ import select
 import socket
 import socketserver
 import ssl
+import sys
 import threading
 
 import pytest
@@ -15,13 +16,24 @@ import pepe_nb as pn
 
 
 class Tunnel(socketserver.StreamRequestHandler):
-    def handle(self):
+    def greet(self):
         self.server.heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
+        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    def handle(self):
+        self.greet()
         with socket.create_connection(("127.0.0.1", self.server.target)) as far:
-            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
             other = {far: self.request, self.request: far}
             while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
                 other[ready].sendall(data)
+
+
+class Socks(Tunnel):
+    def greet(self):
+        self.rfile.read(self.rfile.read(2)[1])
+        self.wfile.write(b"\x05\x00")
+        self.server.heads.append(self.rfile.read(10))
+        self.wfile.write(b"\x05\x00\x00\x01" + bytes(6))
 
 
 @pytest.fixture
@@ -65,6 +77,18 @@ def test_https_goes_through_the_proxy_which_never_sees_the_key(ws, secure, tmp_p
     [head] = proxy.heads
     assert head.startswith(f"CONNECT 127.0.0.1:{secure.server_port}")
     assert base64.b64encode(b"me:pw").decode() in head and "the-key" not in head
+
+
+def test_a_socks_proxy(ws, server, monkeypatch):
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
+        proxy.heads, proxy.target, proxy.daemon_threads = [], server.server_port, True
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{proxy.server_address[1]}")
+        assert ws.ask("Q", model=server.model()).reply == "Hello."
+        proxy.shutdown()
+    assert proxy.heads == [b"\x05\x01\x00\x01\x7f\x00\x00\x01" + server.server_port.to_bytes(2)]
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    assert "httpx[socks]" in ws.ask("Q", model=server.model()).error
 
 
 def test_http_proxy_and_no_proxy(ws, server, monkeypatch):

@@ -191,6 +191,12 @@ def test_keys_from_the_environment_are_hidden(ws, monkeypatch):
         turn.reply = find(key)
     assert key not in str(ws.trace(turn.trace.id).to_dict())
     assert turn.trace.prompt == "Use [hidden]"
+    schemas = {"find": {"parameters": {"properties": {"key": {"default": key}}}}}
+    with ws.record("Look it up") as turn:
+        turn.reply = pn.Trace(reply="Done", tool_schemas=schemas)
+    assert ws.trace(turn.trace.id).tool_schemas["find"]["parameters"]["properties"]["key"] == {
+        "default": "[hidden]"
+    }
 
 
 def replay(ws, agent, expect):

@@ -1,0 +1,69 @@
+"""Loading results from a file."""
+
+import io
+import json
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from pepe_nb.analysis.frames import results_frame
+from pepe_nb.analysis.table import Row, attempts, typed
+from pepe_nb.errors import PepeError, require
+from pepe_nb.jsonio import parse_json, read_bounded
+
+_SMALLER = "Export fewer runs, or drop the columns reply, recorded and calls, which a baseline doesn't need."
+
+
+def read_results(path: str | PathLike[str]) -> pd.DataFrame:
+    """Load results with their dtypes: JSON Lines or Parquet from `export`, or what `eval --json` printed."""
+    source = Path(path).expanduser()
+    ending = source.suffix.lower()
+    if ending in (".csv", ".xlsx", ".xml", ".html", ".md"):
+        raise PepeError(f"Can't load results from {source}. Export them as .jsonl or .parquet instead.")
+    data = read_bounded(source, _SMALLER)
+    if data.startswith(b"PAR1") or ending == ".parquet":
+        table = _from_parquet(data, source)
+    elif rows := (_from_json if ending == ".json" else _from_jsonl)(data, source):
+        table = pd.DataFrame(rows, dtype=object).infer_objects()
+    else:
+        table = results_frame([])
+    try:
+        attempts(table)
+        return typed(table)
+    except PepeError as error:
+        raise PepeError(f"{source} does not hold results. {error}") from None
+
+
+def _from_json(data: bytes, source: Path) -> list[Row]:
+    rows = parse_json(data, str(source))
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise PepeError(f"{source} is not a list of results, as eval --json writes. Name JSON Lines .jsonl.")
+    return rows
+
+
+def _from_jsonl(data: bytes, source: Path) -> list[Row]:
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise PepeError(f"{source} is not JSON Lines in UTF-8, nor Parquet. Export it again.") from None
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        listed = line.lstrip().startswith("[")
+        if listed or not isinstance(row := parse_json(line, str(source), first_line=number), dict):
+            raise PepeError(
+                f"{source}, line {number}: expected one result, as a JSON object on one line. "
+                'Write the file with pn.export(results, "baseline.jsonl").'
+            )
+        rows.append(row)
+    return rows
+
+
+def _from_parquet(data: bytes, source: Path) -> pd.DataFrame:
+    arrow = require("pyarrow", "export")
+    try:
+        return pd.read_parquet(io.BytesIO(data))
+    except (arrow.ArrowException, OSError) as error:
+        raise PepeError(f"{source} is not a whole Parquet file ({error}). Export it again.") from None
