@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -18,7 +17,7 @@ from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest, parse_json, try_json
 from pepe_nb.models import anthropic, openai
 from pepe_nb.models.faults import Fault, fault_in
-from pepe_nb.models.http import Connections
+from pepe_nb.models.http import Connections, proxy_for
 from pepe_nb.models.model import Model, identity_of, secrets_of
 from pepe_nb.models.pace import Pace
 from pepe_nb.models.wire import Answer, Json, Malformed, Wire
@@ -45,15 +44,6 @@ def started(model: Model) -> Model:
 
     base_url, key = serve(model.model)
     return replace(model, base_url=base_url, api_key=key)
-
-
-def proxy_for(url: httpx.URL) -> str | None:
-    """The proxy that the environment sets for this URL."""
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 class Client:

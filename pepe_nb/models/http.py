@@ -1,9 +1,9 @@
 """HTTP for many workers at once, with a cap on what a server can make us read."""
 
 import ssl
-import urllib.request
 import zlib
 from collections.abc import Mapping
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
@@ -69,17 +69,20 @@ class Connections:
                 if url.scheme == "https"
                 else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             )
-            # aiohttp can't speak SOCKS.
-            kind = httpx.AsyncClient if self._trust_env and _behind_socks(url) else HttpxAiohttpClient
+            socks = self._trust_env and (proxy_for(url) or "").lower().startswith("socks")
+            kind = httpx.AsyncClient if socks else HttpxAiohttpClient  # aiohttp can't speak SOCKS
             return kind(verify=tls, trust_env=self._trust_env, limits=httpx.Limits(max_connections=None))
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise PepeError(f"check the proxy and certificate settings in the environment: {error}") from None
 
 
-def _behind_socks(url: httpx.URL) -> bool:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all", "")
-    return proxy.lower().startswith("socks") and not urllib.request.proxy_bypass(url.host)
+def proxy_for(url: httpx.URL) -> str | None:
+    """The proxy that the environment sets for this URL."""
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def read_capped(response: httpx.Response, limit: int) -> bytes:

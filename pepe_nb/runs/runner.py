@@ -65,19 +65,18 @@ class Runner:
 
     async def run(self) -> None:
         # Each model has its own queue, so one that is slow or paused can't hold up the others' cases.
-        lanes: dict[str, deque[int]] = {}
-        widths: dict[str, int] = {}
+        # Local models share one, a case at a time: each takes every core, so two at once crawl.
+        lanes: dict[str | None, deque[int]] = {}
         for position, attempt in enumerate(self.plan.attempts):
             if attempt.result.unfinished:
-                server = _local_server(attempt.player)
-                lanes.setdefault(server or attempt.player.label, deque()).append(position)
-                widths[server or attempt.player.label] = 1 if server else self._options.concurrency
+                name = None if _runs_here(attempt.player) else attempt.player.label
+                lanes.setdefault(name, deque()).append(position)
         slots = asyncio.Semaphore(self._options.concurrency)
         self._workers = [
             asyncio.create_task(self._work(lane, slots))
-            for index in range(max(widths.values(), default=0))
+            for index in range(min(self._options.concurrency, len(self.plan.attempts)))
             for name, lane in lanes.items()
-            if index < min(widths[name], len(lane))
+            if index < (1 if name is None else len(lane))
         ]
         try:
             await asyncio.gather(*self._workers)
@@ -179,6 +178,5 @@ class Runner:
         return await within(self._options.timeout, slowly())
 
 
-def _local_server(player: Player) -> str | None:
-    """The address of the player's local model, which answers one request at a time."""
-    return player.model.base_url if isinstance(player, LoopPlayer) and player.model.api == "local" else None
+def _runs_here(player: Player) -> bool:
+    return isinstance(player, LoopPlayer) and player.model.api == "local" and not player.model.recordings

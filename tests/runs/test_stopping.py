@@ -74,6 +74,14 @@ def test_concurrency_is_reached_and_kept_over_all_models(ws, server):
     assert flying[1] == 3
 
 
+def test_local_models_take_turns(ws, server, monkeypatch):
+    monkeypatch.setattr("pepe_nb.models.local.server.serve", lambda spec: (f"{server.url}/{spec}", "key"))
+    write_suite(ws, 3)
+    server.answer = lambda body: say("Hello")
+    assert ws.run("s", ["local:smollm2-1.7b", "local:smollm2-360m"], pn.Agent("a")).passed.all()
+    assert [body["model"] for body in server.requests] == ["smollm2-1.7b"] * 6 + ["smollm2-360m"] * 6
+
+
 @pytest.mark.parametrize("budget", [{"max_tokens_total": 60}, {"max_cost": 0.07}])
 def test_a_budget_stops_the_run_and_a_resume_finishes_it(ws, server, budget):
     write_suite(ws, 6)
