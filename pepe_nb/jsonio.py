@@ -45,9 +45,10 @@ def parse_json(
         value = json.loads(data, object_pairs_hook=_without_repeats, parse_float=parse_float)
         if _too_deep(value, data):
             raise RecursionError
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno + first_line - 1}, column {error.colno}"
-        raise PepeError(f"{where}, {place}: {_cause(error)}") from None
+    except json.JSONDecodeError as found:
+        fault = _at_the_comma(found)
+        place = f"line {fault.lineno + first_line - 1}, column {fault.colno}"
+        raise PepeError(f"{where}, {place}: {_cause(fault)}") from None
     except _RepeatedKey:
         key, first, second = _first_repeat(data, first_line)
         raise PepeError(
@@ -160,11 +161,19 @@ def _too_deep(value: Any, source: Any) -> bool:
     return bool(level)
 
 
+def _at_the_comma(error: json.JSONDecodeError) -> json.JSONDecodeError:
+    """Before Python 3.13, a trailing comma is blamed on the bracket after it."""
+    before = error.doc[: error.pos].rstrip()
+    if before.endswith(",") and error.doc.startswith(("]", "}"), error.pos):
+        return json.JSONDecodeError("trailing comma", error.doc, len(before) - 1)
+    return error
+
+
 def _cause(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 200]
     if not error.doc.strip():
         return "the file is empty."
-    if "trailing comma" in error.msg or (before.endswith(",") and rest.startswith(("]", "}"))):
+    if "trailing comma" in error.msg:
         return "a trailing comma, which JSON does not allow. Remove it."
     if rest.startswith(("//", "/*", "#")):
         return "a comment, which JSON does not allow. Remove it."
@@ -172,6 +181,8 @@ def _cause(error: json.JSONDecodeError) -> str:
         error.msg.startswith("Invalid control") and before.endswith(("”", "”,"))
     ):
         return 'smart quotes. Use straight double quotes (").'
+    if rest.startswith("```"):
+        return "a Markdown code fence. Remove the lines that start with ```."
     if rest.startswith("'"):
         return 'single quotes. JSON needs double quotes (").'
     if error.msg.startswith("Invalid \\"):

@@ -145,3 +145,10 @@ def test_a_conversations_total_tokens_are_not_given_to_one_turn(read):
 def test_a_request_that_got_no_response_fails_only_its_own_turn(read):
     traces = read({"request": {"messages": chat(*"abc")}, "error": "Timed out"})
     assert [trace.error for trace in traces] == [None, "Timed out"]
+
+
+def test_calls_under_an_unknown_role_are_kept(read):
+    asked = call("find_order", number=7)["choices"][0]["message"] | {"role": "bot"}
+    question, answer = chat("Order 7?", "It ships.")
+    [trace] = read({"messages": [question, asked, answer]})
+    assert trace.tools == ["find_order"]

@@ -47,7 +47,8 @@ def test_a_file_as_windows_saves_it(ws, write, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ('[\n{"prompt": "a"},\n]', r"line [23], column \d+: a trailing comma"),
+        ('[\n{"prompt": "a"},\n]', "line 2, column 16: a trailing comma"),
+        ('```json\n[{"prompt": "a"}]\n```', "line 1, column 1: a Markdown code fence"),
         ('[\n// smoke\n{"prompt": "a"}]', "line 2, column 1: a comment"),
         ("[\n{“prompt”: “a”}]", "line 2, column 2: smart quotes"),
         ('[{"prompt": "a”,\n"name": "b"}]', "line 1.*smart quotes"),

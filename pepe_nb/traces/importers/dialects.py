@@ -155,6 +155,8 @@ def _implied_role(item: Record) -> str | None:
             return "assistant"
         asked = any(fields(part).get("part_kind") == "user-prompt" for part in listed(item["parts"]))
         return "user" if asked else "tool"
+    if "role" in item and item.get("tool_calls"):  # whatever a log calls it, only a model asks for tools
+        return "assistant"
     if "content" not in item:
         return _role(item.get("from"))
     return _role(item.get("type")) or ("tool" if item.get("tool_call_id") else None)
