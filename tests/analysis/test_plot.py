@@ -19,7 +19,7 @@ def words(chart):
     return [text.get_text() for text in chart.findobj(Text) if text.get_text()]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # those are earlier tests' garbage
 @pytest.mark.parametrize("kind", KINDS)
 def test_twelve_awkward_names_are_all_there_inside_the_figure_and_apart(kind):
     settings = matplotlib.rcParams.copy()

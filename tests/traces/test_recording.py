@@ -155,7 +155,7 @@ def test_concurrent_tasks_do_not_mix(ws):
     assert not any(call.nested for trace in traces for call in trace.calls)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # those are earlier tests' garbage
 def test_a_failure_to_record_never_breaks_the_agent(ws, caplog):
     ws.home.mkdir()
     (ws.home / "pepe_nb").write_text("in the way")
