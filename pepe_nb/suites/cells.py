@@ -41,7 +41,8 @@ def is_echo(cell: Any, before: Any) -> bool:
             return _close(value, before, 1e-14) or (isinstance(before, bool) and _is_word(cell, before))
         return same_json(value, before)
     if is_blank(cell):  # a formula has no value until a spreadsheet has opened it
-        return is_blank(before) or before in _READ_AS_MISSING or before.startswith("=")
+        start = before.partition("\0")[0]
+        return is_blank(start) or start in _READ_AS_MISSING or start.startswith("=")
     if isinstance(cell, str):
         stored = (before, escape_cell(before))
         # pn.export spells a NUL out, pandas stops reading a cell at a real one, and
