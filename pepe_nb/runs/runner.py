@@ -159,7 +159,7 @@ class Runner:
     async def _grade(self, attempt: Attempt, trace: Trace, verdicts: list[Verdict]) -> BaseException | None:
         """Add the verdicts, or return why there can be none."""
         expect = attempt.case.expect
-        if "judge" not in expect and not any(CHECKS[key].slow for key in expect):
+        if not any(key == "judge" or CHECKS[key].slow(value, trace) for key, value in assertions_of(expect)):
             verdicts += grade(expect, trace)
             return None
 

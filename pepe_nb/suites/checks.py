@@ -45,8 +45,9 @@ class Check:
     example: str = ""
     many: bool = False  # a list is one check for each item
     tools: bool = False  # it can't pass unless the agent's calls can be seen
-    slow: bool = False  # it may block, so the runner keeps it off the event loop
     custom: bool = False
+    # Whether it may block on this run, so that the runner must keep it off the event loop.
+    slow: Callable[[Any, Trace], bool] = lambda expected, run: False
     # Whether passing shows that the agent did something; an empty reply needs one such check.
     positive: Callable[[Any], bool] = lambda expected: False
     problem: Callable[[Any], str | None] = lambda expected: None  # found when the suite loads
@@ -79,7 +80,7 @@ def register_check(name: str) -> Callable[[Test], Test]:
     def register(test: Test) -> Test:
         if inspect.iscoroutinefunction(test):
             raise PepeError(f"The check {name!r} is async. Make it a plain function; it runs in a thread.")
-        CHECKS[name] = Check(test, slow=True, custom=True)
+        CHECKS[name] = Check(test, slow=_always, custom=True)
         return test
 
     return register
@@ -98,6 +99,10 @@ def _builtin(example: str, **traits: Any) -> Callable[[Test], Test]:
         return test
 
     return register
+
+
+def _always(expected: Any, run: Trace) -> bool:
+    return True
 
 
 def _lower(text: str) -> str:
@@ -126,9 +131,14 @@ def _regex_problem(pattern: str) -> str | None:
     return (why := regex.problem(pattern)) and f"invalid regex /{pattern}/ ({why})"
 
 
+def _regex_is_slow(pattern: str, run: Trace) -> bool:
+    texts = (run.reply or "", "x")  # `positive` searches the second
+    return not regex.problem(pattern) and any(regex.quickly(pattern, text) is None for text in texts)
+
+
 @_builtin(
     r'"\\d+ days"',
-    slow=True,
+    slow=_regex_is_slow,
     problem=_regex_problem,
     positive=lambda pattern: not regex.search(pattern, "x"),  # such as ^$, which asks for silence
 )
@@ -247,7 +257,7 @@ def max_cost(limit: Amount, run: Trace) -> bool | str:
     return run.cost <= limit or f"cost {run.cost:.4g}, over the limit of {limit:g}"
 
 
-@_builtin('{"type": "object", "required": ["total"]}', slow=True, problem=json_reply.schema_problem)
+@_builtin('{"type": "object", "required": ["total"]}', slow=_always, problem=json_reply.schema_problem)
 def json_schema(schema: dict[str, Any], run: Trace) -> bool | str:
     """The whole reply is JSON that fits this JSON Schema."""
     return json_reply.mismatch(schema, run.reply or "") or True

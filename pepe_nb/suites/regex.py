@@ -49,14 +49,9 @@ def search(pattern: str, text: str) -> bool:
 
 def attempt(pattern: str, text: str) -> bool | None:
     """Whether the pattern is found, or None if finding out takes too long."""
+    if (found := quickly(pattern, text)) is not None:
+        return found
     pattern, text = _translate(pattern), clean(text)
-    # The binding holds the GIL and has no timeout, PCRE2's own limit starts again at each position, and one
-    # step can scan the whole text. So only a small match runs here; the rest goes to a process we can stop.
-    size = 1 << len(text).bit_length()
-    steps = min(_QUICK_STEPS // size, _QUICK_SCANS // size**2)
-    if steps > 1 and not pattern.startswith("(*"):
-        with suppress(pcre2.LibraryError):
-            return _compile(f"(*LIMIT_MATCH={steps}){pattern}").search(text) is not None
     paths = [str(path) for path in sys.path]
     job = json.dumps([f"(*LIMIT_HEAP={_HEAP_KIB}){pattern}", text, int(limits.REGEX_SECONDS) + 2, paths])
     try:
@@ -71,6 +66,18 @@ def attempt(pattern: str, text: str) -> bool | None:
     if child.returncode:
         raise PepeError(f"the regex could not be run: {child.stderr.decode(errors='replace')[-200:]}")
     return {b"True": True, b"False": False}.get(child.stdout.strip())
+
+
+def quickly(pattern: str, text: str) -> bool | None:
+    """Whether the pattern is found, or None if only `attempt` can tell, in a process that it can stop."""
+    # The binding holds the GIL and has no timeout, PCRE2's own limit starts again at each position, and one
+    # step can scan the whole text. So only a small match runs here.
+    pattern, size = _translate(pattern), 1 << len(text).bit_length()
+    steps = min(_QUICK_STEPS // size, _QUICK_SCANS // size**2)
+    if steps > 1 and not pattern.startswith("(*"):
+        with suppress(pcre2.LibraryError):
+            return _compile(f"(*LIMIT_MATCH={steps}){pattern}").search(clean(text)) is not None
+    return None
 
 
 def graphemes(text: str, count: int) -> str:
