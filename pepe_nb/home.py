@@ -20,7 +20,7 @@ from pepe_nb.traces.trace import Trace
 if TYPE_CHECKING:
     from pepe_nb.agents.config import Config
 
-_BATCH = 2000  # traces in a transaction: few enough that a run in another process never waits long
+_BATCH = 500  # traces in a transaction: few enough that a run in another process never waits long
 
 
 class Promotion(NamedTuple):

@@ -146,7 +146,10 @@ def _first_repeat(data: bytes | str, first_line: int) -> tuple[str, int, int]:
 
 def _too_deep(value: Any, source: Any) -> bool:
     limit = limits.JSON_DEPTH
-    if sum(map(source.count, "[{" if isinstance(source, str) else b"[{")) <= limit:
+    if (
+        len(source) <= 2 * limit
+        or sum(map(source.count, "[{" if isinstance(source, str) else b"[{")) <= limit
+    ):
         return False
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(limit):

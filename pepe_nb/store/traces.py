@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from math import inf
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ COLUMNS = (
     "id", "at", "agent", "source", "session", "project", "outcome", "tools", "seconds", "tokens_in",
     "tokens_out", "model", "error", "prompt", "reply",
 )  # fmt: skip
+_columns_of = attrgetter(*COLUMNS)
 _INSERT = f"INSERT OR IGNORE INTO {{}} VALUES ({', '.join('?' * len(COLUMNS))})"
 # Pepe's copy of a trace wins over an imported one, since a running trace is still being updated.
 _TABLES = (("temp.pepe", "1"), ("main.traces", "id NOT IN (SELECT id FROM temp.pepe)"))
@@ -189,7 +191,8 @@ def insert_trace(db: sqlite3.Connection, trace: Trace) -> bool:
         for table in ("main.traces", "trace_details"):
             db.execute(f"DELETE FROM {table} WHERE id = ?", (trace.id,))
         db.execute(insert, _values(trace))
-    details = {key: value for key, value in trace.to_dict().items() if key not in ("prompt", "reply")}
+    details = trace.to_dict()
+    del details["prompt"], details["reply"]
     db.execute("INSERT INTO trace_details VALUES (?, ?)", (trace.id, json.dumps(details, default=str)))
     return new
 
@@ -206,7 +209,7 @@ def _is_fuller(db: sqlite3.Connection, trace: Trace) -> bool:
 
 
 def trace_row(trace: Trace) -> dict[str, Any]:
-    return {key: getattr(trace, key) for key in COLUMNS} | {"at": trace.at and trace.at.timestamp()}
+    return dict(zip(COLUMNS, _columns_of(trace), strict=True), at=trace.at and trace.at.timestamp())
 
 
 def _values(trace: Trace) -> list[Any]:
