@@ -23,7 +23,7 @@ import ipywidgets as w
 
 import pepe_nb as pn
 from pepe_nb.home import Home
-from pepe_nb.traces.trace import Step
+from pepe_nb.traces.step import Step
 
 TOOLS = ["read_file", "find_order", "refund", "web_search", "list_dir"]
 WORDS = [

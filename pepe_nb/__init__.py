@@ -5,26 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pepe_nb.agents.agent import Agent as Agent
+    from pepe_nb.agents.function_agent import FunctionAgent as FunctionAgent
+    from pepe_nb.agents.mcp import Mcp as Mcp
     from pepe_nb.agents.server import PepeServer as PepeServer
+    from pepe_nb.analysis.agreement import agreement as agreement
     from pepe_nb.analysis.assertions import assertions as assertions
     from pepe_nb.analysis.compare import compare as compare
     from pepe_nb.analysis.diff import diff as diff
-    from pepe_nb.analysis.export import export as export
     from pepe_nb.analysis.loading import read_results as read_results
     from pepe_nb.analysis.pass_k import pass_k as pass_k
-    from pepe_nb.analysis.plot import plot as plot
-    from pepe_nb.analysis.report import report as report
-    from pepe_nb.analysis.scoreboard import scoreboard as scoreboard
     from pepe_nb.analysis.summary import summary as summary
+    from pepe_nb.checks.checks import register_check as register_check
+    from pepe_nb.checks.grading import check as check
     from pepe_nb.demo.workspace import demo_workspace as demo_workspace
     from pepe_nb.errors import PepeError as PepeError
     from pepe_nb.errors import PepeWarning as PepeWarning
+    from pepe_nb.importers.reader import read_traces as read_traces
+    from pepe_nb.importers.registry import register_reader as register_reader
     from pepe_nb.models.model import Model as Model
+    from pepe_nb.recording.recorder import tool as tool
+    from pepe_nb.recording.turn import Turn as Turn
+    from pepe_nb.reports.export import export as export
+    from pepe_nb.reports.plot import plot as plot
+    from pepe_nb.reports.report import report as report
+    from pepe_nb.reports.scoreboard import scoreboard as scoreboard
     from pepe_nb.suites.case import Case as Case
-    from pepe_nb.suites.checks import register_check as register_check
-    from pepe_nb.suites.grading import check as check
-    from pepe_nb.traces.importers.reader import read_traces as read_traces
-    from pepe_nb.traces.recording import tool as tool
+    from pepe_nb.traces.conversation import Conversation as Conversation
+    from pepe_nb.traces.step import Step as Step
     from pepe_nb.traces.trace import Trace as Trace
     from pepe_nb.widgets.run_panel import RunPanel as RunPanel
     from pepe_nb.widgets.suite_editor import SuiteEditor as SuiteEditor
@@ -37,30 +44,37 @@ __version__ = "0.1.0"
 _HOMES = {
     "Agent": "agents.agent",
     "Case": "suites.case",
+    "Conversation": "traces.conversation",
+    "FunctionAgent": "agents.function_agent",
+    "Mcp": "agents.mcp",
     "Model": "models.model",
     "PepeError": "errors",
     "PepeServer": "agents.server",
     "PepeWarning": "errors",
     "RunPanel": "widgets.run_panel",
+    "Step": "traces.step",
     "SuiteEditor": "widgets.suite_editor",
     "Trace": "traces.trace",
     "TraceBrowser": "widgets.trace_browser",
+    "Turn": "recording.turn",
     "Workspace": "workspace",
+    "agreement": "analysis.agreement",
     "assertions": "analysis.assertions",
-    "check": "suites.grading",
+    "check": "checks.grading",
     "compare": "analysis.compare",
     "demo_workspace": "demo.workspace",
     "diff": "analysis.diff",
-    "export": "analysis.export",
+    "export": "reports.export",
     "pass_k": "analysis.pass_k",
-    "plot": "analysis.plot",
+    "plot": "reports.plot",
     "read_results": "analysis.loading",
-    "read_traces": "traces.importers.reader",
-    "register_check": "suites.checks",
-    "report": "analysis.report",
-    "scoreboard": "analysis.scoreboard",
+    "read_traces": "importers.reader",
+    "register_check": "checks.checks",
+    "register_reader": "importers.registry",
+    "report": "reports.report",
+    "scoreboard": "reports.scoreboard",
     "summary": "analysis.summary",
-    "tool": "traces.recording",
+    "tool": "recording.recorder",
 }
 __all__ = list(_HOMES)
 

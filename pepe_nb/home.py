@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.errors import PepeError
 from pepe_nb.store.database import Database
 from pepe_nb.store.history import History
@@ -53,6 +54,10 @@ class Home:
         from pepe_nb.agents.config import Config  # it brings httpx, which listing suites doesn't need
 
         return Config(self.config_path, self.path, allow_exec=self.allow_exec)
+
+    def kinds(self) -> ToolKinds:
+        """The tool kinds as they are now."""
+        return ToolKinds()
 
     def promote(self, trace: Trace | str, suite: str = "recorded", **options: Any) -> Promotion:
         """Add a trace to a suite, once. `options` are those of `make_case`."""

@@ -24,6 +24,12 @@ def arguments(name, function):
             yield f"{name}({parameter.name}{default}) {how}"
 
 
+def members(kind):
+    ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("pepe_nb")]
+    fields = dict.fromkeys(getattr(kind, "__dataclass_fields__", ()))
+    return fields | {key: member for base in ours for key, member in vars(base).items()}
+
+
 def names():
     for name in pn.__all__:
         thing = getattr(pn, name)
@@ -33,7 +39,7 @@ def names():
             yield from (f"{name}.{field}" for field in thing.model_fields)
         else:
             yield from arguments(name, thing)
-        for key, member in vars(thing).items() if inspect.isclass(thing) else ():
+        for key, member in members(thing).items() if inspect.isclass(thing) else ():
             if not key.startswith(("_", "model_")):
                 yield from (
                     arguments(f"{name}.{key}", member) if inspect.isfunction(member) else [f"{name}.{key}"]

@@ -4,24 +4,31 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pepe_nb.agents.introspect import Reachable, code_of, tools_within
-from pepe_nb.agents.player import NO_MODEL, Clients, Question
+from pepe_nb.agents.player import NO_MODEL, Answerer, Clients, Player, Scene
 from pepe_nb.agents.tools.recorded import StandIn
+from pepe_nb.checks.grading import assertions_of
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import digest
 from pepe_nb.models.model import Model, model_hash, secrets_of
-from pepe_nb.traces.recording import MARKED_NAMES, watching
-from pepe_nb.traces.threads import call_any
-from pepe_nb.traces.turn import Turn, describe
+from pepe_nb.recording.recorder import MARKED_NAMES, watching
+from pepe_nb.recording.threads import call_any
+from pepe_nb.recording.turn import Turn, describe
 
 
-class CallablePlayer:
+class CallablePlayer(Player):
     """A function of the prompt. It gets `model` (as given, not resolved) and `history` if it names them."""
+
+    cannot = dict.fromkeys(
+        ["cache"], "cache=True stores our own model calls, and a function makes its own. Leave it out."
+    )
 
     def __init__(self, function: Callable[..., Any], model: Model | str | None) -> None:
         self._function, self._model = function, model
@@ -62,10 +69,12 @@ class CallablePlayer:
     def secrets(self) -> list[str]:
         return secrets_of(self._model) if isinstance(self._model, Model) else []
 
-    def check_can_stand_in(self, tools: Iterable[str]) -> None:
+    def check(self, scenes: Sequence[Scene]) -> list[str]:
         """Only marked tools can be kept from running, so refuse before one of the others fires."""
-        names = set(tools)
-        self._refuse_to_run(self._tools.unmarked_among(names) | (names - MARKED_NAMES))
+        if cases := [scene.case for scene in scenes if scene.case and scene.tool_results != "live"]:
+            names = {call.name for case in cases for call in case.tool_results or []}
+            self._refuse_to_run(self._tools.unmarked_among(names) | (names - MARKED_NAMES))
+        return []
 
     def _refuse_to_run(self, unmarked: set[str]) -> None:
         if unmarked or not self._tools.marked:
@@ -75,24 +84,32 @@ class CallablePlayer:
                 "has, under the name that the model knows."
             )
 
-    async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
-        if question.history and "history" not in self._asks:
+    @asynccontextmanager
+    async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
+        yield partial(self._play, scene)
+
+    async def _play(self, scene: Scene, turn: Turn) -> None:
+        if turn.history and "history" not in self._asks:
             raise PepeError(
                 f"this case starts from a history, which {self.name} can't take: "
                 "give it a `history` parameter"
             )
         keywords: dict[str, Any] = {}
         if "history" in self._asks:
-            keywords["history"] = [dict(message) for message in question.history]
+            keywords["history"] = [dict(message) for message in turn.history]
         if self._model is not None or self._asks.get("model"):
             keywords["model"] = self._model
-        unmarked = self._tools.unmarked_among(question.watched)
-        if question.recordings is not None:
+        unmarked = self._tools.unmarked_among(
+            name
+            for key, name in assertions_of(scene.case.expect if scene.case else {})
+            if key == "tool_not_called"
+        )
+        if scene.case and scene.tool_results != "live":
             self._refuse_to_run(unmarked)
-            turn.stand_in = StandIn(question.recordings, self._tools.marked)
+            turn.stand_in = StandIn(scene.case.tool_results or [], self._tools.marked)
         with watching(turn):
             try:
-                turn.take(await call_any(self._function, question.prompt, **keywords))
+                turn.take(await call_any(self._function, turn.prompt, **keywords))
             except RuntimeError as error:
                 if "different event loop" in str(error) or "different loop" in str(error):
                     raise PepeError(f'{describe(error)}. Run it with loop="notebook".') from None

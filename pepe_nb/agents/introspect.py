@@ -17,7 +17,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from pepe_nb.traces.recording import TOOL_NAME
+from pepe_nb.recording.recorder import TOOL_NAME
 
 _MOST_OBJECTS = 50_000
 _LIBRARIES = (

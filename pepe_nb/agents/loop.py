@@ -1,38 +1,43 @@
 """Our tool loop: ask the model, run what it asks for, and go round until it answers."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
 from pepe_nb.agents.agent import Agent, ConfiguredAgent
 from pepe_nb.agents.introspect import code_of
-from pepe_nb.agents.player import Clients, Question
+from pepe_nb.agents.player import Answerer, Clients, Player, Scene
 from pepe_nb.agents.tools.builtin import BUILTIN, NEED_PERMISSION, builtin_tool
 from pepe_nb.agents.tools.files import Denied, Sandbox
 from pepe_nb.agents.tools.recorded import StandIn
 from pepe_nb.agents.tools.tool import InvalidArguments, Tool
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest
+from pepe_nb.models.client import started
 from pepe_nb.models.model import Model, model_hash, secrets_of
 from pepe_nb.models.wire import Answer, Json, ToolResult
-from pepe_nb.traces.threads import call_any, in_thread
-from pepe_nb.traces.trace import Step
-from pepe_nb.traces.turn import Turn, describe, set_result
+from pepe_nb.recording.threads import call_any, in_thread
+from pepe_nb.recording.turn import Turn, describe, set_result
+from pepe_nb.traces.step import Step
 
 _STUCK_ROUNDS = 10
 
 
-class LoopPlayer:
+class LoopPlayer(Player):
     """An Agent on one model.
 
     Args:
         allowed: The shell and script tools that may run.
         recorded: Descriptions of the tools in the cases' recordings, if those are to answer.
     """
+
+    model: Model
 
     def __init__(
         self, agent: Agent, model: Model, allowed: frozenset[str], recorded: dict[str, Json] | None = None
@@ -68,25 +73,37 @@ class LoopPlayer:
     def secrets(self) -> list[str]:
         return secrets_of(self.model)
 
-    async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
+    @property
+    def takes_the_machine(self) -> bool:
+        return self.model.api == "local" and not self.model.recordings
+
+    def start(self) -> None:
+        self.model = started(self.model)
+
+    @asynccontextmanager
+    async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
         sandbox = Sandbox(self._workspace)
         try:
-            await self._converse(question, turn, clients, sandbox)
+            yield partial(self._converse, scene, clients, sandbox)
         finally:
             if sandbox.copied:
                 await asyncio.shield(in_thread(sandbox.discard))
 
-    async def _converse(self, question: Question, turn: Turn, clients: Clients, sandbox: Sandbox) -> None:
+    async def _converse(self, scene: Scene, clients: Clients, sandbox: Sandbox, turn: Turn) -> None:
         client, schemas = clients[self.model], list(self._schemas.values())
-        messages: list[Json] = [*question.history, {"role": "user", "content": question.prompt}]
+        messages: list[Json] = [*turn.history, {"role": "user", "content": turn.prompt}]
         used_ids: set[str] = set()
         rounds: list[str] = []
         functions = {name: tool.function for name, tool in self._tools.items()}
-        stand_in = None if question.recordings is None else StandIn(question.recordings, functions)
+        stand_in = (
+            StandIn(scene.case.tool_results or [], functions)
+            if scene.case and scene.tool_results != "live"
+            else None
+        )
         begun = ""  # of a reply that the model paused
         while True:
             answer = await client.ask(
-                self.agent.system_prompt, messages, schemas, repeat=question.repeat, used_ids=used_ids
+                self.agent.system_prompt, messages, schemas, repeat=scene.repeat, used_ids=used_ids
             )
             usage = self._note(answer, turn, client.notes)
             if answer.problem or not (answer.calls or answer.paused):
@@ -98,11 +115,11 @@ class LoopPlayer:
             turn.steps += steps
             if stop := self._reason_to_stop(rounds, steps):
                 for step in steps:
-                    step.status, step.data["reason"] = "denied", "the turn was stopped"
+                    step.status, step.reason = "denied", "the turn was stopped"
                 raise PepeError(stop)
             for step in steps:
                 if note := await self._call(step, turn, sandbox, stand_in):
-                    usage.setdefault("notes", []).append(note)
+                    usage.notes += (note,)
             results = [
                 ToolResult(call.id, step.text or "", step.status != "ok")
                 for call, step in zip(answer.calls, steps, strict=True)
@@ -110,13 +127,12 @@ class LoopPlayer:
             messages += [answer.message, *(client.wire.tool_results(results) if results else [])]
             rounds.append(repr([(step.name, step.args, step.text) for step in steps]))
 
-    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> Json:
-        usage: Json = {"in": answer.tokens_in, "out": answer.tokens_out, "cost": answer.cost}
-        if answer.stored_seconds is not None:
-            usage["stored_seconds"] = answer.stored_seconds
-        if notes:
-            usage["notes"] = list(notes)
-        turn.steps.append(Step("usage", self.label, data=usage))
+    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> Step:
+        usage = Step(
+            "usage", self.label, tokens_in=answer.tokens_in, tokens_out=answer.tokens_out, cost=answer.cost,
+            seconds=answer.stored_seconds, cached=answer.stored_seconds is not None, notes=tuple(notes),
+        )  # fmt: skip
+        turn.steps.append(usage)
         if answer.text:
             turn.steps.append(Step("assistant", text=answer.text))
         return usage
@@ -158,15 +174,15 @@ class LoopPlayer:
                 stand_in.answer(step)
                 return None
             if tool.builtin and name in NEED_PERMISSION and name not in self._allowed:
-                step.data["reason"] = f'denied; allow it with allow_tools=["{name}"] or --allow-tools {name}'
-                note = f"{name} was {step.data['reason']}"
+                step.reason = f'denied; allow it with allow_tools=["{name}"] or --allow-tools {name}'
+                note = f"{name} was {step.reason}"
                 raise Denied(f"{name} is not allowed to run here")
             set_result(step, await call_any(tool.function, *[sandbox][: tool.builtin], **keywords))
         except InvalidArguments as error:
             step.status, step.text = "invalid", f"Error: invalid arguments for {name}: {error}"
         except Denied as error:
             step.status, step.text = "denied", f"Error: {error}."
-            step.data.setdefault("reason", f"denied: {error}")
+            step.reason = step.reason or f"denied: {error}"
         except (Exception, SystemExit) as error:
             # Without keywords it was a validator of the user's that failed, and the tool never ran.
             step.status, step.text = "invalid" if keywords is None else "error", f"Error: {describe(error)}"

@@ -4,21 +4,24 @@ import asyncio
 import json
 import re
 import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 import httpx
 
 from pepe_nb import limits
-from pepe_nb.agents.player import Clients, Question
+from pepe_nb.agents.player import Answerer, Clients, Player, Scene
 from pepe_nb.errors import PepeError, require, unknown
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.models.faults import Fault
 from pepe_nb.models.wire import join_url
+from pepe_nb.recording.turn import Turn, set_result
 from pepe_nb.text import hide
-from pepe_nb.traces.trace import Step, as_text, read_args
-from pepe_nb.traces.turn import Turn, set_result
+from pepe_nb.traces.step import Step, as_text, read_args
 
 HEARTBEAT_SECONDS = 25.0  # Phoenix drops a socket that is silent for 60
 _JOIN_TRIES, _JOIN_SECONDS = 3, 15
@@ -77,8 +80,12 @@ def agents_on(server: PepeServer) -> list[str]:
         ) from None
 
 
-class ServerPlayer:
+class ServerPlayer(Player):
     label = "server"
+    cannot = dict.fromkeys(
+        ("cache", "recorded", "safe"),
+        "A Pepe server runs its own model and tools, so it can't use the cache or recordings.",
+    )
 
     def __init__(self, server: PepeServer, name: str | None, known: list[str]) -> None:
         self._server, self.name = server, "default"
@@ -94,18 +101,20 @@ class ServerPlayer:
     def secrets(self) -> list[str]:
         return [token, quote_plus(token)] if (token := self._server.token) else []
 
-    async def play(self, question: Question, turn: Turn, clients: Clients) -> None:
+    @asynccontextmanager
+    async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
+        yield partial(self._play, scene)
+
+    async def _play(self, scene: Scene, turn: Turn) -> None:
         from websockets import WebSocketException
 
-        if question.history:
+        if turn.history:
             raise PepeError("this case starts from a history, which a Pepe server can't take")
         socket = await self._join()
         heart = asyncio.ensure_future(_beat(socket))
         try:
             # Never retried: once this is sent, the server may be acting on it.
-            await socket.send(
-                json.dumps(["1", "2", f"agent:{self.name}", "prompt", {"text": question.prompt}])
-            )
+            await socket.send(json.dumps(["1", "2", f"agent:{self.name}", "prompt", {"text": turn.prompt}]))
             while not _follow(turn, *await _event(socket)):
                 pass
         except (WebSocketException, OSError) as error:

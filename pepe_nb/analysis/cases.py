@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pepe_nb.analysis.frames import build_frame
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.errors import PepeError
-from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.table import DATA_COLUMNS, ORIGIN_COLUMNS, TEXT_COLUMNS, Row
 
 _CHECK_DTYPES = {"matches": "str", "max_tool_calls": "Int64", "max_seconds": "float64", "max_cost": "float64"}

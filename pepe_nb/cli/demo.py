@@ -51,3 +51,6 @@ def dashboard(
     from pepe_nb.demo import launch
 
     raise Exit(launch.dashboard(home, list(args or ())))
+
+
+COMMANDS = {"demo": demo, "lab": lab, "dashboard": dashboard}

@@ -152,7 +152,7 @@ def _notes(config: "Config") -> list[Finding]:
 
 
 def _suites(home: "Home", config: "Config | None") -> Iterator[Finding]:
-    from pepe_nb.suites.grading import asserts_nothing
+    from pepe_nb.checks.grading import asserts_nothing
 
     def look(name: str) -> Iterator[Finding]:
         if not (cases := home.suites.load(name)):
@@ -184,3 +184,6 @@ def _extras() -> Iterator[Finding]:
             yield Finding(
                 "note", f'{extra} is not installed. To use it, run pip install ".[{extra}]" in your clone.'
             )
+
+
+COMMANDS = {"doctor": doctor}

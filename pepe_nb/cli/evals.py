@@ -139,3 +139,6 @@ def _replay(home: "Home", plan: "Plan") -> bool:
 
 def _rows(plan: "Plan") -> list[dict[str, Any]]:
     return [result.to_dict() for result in plan.results]
+
+
+COMMANDS = {"eval": run}

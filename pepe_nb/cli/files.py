@@ -50,7 +50,7 @@ def check_export(path: Path) -> None:
     """Write a one-row trial, which finds an unknown format or a missing extra."""
     from pandas import DataFrame
 
-    from pepe_nb.analysis.export import export
+    from pepe_nb.reports.export import export
 
     with tempfile.TemporaryDirectory() as folder:
         trial = Path(folder, path.name)

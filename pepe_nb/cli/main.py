@@ -12,28 +12,26 @@ import typer
 from typer.core import TyperGroup
 
 from pepe_nb import __version__
-from pepe_nb.cli import demo, doctor, evals, flags, runs, suites, traces
+from pepe_nb.cli import (
+    ask,
+    curating,
+    demo,
+    doctor,
+    evals,
+    flags,
+    importing,
+    labels,
+    promoting,
+    runs,
+    suites,
+    traces,
+)
 from pepe_nb.cli.output import USAGE, note
 from pepe_nb.errors import PepeError, PepeWarning
 from pepe_nb.runs.printing import say
 
-_COMMANDS: dict[str, Any] = {
-    "eval": evals.run,
-    "eval list": suites.list_suites,
-    "eval add": suites.add,
-    "traces": traces.show,
-    "traces import": traces.import_traces,
-    "ask": traces.ask,
-    "runs": runs.show,
-    "runs rescore": runs.rescore,
-    "runs export": runs.export,
-    "runs delete": runs.delete,
-    "report": runs.report,
-    "doctor": doctor.doctor,
-    "demo": demo.demo,
-    "lab": demo.lab,
-    "dashboard": demo.dashboard,
-}
+_MODULES: list[Any] = [evals, suites, promoting, traces, importing, labels, curating, ask, runs, doctor, demo]
+_COMMANDS = {name: command for module in _MODULES for name, command in module.COMMANDS.items()}
 _PASS_THROUGH = ("lab", "dashboard")
 
 

@@ -88,8 +88,8 @@ class Outcome:
 
     def _write(self, results: "DataFrame", *, interrupted: bool) -> bool:
         """Write every file that can be written. False if one could not."""
-        from pepe_nb.analysis.export import export
-        from pepe_nb.analysis.report import report
+        from pepe_nb.reports.export import export
+        from pepe_nb.reports.report import report
 
         writes: list[Callable[[], Path]] = []
         if self._junit:

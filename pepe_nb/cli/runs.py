@@ -85,8 +85,8 @@ def export(
     home: flags.Home = None,
 ) -> None:
     """Write a run's results to a file, such as a baseline."""
-    from pepe_nb.analysis.export import export
     from pepe_nb.home import Home
+    from pepe_nb.reports.export import export
 
     files.check_writable([output], keep=run_id)
     say(f"✓ wrote {export(files.load_results(Home(home), run_id), output)}", "green")
@@ -119,8 +119,8 @@ def report(
     home: flags.Home = None,
 ) -> None:
     """Write a report of a stored run."""
-    from pepe_nb.analysis.report import report
     from pepe_nb.home import Home
+    from pepe_nb.reports.report import report
 
     if output is None and source and source.lower().endswith(files.REPORT_ENDINGS):  # report out.html
         output, source = Path(source), None
@@ -148,3 +148,12 @@ def _columns(run: dict[str, Any]) -> list[str]:
         shorten(", ".join(run["suites"]), 40),
         shorten(", ".join(run["models"]), 60),
     ]
+
+
+COMMANDS = {
+    "runs": show,
+    "runs rescore": rescore,
+    "runs export": export,
+    "runs delete": delete,
+    "report": report,
+}

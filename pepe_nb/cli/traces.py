@@ -1,19 +1,16 @@
-"""`pepe-nb traces`, `traces import` and `ask`."""
+"""`pepe-nb traces`."""
 
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from pepe_nb import limits
 from pepe_nb.cli import flags
-from pepe_nb.cli.arguments import choose_agent, split_commas
-from pepe_nb.cli.output import FAILED, aligned, command_line, dated, note, print_json, stdout_kept_for_json
+from pepe_nb.cli.output import aligned, dated, note, print_json
 from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
-from pepe_nb.text import plural, shorten
+from pepe_nb.text import shorten
 
 if TYPE_CHECKING:
     from pepe_nb.home import Home
@@ -81,72 +78,4 @@ def _columns(row: dict[str, Any]) -> list[str]:
     ]
 
 
-def import_traces(
-    paths: Annotated[list[Path], Argument(metavar="PATH", help="Files or folders.")],
-    format: Annotated[
-        str | None, Option(metavar="NAME", help="Read only this format; by default its shape decides.")
-    ] = None,
-    agent: Annotated[str | None, Option(metavar="NAME", help="Give every run this agent's name.")] = None,
-    as_json: flags.Json = False,
-    home: flags.Home = None,
-) -> None:
-    """Store the runs in chat logs, spans or exports."""
-    from pepe_nb.home import Home
-    from pepe_nb.traces.importers.reader import read_traces
-
-    place = Home(home)
-    sources = [(path, read_traces(path, format, agent)) for path in paths]  # a missing one stops them all
-    rows = []
-    for path, traces in sources:
-        added = Counter(new for _, new in place.keep(traces))
-        rows.append({"path": str(path), "read": added.total(), "added": added[True]})
-        if not as_json:
-            counts = f"{added[True]:,} new" + (f", {added[False]:,} already here" if added[False] else "")
-            say(f"✓ read {plural(added.total(), 'run')} from {path}: {counts}", "green")
-    if as_json:
-        print_json(rows)
-
-
-def ask(
-    prompt: Annotated[str, Argument(metavar="PROMPT")],
-    agent: flags.Agent = None,
-    model: Annotated[
-        str | None, Option("--model", "--models", metavar="NAME", help="A connection, or provider:model.")
-    ] = None,
-    session: Annotated[
-        str | None, Option(metavar="NAME", help="Continue from the earlier turns asked under this name.")
-    ] = None,
-    timeout: flags.Timeout = limits.CASE_SECONDS,
-    allow_tools: flags.AllowTools = None,
-    cache: flags.Cache = False,
-    server: flags.Server = None,
-    token: flags.Token = None,
-    allow_exec: flags.AllowExec = False,
-    as_json: flags.Json = False,
-    home: flags.Home = None,
-) -> None:
-    """Run one turn, print the reply and record the trace."""
-    from pepe_nb.home import Home
-    from pepe_nb.runs import launch
-    from pepe_nb.runs.options import Options
-
-    with stdout_kept_for_json(as_json):
-        options = Options(
-            agent=choose_agent(agent, server, token),
-            models=model,
-            timeout=timeout,
-            allow_tools=split_commas(allow_tools) or (),
-            cache=cache,
-        )
-        trace, notes = launch.ask(Home(home, allow_exec=allow_exec), prompt, options, session=session)
-    note(*notes)
-    if as_json:
-        print_json(trace.to_dict())
-    elif trace.outcome == "ok":
-        say(trace.reply or "")
-    if trace.outcome != "ok":
-        say(f"✗ {trace.error or trace.outcome}", "red", error=True)
-        say(f"see its steps with: {command_line(home, 'traces', trace.id)}", "dim", error=True)
-        raise Exit(FAILED)
-    say(f"tools: {', '.join(trace.tools) or 'none'}", "dim", error=True)
-    say(f"keep it with: {command_line(home, 'eval', 'add', trace.id)}", "dim", error=True)
+COMMANDS = {"traces": show}

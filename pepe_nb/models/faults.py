@@ -12,7 +12,7 @@ from typing import Any
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
 from pepe_nb.text import shorten
-from pepe_nb.traces.trace import as_text
+from pepe_nb.traces.step import as_text
 
 _NO_QUOTA = re.compile(
     r"insufficient_quota|credit[_ ]balance|spend_limit|billing_(?:hard_limit|not_active|error)|PerDay"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from pepe_nb.models.model import Model
-from pepe_nb.traces.trace import as_text, read_args
+from pepe_nb.traces.step import as_text, read_args
 
 Json = dict[str, Any]
 

@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable
 
+from pepe_nb.checks.grading import assertions_of
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
+from pepe_nb.recording.turn import describe
 from pepe_nb.runs.launch import run_blocking
 from pepe_nb.runs.plan import Plan
 from pepe_nb.runs.runner import Runner
 from pepe_nb.suites.case import recorded_tools
-from pepe_nb.suites.grading import assertions_of
-from pepe_nb.traces.turn import describe
 
 
 class BackgroundRun:

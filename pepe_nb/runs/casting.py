@@ -8,7 +8,7 @@ from pepe_nb.agents.agent import Agent
 from pepe_nb.agents.callables import CallablePlayer
 from pepe_nb.agents.config import Config
 from pepe_nb.agents.loop import LoopPlayer
-from pepe_nb.agents.player import Player
+from pepe_nb.agents.player import Player, Scene
 from pepe_nb.agents.server import PepeServer, ServerPlayer, agents_on
 from pepe_nb.agents.tools.builtin import BUILTIN
 from pepe_nb.agents.tools.recorded import recorded_schemas
@@ -67,7 +67,7 @@ class Casting:
             )
         player = CallablePlayer(agent, model)
         if self._recorded:
-            player.check_can_stand_in(call.name for case in cases for call in case.tool_results or [])
+            player.check([Scene(case, 1, "recorded") for case in cases])
         return player
 
     def model(self, reference: "ModelLike | None", agent: str = "") -> Model:

@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
+from pepe_nb.checks.grading import Verdict
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import parse_json
 from pepe_nb.models.client import Client
 from pepe_nb.models.wire import Answer
-from pepe_nb.suites.grading import Verdict
 from pepe_nb.text import clean, shorten
 from pepe_nb.traces.trace import Trace
 

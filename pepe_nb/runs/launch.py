@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from pepe_nb.agents.loop import LoopPlayer
-from pepe_nb.agents.player import Question
+from pepe_nb.agents.player import Scene
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.models.client import started
+from pepe_nb.recording.threads import in_thread
+from pepe_nb.recording.turn import without_secrets
 from pepe_nb.runs import bridge
 from pepe_nb.runs.casting import Casting
 from pepe_nb.runs.options import Options, listed
@@ -16,10 +18,9 @@ from pepe_nb.runs.playing import play_alone
 from pepe_nb.runs.progress import progress_bar
 from pepe_nb.runs.runner import Runner
 from pepe_nb.runs.scoring import notes_on
+from pepe_nb.suites.case import Case
 from pepe_nb.text import known_secrets
-from pepe_nb.traces.threads import in_thread
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turn import without_secrets
 
 
 def run_blocking(
@@ -72,7 +73,9 @@ def ask(
     player = casting.player(None, next(iter(listed(options.models)), None))
     if isinstance(player, LoopPlayer):
         player.model = started(player.model)
-    question = Question(prompt, home.traces.conversation(session, player.name) if session else [])
+    question = Scene(
+        Case(prompt=prompt, history=home.traces.conversation(session, player.name) if session else [])
+    )
     turn = play_alone(player, question, home.responses if options.cache else None, options.timeout, "manual")
     trace = bridge.wait_for(turn, patience=options.timeout, loop=loop)
     assert trace is not None

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pepe_nb.agents.loop import LoopPlayer
-from pepe_nb.agents.player import Player, Question
+from pepe_nb.agents.player import Player, Scene
+from pepe_nb.checks.grading import PHRASE_KEYS, assertions_of, asserts_nothing
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.home import Home
 from pepe_nb.models.client import started
@@ -17,9 +18,8 @@ from pepe_nb.runs.judge import judge_named_by
 from pepe_nb.runs.options import Options, listed
 from pepe_nb.runs.result import Result
 from pepe_nb.runs.scoring import unanswered
-from pepe_nb.suites.case import Case, case_hash, case_ids, messages_of, recorded_tools
+from pepe_nb.suites.case import Case, case_hash, case_ids, recorded_tools
 from pepe_nb.suites.files import suite_name
-from pepe_nb.suites.grading import PHRASE_KEYS, assertions_of, asserts_nothing
 from pepe_nb.suites.table import written_as_list
 from pepe_nb.text import clean, plural, shorten
 from pepe_nb.traces.trace import new_id
@@ -31,7 +31,7 @@ Chosen = list[tuple[str, str, Case]]  # suite, case id, case
 @dataclass(slots=True)
 class Attempt:
     case: Case
-    question: Question
+    question: Scene
     player: Player
     result: Result
 
@@ -163,14 +163,8 @@ def _choose(suites: dict[str, list[Case]], options: Options) -> Chosen:
     return chosen
 
 
-def _question(case: Case, repeat: int, options: Options) -> Question:
-    return Question(
-        prompt=case.prompt,
-        history=messages_of(case),
-        repeat=repeat,
-        recordings=(case.tool_results or []) if options.tool_results == "recorded" else None,
-        watched=frozenset(listed(case.expect.get("tool_not_called"))),
-    )
+def _question(case: Case, repeat: int, options: Options) -> Scene:
+    return Scene(case, repeat, options.tool_results)
 
 
 def _judges(chosen: Chosen, casting: Casting, options: Options) -> dict[str | None, Model]:

@@ -5,11 +5,13 @@ from collections.abc import Coroutine
 from concurrent.futures import BrokenExecutor, Executor
 from typing import Any
 
-from pepe_nb.agents.player import NO_MODEL, Clients, Player, Question
+from pepe_nb.agents.player import NO_MODEL, Clients, Player, Scene
 from pepe_nb.models.client import Cache
 from pepe_nb.models.faults import Fault
-from pepe_nb.traces.trace import Step, Trace, new_id
-from pepe_nb.traces.turn import Turn, describe
+from pepe_nb.recording.turn import Turn, describe
+from pepe_nb.suites.case import messages_of
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace, new_id
 
 _CLEANUP_SECONDS = 1.0
 _WORKER_GRACE_SECONDS = 60.0
@@ -19,39 +21,40 @@ class Interrupted(Exception):
     """Ctrl-C landed inside an agent's own code."""
 
 
-async def play(
-    player: Player, question: Question, clients: Clients, timeout: float, source: str = "eval"
-) -> Trace:
-    turn = _turn(player, question, source)
-    if failure := await within(timeout, player.play(question, turn, clients), turn):
+async def play(player: Player, scene: Scene, clients: Clients, timeout: float, source: str = "eval") -> Trace:
+    turn = _turn(player, scene, source)
+
+    async def answer() -> None:
+        async with player.session(scene, clients) as reply:
+            await reply(turn)
+
+    if failure := await within(timeout, answer(), turn):
         _fail(turn, failure)
     return turn.finish()
 
 
 async def play_alone(
-    player: Player, question: Question, cache: Cache | None, timeout: float, source: str = "eval"
+    player: Player, scene: Scene, cache: Cache | None, timeout: float, source: str = "eval"
 ) -> Trace:
     clients = Clients(cache)
     try:
-        return await play(player, question, clients, timeout, source)
+        return await play(player, scene, clients, timeout, source)
     finally:
         await clients.close()
 
 
-async def play_in(
-    executor: Executor, player: Player, question: Question, timeout: float, queue: int
-) -> Trace:
+async def play_in(executor: Executor, player: Player, scene: Scene, timeout: float, queue: int) -> Trace:
     """The worker keeps the deadline. Ours allows for `queue` turns ahead, and only catches a lost worker."""
     traces: list[Trace] = []
 
     async def submit() -> None:
         # The last argument keeps Dask from taking two equal turns for one task.
         traces.append(
-            await asyncio.wrap_future(executor.submit(_in_worker, player, question, timeout, new_id()))
+            await asyncio.wrap_future(executor.submit(_in_worker, player, scene, timeout, new_id()))
         )
 
     if failure := await within(timeout * queue + _WORKER_GRACE_SECONDS, submit()):
-        turn = _turn(player, question, "eval")
+        turn = _turn(player, scene, "eval")
         advice = (
             "; define the agent and its tools at the top of a module"
             if "pickl" in describe(failure).lower()
@@ -99,12 +102,15 @@ def fault_scope(trace: Trace) -> str | None:
     """Whose fault the error was (see `Fault`); None for a turn that ended well."""
     if trace.outcome == "ok":
         return None
-    return next((str(step.data["scope"]) for step in trace.steps if "scope" in step.data), "case")
+    return next((step.reason for step in trace.steps if step.kind == "error" and step.reason), "case")
 
 
-def _turn(player: Player, question: Question, source: str) -> Turn:
+def _turn(player: Player, scene: Scene, source: str) -> Turn:
+    assert scene.case
     model = None if player.label == NO_MODEL else player.label
-    turn = Turn(question.prompt, agent=player.name, model=model, source=source, history=question.history)
+    turn = Turn(
+        scene.case.prompt, agent=player.name, model=model, source=source, history=messages_of(scene.case)
+    )
     turn.is_replay = True
     return turn
 
@@ -112,8 +118,8 @@ def _turn(player: Player, question: Question, source: str) -> Turn:
 def _fail(turn: Turn, failure: BaseException) -> None:
     turn.error = describe(failure)
     scope = failure.scope if isinstance(failure, Fault) else "case"
-    turn.steps.append(Step("error", text=turn.error, data={"scope": scope}))
+    turn.steps.append(Step("error", text=turn.error, reason=scope))
 
 
-def _in_worker(player: Player, question: Question, timeout: float, token: str) -> Trace:
-    return asyncio.run(play_alone(player, question, None, timeout))
+def _in_worker(player: Player, scene: Scene, timeout: float, token: str) -> Trace:
+    return asyncio.run(play_alone(player, scene, None, timeout))

@@ -3,13 +3,13 @@
 import time
 from dataclasses import replace
 
+from pepe_nb.checks.grading import grade
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.plan import case_columns
 from pepe_nb.runs.result import Result
 from pepe_nb.runs.scoring import scored, unanswered
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.suites.grading import grade
 from pepe_nb.text import plural
 from pepe_nb.traces.trace import new_id
 

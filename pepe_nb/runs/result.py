@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pepe_nb.suites.grading import Verdict
+from pepe_nb.checks.grading import Verdict
 
 
 @dataclass(slots=True, kw_only=True)

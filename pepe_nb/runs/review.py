@@ -3,16 +3,17 @@
 from contextlib import suppress
 from typing import Any
 
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import Verdict, assertions_of, failures, grade
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.result import Result
 from pepe_nb.suites.case import Case, case_hash, case_ids, messages_of, recorded_tools
-from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.editing import OpenSuite
 from pepe_nb.suites.files import Entry, parse_cases
-from pepe_nb.suites.grading import Verdict, assertions_of, failures, grade
 from pepe_nb.suites.promotion import assertable_tools, make_case
-from pepe_nb.traces.trace import Step, Trace
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace
 
 _FROM_FILE = "as the suite file has it"
 _REPLY_CHECKS = ("contains", "not_contains", "matches", "json_schema")

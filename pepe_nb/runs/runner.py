@@ -7,21 +7,21 @@ from contextlib import suppress
 
 from pepe_nb.agents.loop import LoopPlayer
 from pepe_nb.agents.player import Clients, Player
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import Verdict, assertions_of, grade
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.models.model import secrets_of
+from pepe_nb.recording.threads import in_thread
+from pepe_nb.recording.turn import describe, without_secrets
 from pepe_nb.runs.judge import ask_judge, judge_named_by, read_verdict
 from pepe_nb.runs.limiters import Breaker, Budget
 from pepe_nb.runs.plan import Attempt, Plan
 from pepe_nb.runs.playing import Interrupted, fault_scope, play, play_in, within
 from pepe_nb.runs.result import Result
 from pepe_nb.runs.scoring import scored, unanswered
-from pepe_nb.suites.checks import CHECKS
-from pepe_nb.suites.grading import Verdict, assertions_of, grade
 from pepe_nb.text import hide, known_secrets, map_text, plural
-from pepe_nb.traces.threads import in_thread
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turn import describe, without_secrets
 
 
 class Runner:

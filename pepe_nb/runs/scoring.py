@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from pepe_nb.checks.grading import Verdict, failures, ungraded
 from pepe_nb.runs.result import Result
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.grading import Verdict, failures, ungraded
 from pepe_nb.text import clean, map_text
 from pepe_nb.traces.trace import Trace
 
@@ -20,9 +20,7 @@ def scored(
     checks: list[Any] = map_text(ungraded(case.expect, error) if error else list(verdicts), clean)
     reasons = [clean(error)] if error else failures(checks)
     if reasons and not error:  # a denied call is the likely cause, and its reason says how to allow it
-        denied = {
-            c.name: c.data["reason"] for c in trace.calls if c.status == "denied" and c.data.get("reason")
-        }
+        denied = {c.name: c.reason for c in trace.calls if c.status == "denied" and c.reason}
         reasons += [
             clean(f"{name} was {why}") for name, why in denied.items() if why not in " ".join(reasons)
         ]
@@ -58,9 +56,9 @@ def notes_on(trace: Trace) -> list[str]:
     notes: list[str] = []
     for step in trace.steps:
         if step.kind == "usage":
-            notes += step.data.get("notes", [])
+            notes += step.notes
         elif step.status == "unrecorded":
             notes.append(f"a call to {step.name} had no recorded result, and got an error")
-        elif step.clipped and step.data.get("recorded"):
+        elif step.clipped and step.cached:
             notes.append(f"the recording of {step.name} was clipped, so the model saw only its start")
     return list(dict.fromkeys(map(clean, notes)))

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from pepe_nb.errors import PepeError
+from pepe_nb.importers import pepe_home
 from pepe_nb.store.database import Database
 from pepe_nb.text import clean
-from pepe_nb.traces import pepe_home
 from pepe_nb.traces.trace import Trace
 
 Names = str | Iterable[str] | None

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import assertions_of, read_expect
 from pepe_nb.errors import PepeError, closest
 from pepe_nb.jsonio import digest
-from pepe_nb.suites.checks import CHECKS
-from pepe_nb.suites.grading import assertions_of, read_expect
 from pepe_nb.text import clean, map_text
 
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pepe_nb.checks.grading import assertions_of
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import parse_json
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import Entry
-from pepe_nb.suites.grading import assertions_of
 from pepe_nb.text import clean, shorten
-from pepe_nb.traces.trace import as_text
+from pepe_nb.traces.step import as_text
 
 _TEXTS = ("name", "agent", "prompt")
 _LISTS = ("contains", "not_contains", "tool_called", "tool_not_called")

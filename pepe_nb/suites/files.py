@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
+from pepe_nb.checks.grading import PHRASE_KEYS, as_phrases
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import parse_json, read_json, write_atomically
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.suites.grading import PHRASE_KEYS, as_phrases
 from pepe_nb.text import clean, map_text, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it

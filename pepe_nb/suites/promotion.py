@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pepe_nb.checks import regex
+from pepe_nb.checks.grading import asserts_nothing, check
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
-from pepe_nb.suites import regex
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.grading import asserts_nothing, check
 from pepe_nb.text import clean, map_text, plural, shorten
-from pepe_nb.traces.trace import NEVER_RAN, Step, Trace
+from pepe_nb.traces.step import NEVER_RAN, Step
+from pepe_nb.traces.trace import Trace
 
 _NAME_LENGTH = 60
 # Pepe trims Python's white space, less the four separator controls.
@@ -85,7 +86,7 @@ def _default_name(prompt: str) -> str:
 
 
 def _recording(call: Step) -> dict[str, Any]:
-    result = try_json(call.text or "", call.text) if call.data.get("json") else call.text
+    result = try_json(call.text or "", call.text) if call.is_json else call.text
     flags = {"error": call.status == "error", "clipped": call.clipped}
     return {"name": call.name, "args": call.args, "result": result} | {k: True for k in flags if flags[k]}
 

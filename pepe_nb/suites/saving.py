@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import PHRASE_KEYS, asserts_nothing
 from pepe_nb.errors import PepeError, warn
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.files import Entry, SuiteFiles, dump, parse_cases, suite_name
-from pepe_nb.suites.grading import PHRASE_KEYS, asserts_nothing
 from pepe_nb.suites.table import Row, from_rows, written_as_list
 from pepe_nb.text import plural, shorten
 

@@ -4,8 +4,8 @@ import inspect
 import json
 from typing import Any
 
+from pepe_nb.checks.checks import CHECKS, Check
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.checks import CHECKS, Check
 
 
 def suite_schema() -> dict[str, Any]:

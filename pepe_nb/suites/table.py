@@ -11,13 +11,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import PHRASE_KEYS, read_expect
 from pepe_nb.errors import PepeError, closest, warn
 from pepe_nb.jsonio import same_json
 from pepe_nb.suites import cells
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.suites.checks import CHECKS
 from pepe_nb.suites.files import Entry, parse_cases
-from pepe_nb.suites.grading import PHRASE_KEYS, read_expect
 
 Row = dict[str, Any]  # a missing cell is None
 

@@ -1,10 +1,16 @@
 """A trace, step by step, as text or HTML."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from pepe_nb.text import NO_MATH, printable, to_html
-from pepe_nb.traces.trace import NEVER_RAN, Step, Trace, as_text
+from pepe_nb.traces.message import Earlier
+from pepe_nb.traces.step import NEVER_RAN, Step, as_text
+from pepe_nb.traces.trace import Trace
+
+if TYPE_CHECKING:
+    from pepe_nb.traces.conversation import Conversation
 
 _SHOWN_CHARS = 20_000
 _FOLD_CHARS = 600
@@ -57,6 +63,18 @@ def timeline_html(trace: Trace) -> str:
     )
 
 
+def conversation_text(conversation: "Conversation") -> str:
+    return "\n".join(
+        timeline_text(replace(turn, history=[], context=[], earlier=Earlier())) for turn in conversation.turns
+    )
+
+
+def conversation_html(conversation: "Conversation") -> str:
+    return "".join(
+        timeline_html(replace(turn, history=[], context=[], earlier=Earlier())) for turn in conversation.turns
+    )
+
+
 def _fold(text: str) -> str:
     start = "".join(text[:_FOLD_CHARS].splitlines(keepends=True)[:_FOLD_LINES])
     if len(text) - len(start) < 80:  # less than the fold itself would take
@@ -101,7 +119,7 @@ def _line(step: Step) -> _Line:
     if step.kind == "tool":
         result = "(no result captured)" if step.text is None else step.text.rstrip()
         if not step.ran:
-            result = f"{NEVER_RAN[step.status]}: {step.data.get('reason') or step.text or ''}".rstrip(": ")
+            result = f"{NEVER_RAN[step.status]}: {step.reason or step.text or ''}".rstrip(": ")
         call = f"{step.name}({'' if step.args is None else as_text(step.args)})"
         good = step.status == "ok"
         return _Line("tool" if good else "✗ tool", "tool" if good else "bad", call, result, step.nested)

@@ -1,67 +1,24 @@
 """What an agent did in one turn, whether imported, recorded or replayed."""
 
-import json
 import uuid
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from pepe_nb.errors import PepeError
-from pepe_nb.jsonio import try_json
 from pepe_nb.text import clean
-
-# A call with one of these statuses never reached its tool.
-NEVER_RAN = {
-    "denied": "the call was denied",
-    "unknown": "the agent has no such tool",
-    "invalid": "its arguments were not valid",
-    "unrecorded": "the call has no recorded result",
-}
-
-
-@dataclass(slots=True)
-class Step:
-    """One thing that happened in a turn.
-
-    Attributes:
-        kind: `assistant` (text), `tool` (a call with its result), `usage` (a model call), `error`,
-            or any other kind that the source recorded.
-        name: The tool's name, or the model's for `usage`.
-        text: The assistant's words, the tool's result or the error. None if it was not captured.
-        args: A call's arguments: a dict, the raw text if they did not parse, None if not captured.
-        status: For a call: `ok`, `error` (the tool failed), or a key of `NEVER_RAN`.
-        nested: It happened inside a tool, as a sub-agent's calls do, so a replay may not see it.
-        clipped: The source kept only the start of `text` or `args`.
-        data: Whatever else the source recorded. On a call, `json: true` says that `text` is the JSON
-            of the tool's return value.
-    """
-
-    kind: str
-    name: str | None = None
-    text: str | None = None
-    args: Any = None
-    status: str = "ok"
-    nested: bool = False
-    clipped: bool = False
-    data: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def ran(self) -> bool:
-        """Whether the call reached its tool, even if the tool then failed."""
-        return self.status not in NEVER_RAN
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, blank in _BLANK_STEP if (value := getattr(self, key)) != blank}
-
-
-_BLANK_STEP = [(key, getattr(Step(""), key)) for key in Step.__dataclass_fields__]
+from pepe_nb.traces.finish import finish_problem
+from pepe_nb.traces.label import SourceVerdict
+from pepe_nb.traces.message import Earlier, Message, as_chat, as_history, messages_in
+from pepe_nb.traces.step import Step
 
 
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
 
 
-@dataclass(slots=True, kw_only=True, repr=False)
+@dataclass(kw_only=True, repr=False)
 class Trace:
     """One turn of an agent: a prompt, the steps taken, and a reply. Displays step by step.
 
@@ -71,12 +28,24 @@ class Trace:
         id: Unique within a workspace.
         at: When the turn began, in UTC; None if the source has no time.
         source: The channel or format that it came from. Replays are `eval`.
-        session: The conversation that it belongs to.
+        session: The source's name for the conversation.
+        conversation: The conversation's id here. Like `turn`, which counts from 1, it is set by the time
+            that the trace is stored.
         tools: The names that the model asked for, in order. Taken from `steps` where those hold calls.
         outcome: `ok`, `error`, or what the source recorded. Only `ok` can be promoted or pass.
-        history: The conversation before this turn, as `{"role": "user" | "assistant", "content": text}`.
-        tool_schemas: `{name: {"description": ..., "parameters": ...}}`, where the source has them.
+        context: Everything before this turn but the system prompt, in OpenAI's chat form.
+        history: The text of that, as `{"role": "user" | "assistant", "content": text}`.
+        meta: The source's own fields, such as ids, tags or a reward.
+        tool_schemas: The tools on offer, as `{name: {"description": ..., "parameters": ...}}`.
+        tool_kinds: `lookup` or `action`, for each tool that declared it.
         tools_visible: False if the agent may have called tools that we could not see.
+        tools_proven: False if no call was seen to be missing, but nothing rules that out.
+        finish: The provider's reason for ending the last reply, as given.
+        refused: The reply came in the provider's field for refusals.
+        verdict: What the source thought of the run.
+        scored_down: The outcome is `error` only because of that verdict, and nothing crashed.
+        cost_estimated: The cost is from list prices, not from the provider or the user.
+        media: The marks that stand in its text for images and files, which are not kept.
         prompt_clipped: The source kept only the start of the prompt.
         cached: Every model response came from the cache or a recording.
     """
@@ -103,6 +72,20 @@ class Trace:
     tool_schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
     tools_visible: bool = True
     prompt_clipped: bool = False
+    conversation: str | None = None
+    turn: int | None = None
+    system_prompt: str | None = None
+    context: list[dict[str, Any]] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
+    tool_kinds: dict[str, str] = field(default_factory=dict)
+    tools_proven: bool = True
+    finish: str | None = None
+    refused: bool = False
+    verdict: SourceVerdict | None = None
+    scored_down: bool = False
+    cost_estimated: bool = False
+    media: list[str] = field(default_factory=list)
+    earlier: Earlier = field(default_factory=Earlier, compare=False)
 
     def __post_init__(self) -> None:
         names = (
@@ -124,21 +107,52 @@ class Trace:
         for key in _TEXT_FIELDS:
             if (value := getattr(self, key)) is not None:
                 setattr(self, key, clean(str(value)))
+        # Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`.
+        given = {name: vars(self).pop(name) for name in _VIEWS}
+        for name, messages in given.items():
+            if messages and messages != _VIEWS[name](self.earlier):
+                _follow(self, messages)
+                break
 
     @property
     def calls(self) -> list[Step]:
         """The tool steps, in order."""
         return [step for step in self.steps if step.kind == "tool"]
 
+    @property
+    def problem(self) -> str | None:
+        """Why the turn did not run to its end. A source's low score is no such reason."""
+        if self.outcome != "ok" and not self.scored_down:
+            return self.error or f"the run's outcome was {self.outcome!r}"
+        return finish_problem(self.finish)
+
+    @property
+    def lacks_reply_step(self) -> bool:
+        """Whether there is a reply that no step holds, as with a function that returns only text."""
+        said = (step.text for step in reversed(self.steps) if step.kind == "assistant" and not step.nested)
+        return bool(self.reply) and next(said, None) != self.reply
+
+    def messages(self) -> list[Message]:
+        """This turn alone, as the next one would find it in its context."""
+        asked = [] if self.prompt is None else [Message("user", self.prompt)]
+        replied = [Message("assistant", self.reply)] if self.lacks_reply_step else []
+        return [*asked, *messages_in(self.steps), *replied]
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, which `from_dict` reads back."""
-        data = {key: getattr(self, key) for key in self.__dataclass_fields__}
-        return data | {"at": self.at and self.at.isoformat(), "steps": [s.to_dict() for s in self.steps]}
+        data = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "earlier"}
+        return data | {
+            "at": self.at and self.at.isoformat(),
+            "steps": [step.to_dict() for step in self.steps],
+            "verdict": self.verdict and asdict(self.verdict) | {"made_from": list(self.verdict.made_from)},
+        }
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Trace":
         at = datetime.fromisoformat(data["at"]) if data.get("at") else None
-        parsed: dict[str, Any] = {"at": at, "steps": [Step(**step) for step in data.get("steps", [])]}
+        parsed: dict[str, Any] = {"at": at, "steps": list(map(Step.from_dict, data.get("steps", [])))}
+        if verdict := data.get("verdict"):
+            parsed["verdict"] = SourceVerdict(**verdict | {"made_from": tuple(verdict["made_from"])})
         return cls(**data | parsed)
 
     def __repr__(self) -> str:
@@ -157,21 +171,45 @@ class Trace:
         return timeline_html(self)
 
 
-_TEXT_FIELDS = ("id", "agent", "source", "session", "project", "prompt", "reply", "outcome", "error", "model")
+_TEXT_FIELDS = (
+    "id",
+    "agent",
+    "source",
+    "session",
+    "project",
+    "prompt",
+    "reply",
+    "outcome",
+    "error",
+    "model",
+    "system_prompt",
+)
 
 
-def read_args(raw: Any) -> Any:
-    """Tool arguments as a dict, or as raw text where they are not a JSON object."""
-    if raw is None or (isinstance(raw, str) and raw.strip() in ("", "null")):
-        return {}
-    value = raw
-    for _ in range(2):  # some servers encode them twice
-        if isinstance(value, str):
-            value = try_json(value)
-    if isinstance(value, dict):
-        return value
-    return raw if isinstance(raw, str) else as_text(raw)
+def _view_of_earlier(name: str, view: Callable[[Earlier], list[Any]]) -> property:
+    """A field that is made from `earlier` when first read, since eager copies would grow quadratically."""
+
+    def read(trace: Trace) -> Any:
+        if name not in vars(trace):
+            vars(trace)[name] = view(trace.earlier)
+        return vars(trace)[name]
+
+    def write(trace: Trace, messages: list[Any]) -> None:
+        if "earlier" in vars(trace):  # it is the last field, so this is not the constructor
+            _follow(trace, messages)
+        vars(trace)[name] = messages
+
+    return property(read, write)
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+def _follow(trace: Trace, messages: list[Any]) -> None:
+    from pepe_nb.traces.turns import read_context
+
+    trace.earlier = read_context(messages)
+    for name in _VIEWS:
+        vars(trace).pop(name, None)
+
+
+_VIEWS: dict[str, Callable[[Earlier], list[Any]]] = {"context": as_chat, "history": as_history}
+for _name, _view in _VIEWS.items():
+    setattr(Trace, _name, _view_of_earlier(_name, _view))

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import ipywidgets as w
 
+from pepe_nb.checks.grading import asserts_nothing, failures
+from pepe_nb.curation.privacy import sensitive_in
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.review import recorded_run, verdicts_on
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.fields import from_fields, to_fields
 from pepe_nb.suites.files import Entry
-from pepe_nb.suites.grading import asserts_nothing, failures
-from pepe_nb.suites.privacy import sensitive_in
 from pepe_nb.widgets.markup import Note, notes_html
 from pepe_nb.widgets.parts import Kit
 from pepe_nb.widgets.promotions import privacy_warning

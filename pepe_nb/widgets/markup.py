@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from pepe_nb.checks.grading import Verdict
 from pepe_nb.suites.fields import in_words
-from pepe_nb.suites.grading import Verdict
 from pepe_nb.text import NO_MATH, to_html
 
 Tone = Literal["good", "bad", "warn", "plain"]

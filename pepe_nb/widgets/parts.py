@@ -10,9 +10,9 @@ import ipywidgets as w
 
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.home import Home
+from pepe_nb.recording.turn import describe
 from pepe_nb.runs.options import Options
 from pepe_nb.text import NO_MATH, printable
-from pepe_nb.traces.turn import describe
 from pepe_nb.widgets.markup import Note, notes_html
 from pepe_nb.workspace import Workspace
 
@@ -173,7 +173,7 @@ def open_home(ws: Workspace | None, widget: str) -> tuple[Workspace, Home]:
         ws = Workspace()
     if not isinstance(ws, Workspace):
         raise PepeError(f"{widget} takes a workspace first, as in pn.{widget}(pn.Workspace()).")
-    return ws, Home(ws.home, allow_exec=ws.allow_exec)
+    return ws, ws._home
 
 
 def run_options(widget: str, **given: Any) -> Options:

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from pepe_nb.curation.privacy import sensitive_in
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.editing import Added
 from pepe_nb.suites.fields import in_words
 from pepe_nb.suites.files import suite_name
-from pepe_nb.suites.privacy import sensitive_in
 from pepe_nb.suites.promotion import make_case
 from pepe_nb.widgets.markup import Note
 

@@ -2,6 +2,8 @@
 
 import ipywidgets as w
 
+from pepe_nb.checks.grading import asserts_nothing
+from pepe_nb.curation.privacy import sensitive_in
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.plan import Attempt
@@ -10,8 +12,6 @@ from pepe_nb.suites.case import Case
 from pepe_nb.suites.editing import ChangedOnDisk, OpenSuite
 from pepe_nb.suites.fields import in_words
 from pepe_nb.suites.files import Entry
-from pepe_nb.suites.grading import asserts_nothing
-from pepe_nb.suites.privacy import sensitive_in
 from pepe_nb.widgets.markup import Note, notes_html
 from pepe_nb.widgets.outcome import outcome_html
 from pepe_nb.widgets.parts import Kit

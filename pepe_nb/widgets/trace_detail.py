@@ -6,13 +6,13 @@ from typing import Any
 
 import ipywidgets as w
 
+from pepe_nb.checks.grading import failures
+from pepe_nb.curation.phrases import candidate_phrases
+from pepe_nb.curation.privacy import sensitive_in
 from pepe_nb.errors import PepeError
 from pepe_nb.runs.review import verdicts_on
 from pepe_nb.suites.fields import lines_of
 from pepe_nb.suites.files import dump
-from pepe_nb.suites.grading import failures
-from pepe_nb.suites.phrases import candidate_phrases
-from pepe_nb.suites.privacy import sensitive_in
 from pepe_nb.suites.promotion import assertable_tools, make_case
 from pepe_nb.text import printable, shorten
 from pepe_nb.traces.timeline import timeline_html

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.samples import models, run
+from support.samples import models, run
 
 import pepe_nb as pn
 from pepe_nb.analysis import stats

@@ -1,5 +1,5 @@
 import pytest
-from analysis.samples import attempt, check, models, run
+from support.samples import attempt, check, models, run
 
 import pepe_nb as pn
 from pepe_nb.analysis.frames import results_frame

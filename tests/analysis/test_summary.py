@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
-from analysis.samples import attempt, check, models, run
 from scipy.stats import binomtest
+from support.samples import attempt, check, models, run
 
 import pepe_nb as pn
 from pepe_nb.analysis.frames import results_frame

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pytest
 from support.model_server import prompt_of, say
 
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.cli.main import main
-from pepe_nb.suites.checks import CHECKS
 
 DATA = Path(__file__).parents[1] / "data"
 

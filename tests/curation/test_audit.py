@@ -1,8 +1,8 @@
 import pytest
 
 import pepe_nb as pn
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.home import Home
-from pepe_nb.suites.checks import CHECKS
 
 READS = {"tool_called": ["read_file"]}
 

@@ -1,8 +1,8 @@
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.suites.phrases import candidate_phrases
-from pepe_nb.traces.trace import Step
+from pepe_nb.curation.phrases import candidate_phrases
+from pepe_nb.traces.step import Step
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.suites.privacy import sensitive_in
+from pepe_nb.curation.privacy import sensitive_in
 
 EMAIL, PHONE, KEY = "an e-mail address", "a phone number", "a key-like string"
 NOISE = "a1B2c3D4" * 5

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 from pepe_nb.traces.trace import Trace
 
 DATA = Path(__file__).parents[1] / "data"
@@ -59,7 +59,7 @@ def test_json_lines_is_streamed(tmp_path):
 CAPPED = """
 import resource, sys
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 resource.setrlimit(resource.RLIMIT_AS, (450 * 2**20,) * 2)
 try:
     list(read_traces(sys.argv[1]))

@@ -2,7 +2,7 @@ import pytest
 from support.model_server import call, say
 
 from pepe_nb.errors import PepeError, PepeWarning
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 
 
 def chat(*texts):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.importers.reader import FORMATS, read_traces
+from pepe_nb.importers.reader import FORMATS, read_traces
 
 DATA = Path(__file__).parents[1] / "data"
 SAMPLES = sorted((DATA / "imports").iterdir())

@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 from pepe_nb.errors import PepeWarning
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 
 SOURCES = {
     "anthropic": "anthropic",

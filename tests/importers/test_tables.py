@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pepe_nb.errors import PepeError, PepeWarning
-from pepe_nb.traces.importers.reader import read_traces
+from pepe_nb.importers.reader import read_traces
 
 BOTH = ["find", "refund"]
 

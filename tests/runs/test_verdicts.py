@@ -11,7 +11,7 @@ from support.model_server import Response, call, call_then_quote, fail, prompt_o
 from support.suites import plain_agent, write_suite
 
 import pepe_nb as pn
-from pepe_nb.suites.checks import CHECKS
+from pepe_nb.checks.checks import CHECKS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
 LAX = [{}, {"not_contains": ["zebra"], "tool_not_called": ["bash"]}, {"matches": r"\d*"}]

@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import pepe_nb as pn
-from pepe_nb.suites.checks import CHECKS
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.suites.schema import suite_schema
 
 SUITES = files("pepe_nb.suites")

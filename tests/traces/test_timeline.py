@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.traces.trace import Step
+from pepe_nb.traces.step import Step
 
 HOSTILE = '</div></details><img src=x onerror="alert(1)"> &lt; $5 and $10 \x1b[2J\0\u202e\ud83d'
 SHOWN = '</div></details><img src=x onerror="alert(1)"> &lt; $5 and $10 \\x1b[2J\\x00\\u202e\ufffd'

@@ -5,7 +5,7 @@ import pytest
 
 import pepe_nb as pn
 from pepe_nb.home import Home
-from pepe_nb.traces.trace import Step
+from pepe_nb.traces.step import Step
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from support.model_server import fail, prompt_of, say
 from support.widgets import buttons, control, live_widgets, press, row, rows, text, until
 
 import pepe_nb as pn
-from pepe_nb.traces.trace import Step
+from pepe_nb.traces.step import Step
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from support.widgets import buttons, control, live_widgets, markup, parts, press
 
 import pepe_nb as pn
 from pepe_nb.home import Home
-from pepe_nb.traces.trace import Step
+from pepe_nb.traces.step import Step
 
 
 def prompts(ws, suite="recorded"):

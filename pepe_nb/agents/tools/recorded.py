@@ -10,10 +10,10 @@ from pydantic import TypeAdapter
 
 from pepe_nb.agents.tools.tool import hints_of
 from pepe_nb.errors import PepeError
+from pepe_nb.recording.turn import set_result
 from pepe_nb.suites.case import Case, RecordedCall
 from pepe_nb.text import shorten
-from pepe_nb.traces.trace import Step, as_text
-from pepe_nb.traces.turn import set_result
+from pepe_nb.traces.step import Step, as_text
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 
@@ -52,7 +52,7 @@ class StandIn:
         call = self._calls[index]
         set_result(step, call.result)
         step.status, step.clipped = "error" if call.error else "ok", step.clipped or call.clipped
-        step.data["recorded"] = True
+        step.cached = True
         return call
 
     def _matching(self, step: Step) -> list[int]:

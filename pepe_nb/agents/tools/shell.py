@@ -14,7 +14,7 @@ from typing import Literal
 from pepe_nb import limits
 from pepe_nb.agents.tools.files import Sandbox
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.threads import in_thread
+from pepe_nb.recording.threads import in_thread
 
 # Only these are passed on, since a key can be in a variable of any name.
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SYSTEMROOT", "PATHEXT")

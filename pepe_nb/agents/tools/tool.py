@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from pepe_nb.errors import PepeError
+from pepe_nb.recording.recorder import TOOL_NAME
 from pepe_nb.text import known_secrets
-from pepe_nb.traces.recording import TOOL_NAME
 
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises|Examples?):\s*$", re.MULTILINE)
 

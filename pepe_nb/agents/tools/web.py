@@ -14,7 +14,7 @@ from pepe_nb.agents.tools.files import Denied, Sandbox
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
 from pepe_nb.models.http import proxy_for, read_capped
-from pepe_nb.traces.threads import in_thread
+from pepe_nb.recording.threads import in_thread
 
 SEARCH_URL = "https://api.duckduckgo.com/"
 _REDIRECTS, _SECONDS, _TOPICS = 5, 30, 8

@@ -1,0 +1,5 @@
+"""`pepe-nb label` and `labels`."""
+
+from typing import Any
+
+COMMANDS: dict[str, Any] = {}

@@ -1,0 +1,120 @@
+"""Turning a list of chat messages into turns, and a turn into a Trace."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+from pepe_nb import limits
+from pepe_nb.errors import PepeError
+from pepe_nb.traces.dialects import read_message
+from pepe_nb.traces.finish import finish_problem
+from pepe_nb.traces.message import Earlier, Message
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import total
+
+
+def last_turn(messages: list[Any]) -> Trace:
+    """What happened after the last user message, or in the whole list if it has none.
+
+    Takes OpenAI and Anthropic messages, Responses API items, and LangChain and pydantic-ai objects.
+    """
+    given = messages if isinstance(messages, list | tuple) else []
+    read = [message for message in map(read_message, given) if message]
+    if not read:
+        raise PepeError(
+            f"Expected a list of chat messages, such as [{{'role': 'assistant', 'content': 'Hello'}}], "
+            f"but got {messages!r:.80}."
+        )
+    start, end = turn_bounds(read)[-1]
+    trace = turn_trace(read, start, end)
+    said = [message for message in read[start:] if message.role == "assistant"]
+    if any(message.tokens == (None, None) for message in said):
+        trace.tokens_in = trace.tokens_out = None  # a part of the total would understate it
+    if said and (problem := finish_problem(said[-1].finish)):
+        trace.outcome, trace.error = "error", problem
+    return trace
+
+
+def turn_bounds(messages: list[Message]) -> list[tuple[int, int]]:
+    """Where each turn starts and ends. A list with no user message is one turn."""
+    starts = [index for index, message in enumerate(messages) if message.starts_turn] or [0]
+    return list(pairwise([*starts, len(messages)]))
+
+
+def turn_trace(
+    messages: list[Message], start: int, end: int, model: str | None = None, **known: Any
+) -> Trace:
+    """The Trace of one turn. `known` has the fields that messages don't hold."""
+    turn = messages[start:end]
+    said = [message for message in turn if message.role == "assistant"]
+    read: dict[str, Any] = {
+        "prompt": turn[0].text if turn and turn[0].starts_turn else None,
+        "reply": reply_of(said),
+        "steps": steps_of(turn),
+        "earlier": Earlier(messages, start),
+        "model": model or (said[-1].model if said else None),
+    }
+    if counted := [message.tokens for message in said if message.tokens != (None, None)]:
+        read["tokens_in"], read["tokens_out"] = map(total, zip(*counted, strict=True))
+    return Trace(**read, **known)
+
+
+def reply_of(messages: list[Message]) -> str | None:
+    """The last assistant message's text, unless that message goes on to call a tool."""
+    last = next((message for message in reversed(messages) if message.role == "assistant"), None)
+    if last is None or any(call.kind == "tool" for call in last.calls):
+        return None
+    return last.text or None
+
+
+def read_context(messages: Iterable[Any]) -> Earlier:
+    """Messages in any provider's shape, each call holding its result."""
+    read = [message for message in map(read_message, messages) if message]
+    answer_calls(read)
+    return Earlier(read)
+
+
+def steps_of(messages: list[Message]) -> list[Step]:
+    answer_calls(messages)
+    steps = []
+    for message in messages:
+        if message.role == "assistant":
+            if message.tokens != (None, None):
+                steps.append(usage_step(message.model, message.tokens))
+            if message.text:
+                steps.append(Step("assistant", text=message.text))
+            steps += message.calls
+    return steps
+
+
+def usage_step(model: str | None, tokens: tuple[int | None, int | None]) -> Step:
+    return Step("usage", model, tokens_in=tokens[0], tokens_out=tokens[1])
+
+
+def answer_calls(messages: Iterable[Message]) -> None:
+    """Give each call the text and status of its result."""
+    waiting: list[Step] = []
+    for message in messages:
+        if asked := [call for call in message.calls if call.kind == "tool"]:
+            waiting = asked + waiting[: limits.CALLS_PER_STEP]  # results answer the latest round first
+        for result in message.results:
+            if (index := _answered(result, waiting)) is not None:
+                call = waiting.pop(index)
+                call.text = result.text
+                if call.status == "ok" or result.status == "unknown":
+                    call.status = result.status
+
+
+def _answered(result: Step, waiting: list[Step]) -> int | None:
+    """The first open call with the result's id, or else its name: ids are reused, and often left out."""
+    by_id = by_name = None
+    for index, call in enumerate(waiting):
+        same_name = result.name in (None, call.name)
+        if same_name and call.id == result.id:
+            return index
+        if by_id is None and call.id and call.id == result.id:
+            by_id = index
+        if by_name is None and same_name and (result.name or not call.id or not result.id):
+            by_name = index
+    return by_name if by_id is None else by_id

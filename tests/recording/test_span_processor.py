@@ -1,0 +1,129 @@
+"""The span processor, on the real OpenTelemetry SDK."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+from opentelemetry.trace import set_span_in_context
+from support.model_server import call, call_then_quote, fail, say
+
+from pepe_nb.errors import PepeWarning
+from pepe_nb.importers.reader import read_traces
+from pepe_nb.recording import otel
+
+TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "find"}
+
+
+@pytest.fixture
+def tracing():
+    saved, provider = [], TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(otel.span_processor(saved.append))
+    return SimpleNamespace(saved=saved, provider=provider, tracer=provider.get_tracer("test"))
+
+
+def asking(prompt):
+    return {"gen_ai.operation.name": "invoke_agent", "input.value": prompt}
+
+
+def pydantic_agent(server, provider):
+    from pydantic_ai import Agent, InstrumentationSettings
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    def find_order(number: int) -> str:
+        """Look up an order."""
+        return f"Order {number} ships today."
+
+    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=server.url, api_key="none"))
+    agent = Agent(model, name="support", tools=[find_order], retries=3)
+    agent.instrument = InstrumentationSettings(tracer_provider=provider)
+    return agent
+
+
+def test_a_real_framework_is_recorded_as_its_export_is_imported(tracing, server, tmp_path):
+    server.answer = call_then_quote("find_order", number=7)
+    agent = pydantic_agent(server, tracing.provider)
+    with (tmp_path / "spans.json").open("w") as file:
+        tracing.provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=file)))
+        agent.run_sync("And 7?", message_history=agent.run_sync("Hi").all_messages())
+    trace = tracing.saved[1]
+    assert (trace.agent, trace.prompt, trace.reply) == ("support", "And 7?", "Order 7 ships today.")
+    assert [(s.name, s.args, s.text) for s in trace.calls] == [("find_order", {"number": 7}, trace.reply)]
+    assert [said["content"] for said in trace.history] == ["Hi", trace.reply]
+    assert (trace.tokens_in, list(trace.tool_schemas)) == (40, ["find_order"])
+    imported = list(read_traces(tmp_path / "spans.json"))
+    assert [(t.id, t.steps) for t in imported] == [(t.id, t.steps) for t in tracing.saved]
+
+
+def test_calls_that_never_ran_are_marked(tracing, server):
+    server.script(
+        call("nothing"), call("find_order", number="x"), call("find_order", number=7), say("Today.")
+    )
+    pydantic_agent(server, tracing.provider).run_sync("Where is 7?")
+    assert [step.status for step in tracing.saved[0].calls] == ["unknown", "invalid", "ok"]
+
+
+def test_a_failed_run_is_an_error(tracing, server):
+    server.script(fail(400, "Bad request"))
+    with pytest.raises(Exception, match="Bad request"):
+        pydantic_agent(server, tracing.provider).run_sync("Where is 7?")
+    (trace,) = tracing.saved
+    assert (trace.prompt, trace.outcome) == ("Where is 7?", "error") and "Bad request" in trace.error
+
+
+def test_concurrent_runs_stay_apart_and_other_traces_are_ignored(tracing):
+    together = threading.Barrier(4)
+
+    def run(name):
+        tracing.tracer.start_span("health check").end()
+        with tracing.tracer.start_as_current_span("agent", attributes=asking(name)):
+            together.wait()
+            tracing.tracer.start_span("tool", attributes=TOOL | {"gen_ai.tool.name": name}).end()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, "abcd"))
+    assert sorted((trace.prompt, trace.tools) for trace in tracing.saved) == [(n, [n]) for n in "abcd"]
+
+
+def test_a_turn_gets_its_spans_even_under_an_open_span(tracing, monkeypatch):
+    absorbed = []
+    turn = SimpleNamespace(absorb=absorbed.append)
+    with tracing.tracer.start_as_current_span("job"):
+        with monkeypatch.context() as patch:
+            patch.setattr(otel, "current_turn", lambda: turn)
+            agent = tracing.tracer.start_span("agent", attributes=asking("Hi"))
+        tracing.tracer.start_span("tool", set_span_in_context(agent), attributes=TOOL).end()
+        agent.end()
+        assert [trace.tools for trace in absorbed] == [["find"]]
+    assert tracing.saved == []
+
+
+def test_spans_that_never_end_are_not_held_for_ever(tracing, monkeypatch):
+    monkeypatch.setattr(otel, "_HELD_SPANS", 10)
+    for _ in range(20):
+        root = tracing.tracer.start_span("never ends")
+        tracing.tracer.start_span("tool", set_span_in_context(root), attributes=TOOL).end()
+    assert len(tracing.saved) == 15
+    tracing.provider.shutdown()
+    assert [trace.error for trace in tracing.saved] == ["the run had not finished"] * 20
+
+
+def test_flushing_saves_a_finished_run_with_a_leaked_span(tracing):
+    with tracing.tracer.start_as_current_span("agent", attributes=asking("Hi")):
+        tracing.tracer.start_span("leaked")
+    assert tracing.provider.force_flush()
+    assert [trace.outcome for trace in tracing.saved] == ["ok"]
+
+
+def test_a_failure_to_save_never_reaches_the_agent(tracing):
+    def save(trace):
+        raise OSError(f"no room for {trace.agent}")
+
+    processor = otel.span_processor(save, agent="support")
+    assert isinstance(processor, SpanProcessor)
+    tracing.provider.add_span_processor(processor)
+    with pytest.warns(PepeWarning, match="no room for support"):
+        tracing.tracer.start_span("agent", attributes=asking("Hi")).end()
