@@ -16,7 +16,7 @@ from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 
 F = TypeVar("F", bound=Callable[..., Any])
-TOOL_NAME = "__pepe_tool__"  # the attribute that marks a function
+TOOL_NAME, TOOL_KIND = "__pepe_tool__", "__pepe_tool_kind__"  # the attributes that mark a function
 MARKED_NAMES: set[str] = set()
 _PROMPT_NAMES = ("prompt", "question", "message", "messages", "query", "text", "input", "user_input")
 _FRAMEWORK_STATE = ("Context", "Runtime", "ContextWrapper")  # passed beside the model's arguments

@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -27,16 +27,30 @@ class Turn:
     can be set too.
     """
 
-    def __init__(self, prompt: str, **known: Any) -> None:
-        self.prompt = prompt
+    def __init__(
+        self,
+        prompt: str,
+        *,
+        agent: str | None = None,
+        model: str | None = None,
+        source: str = "recorded",
+        session: str | None = None,
+        earlier: Earlier | None = None,
+        history: Iterable[Any] | None = None,
+        system_prompt: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.prompt, self.agent, self.model, self.source, self.session = prompt, agent, model, source, session
         self.reply: Any = None
-        self.model: str | None = known.pop("model", None)
         self.tokens_in: int | None = None
         self.tokens_out: int | None = None
         self.cost: float | None = None
+        self.cost_estimated = False
         self.trace: Trace | None = None
-        self.earlier: Earlier = known.pop("earlier", None) or read_context(known.pop("history", None) or [])
-        self.system_prompt: str | None = None
+        self.earlier = read_context(history or []) if earlier is None else earlier
+        self.system_prompt = system_prompt
+        self.meta = dict(meta or {})
+        self.tools_proven = True
         self.tool_kinds: dict[str, str] = {}
         self.finish_reason: str | None = None
         self.refused = False
@@ -51,7 +65,6 @@ class Turn:
         self.abandoned = False  # the replay timed out or was cancelled
         self._told: dict[str, set[int]] = {}  # the steps that each account has told of
         self._parts: dict[str, list[Trace]] = {}
-        self._fields = known
         self._absorbing = threading.RLock()
         self._at, self._began = datetime.now(UTC), time.monotonic()
 
@@ -133,7 +146,12 @@ class Turn:
             refused=self.refused,
             tool_schemas=self.tool_schemas,
             tools_visible=self.tools_visible,
-            **self._fields,
+            tools_proven=self.tools_proven,
+            cost_estimated=self.cost_estimated,
+            meta=jsonable(self.meta),
+            agent=self.agent,
+            source=self.source,
+            session=self.session,
         )
         return self.trace
 
