@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pepe_nb.analysis.frames import RESULTS, build_frame
+from pepe_nb.analysis.frames import RESULT_DEFAULTS, RESULTS, build_frame
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import try_json
 from pepe_nb.text import clean, shorten
@@ -50,6 +50,9 @@ def attempts(results: pd.DataFrame) -> pd.DataFrame:
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:
     """The table with its own columns in the results frame's dtypes, whatever a file made of them."""
+    for name, default in RESULT_DEFAULTS.items():
+        if name in table and table[name].hasnans:
+            table = table.assign(**{name: table[name].astype(object).where(table[name].notna(), default)})
     return table.assign(**{name: _typed(table[name], RESULTS[name]) for name in RESULTS if name in table})
 
 
