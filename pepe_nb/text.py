@@ -1,13 +1,19 @@
 """Keeping users' and models' text as text, wherever it is shown or stored."""
 
 import html
+import json
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 # Without this class on a wrapper, Jupyter typesets "$5 and $10" as maths.
 NO_MATH = "tex2jax_ignore mathjax_ignore"
+
+HIDDEN = "[hidden]"
+_KEY_START, _SURELY_KEY = 8, 24  # characters
+_CUT_MARKS = ("…", "...", " (clipped)", '" <> ...')
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Controls drive a terminal and are illegal in XML; bidi overrides reorder what follows them.
@@ -62,11 +68,44 @@ def map_text(value: Any, change: Any) -> Any:
 
 def known_secrets(keys: Iterable[str] = ()) -> list[str]:
     """These keys and any in the environment, longest first. Short ones would match ordinary words."""
-    named = [value for name, value in os.environ.items() if len(value) >= 12 and _SECRET_NAME.search(name)]
-    return sorted({*named, *(key for key in keys if len(key) >= 8)}, key=len, reverse=True)
+    named = (os.environ.get(name, "").strip() for name in os.environ if _SECRET_NAME.search(name))
+    # A variable such as GOOGLE_APPLICATION_CREDENTIALS names the file that holds the key.
+    found = {value for value in named if len(value) >= 12 and not os.path.isfile(value)}  # noqa: PTH113
+    return sorted(found | {key.strip() for key in keys if len(key.strip()) >= 8}, key=len, reverse=True)
+
+
+def may_hold(written: str, secrets: Iterable[str]) -> list[str]:
+    """Those secrets whose start is in this text, or in the JSON or repr of some data."""
+    return [
+        secret for secret in secrets if any(start in written for start in _spellings(secret[:_KEY_START]))
+    ]
 
 
 def hide(text: str, secrets: Iterable[str]) -> str:
+    """Replace each secret, also inside JSON text, and also where a cut has left only its start."""
     for secret in secrets:
-        text = text.replace(secret, "[hidden]")
+        for spelling in _spellings(secret):
+            if spelling[:_KEY_START] in text:
+                text = _without_cut(text.replace(spelling, HIDDEN), spelling)
     return text
+
+
+@lru_cache(maxsize=256)
+def _spellings(secret: str) -> tuple[str, ...]:
+    escaped = json.dumps(secret)[1:-1]
+    return tuple(dict.fromkeys((secret, escaped, repr(secret)[1:-1], repr(escaped)[1:-1])))
+
+
+def _without_cut(text: str, secret: str) -> str:
+    head, *pieces = text.split(start := secret[:_KEY_START])
+    for place, piece in enumerate(pieces, 1):
+        shared = len(os.path.commonprefix([start + piece, secret]))
+        rest = (start + piece)[shared:]
+        # Without a mark, only a long start counts: a password may begin with an ordinary word.
+        was_cut = (
+            rest.startswith(_CUT_MARKS)
+            or shared >= _SURELY_KEY
+            or (shared > 15 and not rest and place == len(pieces))
+        )
+        head += HIDDEN + rest if was_cut else start + piece
+    return head

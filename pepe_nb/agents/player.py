@@ -1,11 +1,12 @@
 """What the runner needs from any kind of agent."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.models.client import Cache, Client
@@ -13,6 +14,7 @@ from pepe_nb.models.model import Model
 from pepe_nb.recording.turn import Turn
 from pepe_nb.suites.case import Case
 
+T = TypeVar("T")
 NO_MODEL = "default"  # the label where the agent chooses its own model; pandas would drop a missing one
 
 
@@ -27,11 +29,13 @@ class Scene:
 
 
 class Clients:
-    """The model clients of one run. Agents on the same model share one, and so its rate limit."""
+    """What one run keeps open. Agents on the same model share a client, and so its rate limit."""
 
     def __init__(self, cache: Cache | None) -> None:
         self._cache = cache
         self._open: dict[Model, Client] = {}
+        self._shared: dict[Hashable, asyncio.Future[Any]] = {}
+        self._holders: list[asyncio.Task[None]] = []
 
     def __getitem__(self, model: Model) -> Client:
         if model not in self._open:
@@ -46,9 +50,35 @@ class Clients:
             if client.model.name == label:
                 await client.pace.unpaused()
 
+    async def shared(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """Something that is opened once and closed with the run. A failure to open it stands for the run."""
+        if key not in self._shared:
+            self._shared[key] = asyncio.get_running_loop().create_future()
+            self._holders.append(asyncio.create_task(_hold(opener, self._shared[key])))
+        opened: T = await asyncio.shield(self._shared[key])
+        return opened
+
     async def close(self) -> None:
+        for holder in self._holders:
+            holder.cancel()
+        await asyncio.gather(*self._holders, return_exceptions=True)
         for client in self._open.values():
             await client.close()
+
+
+async def _hold(opener: Callable[[], AbstractAsyncContextManager[T]], opened: asyncio.Future[T]) -> None:
+    """A task of its own, since anyio's scopes must end where they began, and a case's deadline must not."""
+    try:
+        async with opener() as thing:
+            opened.set_result(thing)
+            with suppress(asyncio.CancelledError):  # so that it closes in the ordinary way
+                await asyncio.Event().wait()
+    except Exception as error:
+        if not opened.done():
+            opened.set_exception(error)
+            opened.exception()  # whoever waited may have timed out, and asyncio would log that
+    finally:
+        opened.cancel()
 
 
 Answerer = Callable[[Turn], Awaitable[None]]  # fills in a turn, or raises

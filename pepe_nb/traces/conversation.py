@@ -100,6 +100,7 @@ def as_one(turns: Sequence[Trace], id: str) -> Trace:
         tools_visible=all(turn.tools_visible for turn in turns),
         tools_proven=all(turn.tools_proven for turn in turns),
         prompt_clipped=any(turn.prompt_clipped for turn in turns),
+        hidden=any(turn.hidden for turn in turns),
         media=[mark for turn in turns for mark in turn.media],
         conversation=first.conversation, earlier=first.earlier,
     )  # fmt: skip

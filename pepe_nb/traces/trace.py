@@ -46,6 +46,8 @@ class Trace:
         scored_down: The outcome is `error` only because of that verdict, and nothing crashed.
         cost_estimated: The cost is from list prices, not from the provider or the user.
         media: The marks that stand in its text for images and files, which are not kept.
+        hidden: A key in its reply or steps was replaced by `[hidden]`.
+        earlier: The messages behind `context` and `history`, shared with the other turns.
         prompt_clipped: The source kept only the start of the prompt.
         cached: Every model response came from the cache or a recording.
     """
@@ -85,6 +87,7 @@ class Trace:
     scored_down: bool = False
     cost_estimated: bool = False
     media: list[str] = field(default_factory=list)
+    hidden: bool = False
     earlier: Earlier = field(default_factory=Earlier, compare=False)
 
     def __post_init__(self) -> None:
@@ -109,8 +112,8 @@ class Trace:
                 setattr(self, key, clean(str(value)))
         # Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`.
         given = {name: vars(self).pop(name) for name in _VIEWS}
-        for name, messages in given.items():
-            if messages and messages != _VIEWS[name](self.earlier):
+        for name, messages in given.items() if any(given.values()) else ():
+            if (messages or self.earlier) and messages != _VIEWS[name](self.earlier):
                 _follow(self, messages)
                 break
 
@@ -131,6 +134,12 @@ class Trace:
         """Whether there is a reply that no step holds, as with a function that returns only text."""
         said = (step.text for step in reversed(self.steps) if step.kind == "assistant" and not step.nested)
         return bool(self.reply) and next(said, None) != self.reply
+
+    def follow(self, earlier: Earlier) -> None:
+        """Make these the messages before this turn."""
+        self.earlier = earlier
+        for name in _VIEWS:
+            vars(self).pop(name, None)
 
     def messages(self) -> list[Message]:
         """This turn alone, as the next one would find it in its context."""
@@ -205,9 +214,7 @@ def _view_of_earlier(name: str, view: Callable[[Earlier], list[Any]]) -> propert
 def _follow(trace: Trace, messages: list[Any]) -> None:
     from pepe_nb.traces.turns import read_context
 
-    trace.earlier = read_context(messages)
-    for name in _VIEWS:
-        vars(trace).pop(name, None)
+    trace.follow(read_context(messages))
 
 
 _VIEWS: dict[str, Callable[[Earlier], list[Any]]] = {"context": as_chat, "history": as_history}
