@@ -60,7 +60,7 @@ _ARGS = (
     *(*_ANY_INPUT, "gen_ai.prompt"),
 )
 _RESULT = (
-    *("gen_ai.tool.call.text", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
+    *("gen_ai.tool.call.result", "gen_ai.tool.result", "gen_ai.tool.output", "tool_response"),
     *("ai.toolCall.result", "ai.toolCall.output", "gcp.vertex.agent.tool_response", "gen_ai.output"),
     *(*_ANY_OUTPUT, "gen_ai.completion"),
 )

@@ -1,5 +1,6 @@
 """Reading Pepe's own traces: its database and its older one-file-per-run layout."""
 
+import hashlib
 import json
 import shutil
 import sqlite3
@@ -65,6 +66,11 @@ def from_record(record: Any, project: str | None = None) -> Trace:
     except _MALFORMED as error:
         name = record.get("id") if isinstance(record, dict) else None
         raise PepeError(f"trace {name} is unreadable ({type(error).__name__}: {error}).") from None
+
+
+def export_id(trace_id: str) -> str:
+    """The id that Pepe's OpenTelemetry export gives the trace that has this one in its database."""
+    return hashlib.sha256(trace_id.encode(errors="replace")).hexdigest()[:32]
 
 
 def _legacy_files(home: Path) -> list[Path]:

@@ -133,7 +133,7 @@ def _absorb(kept: Node, copy: Node) -> None:
     kept.inputs, kept.outputs = kept.inputs or copy.inputs, kept.outputs or copy.outputs
     kept.tokens = kept.tokens if any(kept.tokens) else copy.tokens
     if kept.call and copy.call:
-        for key in ("id", "args", "result"):
+        for key in ("id", "args", "text"):
             if getattr(kept.call, key) is None:
                 setattr(kept.call, key, getattr(copy.call, key))
     copy.kind = copy.call = None
