@@ -1,129 +1,243 @@
-"""A trace, step by step, as text or HTML."""
+"""A trace or a conversation, step by step, as text or HTML."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pepe_nb.text import NO_MATH, printable, to_html
-from pepe_nb.traces.message import Earlier
+from pepe_nb.text import NO_MATH, plural, printable, to_html
+from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.markup import markdown_html, value_html
+from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
-    from pepe_nb.traces.conversation import Conversation
+    from pepe_nb.checks.kinds import ToolKinds
 
-_SHOWN_CHARS = 20_000
-_FOLD_CHARS = 600
-_FOLD_LINES = 10
-# Colours come from the Jupyter theme, with fallbacks for a page outside it.
-_MUTED = "color:var(--jp-content-font-color2,#666)"
-_RULES = {
-    "said": "var(--jp-brand-color1,#1976d2)",
-    "tool": "var(--jp-warn-color1,#e69f00)",
-    "bad": "var(--jp-error-color1,#c00)",
-    "aside": "var(--jp-border-color2,#ddd)",
-}
+STYLE = Path(__file__).with_name("timeline.css").read_text("utf-8")
+
+_WHOLE_CHARS, _START_CHARS = 500_000, 10_000  # of a longer text, a page holds only the start
+_EARLIER_MESSAGES = 200
+_SPEAKERS = {"user": "User", "assistant": "Agent", "system": "System", "error": "✗ Error"}
+_Shown = TypeVar("_Shown", Trace, Conversation)
 
 
-class _Line(NamedTuple):
-    label: str
-    tone: str
-    text: str
-    result: str | None = None
-    nested: bool = False
+def with_kinds(shown: _Shown, kinds: "ToolKinds") -> _Shown:
+    """The same trace or conversation, set to display with a home's lookups and actions."""
+    vars(shown)["_kinds"] = kinds
+    return shown
 
 
 def timeline_text(trace: Trace) -> str:
-    out = [f"{'✓' if trace.outcome == 'ok' else '✗'} {trace.id}  {_facts(trace)}"]
-    for line in _lines(trace):
-        text = line.text if line.result is None else f"{line.text}\n→ {line.result}"
-        label = ("↳ " if line.nested else "") + line.label
-        out.append(f"  {label:<11} " + printable(text).replace("\n", "\n" + " " * 14))
-    return printable("\n".join(out))
+    earlier = [f"  ({plural(len(trace.earlier), 'earlier message')}, in .context)"] if trace.earlier else []
+    return printable("\n".join([_title(trace), *earlier, *_text_lines(trace)]))
 
 
-def timeline_html(trace: Trace) -> str:
-    rows = []
-    for line in _lines(trace):
-        body = _fold(line.text)
-        if line.result is not None:
-            body = f'<span style="font-family:monospace">{body}</span>'
-            body += f'<div style="{_MUTED}">{_fold("→ " + line.result)}</div>'
-        rows.append(
-            f'<div style="{_MUTED};text-align:right;padding:3px 0">{to_html(line.label)}</div>'
-            f'<div style="border-left:3px solid {_RULES[line.tone]};padding:3px 10px;white-space:pre-wrap;'
-            f'margin-left:{20 * line.nested}px;{_MUTED if line.tone == "aside" else ""}">{body}</div>'
+def conversation_text(conversation: Conversation) -> str:
+    lines = [f"{conversation.id}  {plural(len(conversation.turns), 'turn')}"]
+    for number, turn in enumerate(conversation.turns, 1):
+        lines += ["", f"Turn {number}  {_title(turn)}", *_text_lines(turn)]
+    return printable("\n".join(lines))
+
+
+def timeline_html(trace: Trace, *, kinds: "ToolKinds | None" = None, styled: bool = True) -> str:
+    """One turn, with what came before it folded. `styled=False` is for a page that already holds STYLE."""
+    reader = Reader(kinds or vars(trace).get("_kinds"))
+    head = _head(f"{_mark(trace)} {trace.id}", facts_of(trace))
+    return _page(head + reader.setup(trace) + reader.earlier(trace) + reader.steps(trace), styled)
+
+
+def conversation_html(
+    conversation: Conversation, *, kinds: "ToolKinds | None" = None, styled: bool = True
+) -> str:
+    """Every turn, in a box that scrolls by itself."""
+    turns = conversation.turns
+    reader = Reader(kinds or vars(conversation).get("_kinds"))
+    facts = [plural(len(turns), "turn"), plural(len(conversation.calls), "tool call")]
+    head = _head(conversation.id, facts + _origin(turns[0]) if turns else facts)
+    return _page(f'{head}<div class="pn-scroll" tabindex="0">{reader.turns(conversation)}</div>', styled)
+
+
+def facts_of(trace: Trace) -> list[str]:
+    return [trace.outcome, *_origin(trace), *_spending(trace)]
+
+
+@dataclass
+class Reader:
+    """Draws the parts of a trace.
+
+    Attributes:
+        kinds: Without them, only a tool that declared its kind is marked.
+        whole: Leave nothing out of a very long text.
+        more: The HTML that stands for what was left out.
+    """
+
+    kinds: "ToolKinds | None" = None
+    whole: bool = False
+    more: str = "The rest is in .steps."
+
+    def turns(self, conversation: Conversation, shown: range | None = None) -> str:
+        """A conversation's setup, and its turns at these positions."""
+        turns, parts = conversation.turns, []
+        if turns:
+            parts += [self.setup(conversation), self.earlier(turns[0])]
+        for index in range(len(turns)) if shown is None else shown:
+            turn = turns[index]
+            facts = [*([turn.outcome] if turn.problem else []), *_spending(turn)]
+            if turn.at:
+                facts.insert(0, f"{turn.at:%H:%M:%S}")
+            title = f'<div class="pn-turn-head"><b>Turn {index + 1}</b> {to_html(" · ".join(facts))}</div>'
+            parts.append(
+                f'<div class="pn-turn" data-turn="{to_html(turn.id)}">'
+                f"{title * (len(turns) > 1)}{self.steps(turn)}</div>"
+            )
+        return "".join(parts)
+
+    def setup(self, shown: Trace | Conversation) -> str:
+        """The system prompt, the tools on offer and the source's own fields, each folded."""
+        parts = []
+        if prompt := shown.system_prompt:
+            parts.append(_fold("System prompt", self._long(markdown_html, prompt)))
+        if schemas := shown.tool_schemas:
+            parts.append(
+                _fold(f"{plural(len(schemas), 'tool')} on offer", value_html(schemas, unfolded=True))
+            )
+        if meta := shown.meta:
+            parts.append(_fold("The source's fields", value_html(meta, unfolded=True)))
+        return f'<div class="pn-setup">{"".join(parts)}</div>' if parts else ""
+
+    def earlier(self, trace: Trace) -> str:
+        messages = [message for message in trace.earlier if message.role != "tool"]
+        if not messages:
+            return ""
+        shown = messages if self.whole else messages[-_EARLIER_MESSAGES:]
+        body = "".join(self._step(step, trace) for step in _steps_in(shown))
+        if len(shown) < len(messages):
+            body = f'<div class="pn-aside">These are the last {len(shown)}; .context has all.</div>{body}'
+        return f'<div class="pn-setup">{_fold(plural(len(messages), "earlier message"), body)}</div>'
+
+    def steps(self, trace: Trace) -> str:
+        return "".join(self._step(step, trace) for step in _story(trace))
+
+    def _step(self, step: Step, trace: Trace) -> str:
+        nested = " pn-nested" * step.nested
+        if step.kind in ("tool", "server_tool"):
+            return self._call(step, trace, nested)
+        if step.kind not in _SPEAKERS:
+            return f'<div class="pn-aside{nested}">{to_html(step.kind)}: {to_html(_details(step))}</div>'
+        draw = value_html if step.kind == "error" else markdown_html
+        return (
+            f'<div class="pn-says pn-{step.kind}{nested}"><b class="pn-who">{_SPEAKERS[step.kind]}</b>'
+            f"{self._long(draw, step.text or '(empty)')}{_remarks(step)}</div>"
         )
-    return (
-        f'<div class="{NO_MATH}" style="line-height:1.45;overflow-wrap:anywhere;text-align:left">'
-        f'<div style="margin-bottom:6px"><b>{"✓" if trace.outcome == "ok" else "✗"} {to_html(trace.id)}</b> '
-        f'<span style="{_MUTED}">{to_html(_facts(trace))}</span></div>'
-        '<div style="display:grid;grid-template-columns:fit-content(8em) minmax(0,1fr);gap:2px 10px">'
-        f"{''.join(rows)}</div></div>"
-    )
+
+    def _call(self, call: Step, trace: Trace, nested: str) -> str:
+        name = call.name or "(no name)"
+        kind, why = trace.tool_kinds.get(name), "declared"
+        if self.kinds is not None:
+            kind, why, _ = self.kinds.of(name, kind)
+        kind = to_html(kind or "tool")
+        facts = [] if call.seconds is None else [_duration(call.seconds)]
+        facts += ["from a recording"] * call.cached + ["run by the provider"] * (call.kind != "tool")
+        failed = "" if call.status == "ok" else "✗ failed" if call.ran else "✗ never ran"
+        args = "" if call.args in (None, {}) else self._long(value_html, call.args, unfolded=True)
+        return (
+            f'<div class="pn-call pn-{kind}{" pn-failed" * bool(failed)}{nested}"><div class="pn-call-head">'
+            f'<span class="pn-kind" title="{to_html(why)}">{kind}</span> <code>{to_html(name)}</code> '
+            f'<b>{failed}</b> <span class="pn-aside">{" · ".join(facts)}</span></div>{args}'
+            f'<div class="pn-result">{self._long(value_html, _result(call))}</div>{_remarks(call)}</div>'
+        )
+
+    def _long(self, draw: Callable[..., str], value: Any, **how: bool) -> str:
+        text = as_text(value)
+        if self.whole or len(text) <= _WHOLE_CHARS:
+            return draw(value, **how)
+        left = f"{len(text) - _START_CHARS:,} more characters."
+        return f'{value_html(text[:_START_CHARS])}<div class="pn-aside">{left} {self.more}</div>'
 
 
-def conversation_text(conversation: "Conversation") -> str:
-    return "\n".join(
-        timeline_text(replace(turn, history=[], context=[], earlier=Earlier())) for turn in conversation.turns
-    )
+def _story(trace: Trace) -> Iterator[Step]:
+    """All that a reader should see of a turn, as steps."""
+    clipped = trace.prompt_clipped
+    yield Step("user", text="(no prompt)" if trace.prompt is None else trace.prompt, clipped=clipped)
+    yield from (step for step in trace.steps if step.kind != "usage")
+    if not trace.tools_visible:
+        yield Step("tools", text="This agent's tool calls could not be seen.")
+    if trace.lacks_reply_step or trace.reply == "":
+        yield Step("assistant", text=trace.reply)
+    problem = trace.error or (trace.problem if trace.outcome == "ok" else None)
+    if problem and not any(step.kind == "error" and step.text == problem for step in trace.steps):
+        yield Step("error", text=problem)
 
 
-def conversation_html(conversation: "Conversation") -> str:
-    return "".join(
-        timeline_html(replace(turn, history=[], context=[], earlier=Earlier())) for turn in conversation.turns
-    )
+def _steps_in(messages: Iterable[Message]) -> Iterator[Step]:
+    for message in messages:
+        if message.text:
+            yield Step(message.role, text=message.text)
+        yield from message.calls
 
 
-def _fold(text: str) -> str:
-    start = "".join(text[:_FOLD_CHARS].splitlines(keepends=True)[:_FOLD_LINES])
-    if len(text) - len(start) < 80:  # less than the fold itself would take
-        return to_html(text)
-    rest = text[len(start) : _SHOWN_CHARS] + ("… (the rest is in .steps)" if len(text) > _SHOWN_CHARS else "")
-    return (
-        f'{to_html(start)}<details><summary style="cursor:pointer;{_MUTED}">'
-        f"{len(text) - len(start):,} more characters</summary>{to_html(rest)}</details>"
-    )
+def _text_lines(trace: Trace) -> Iterator[str]:
+    for step in _story(trace):
+        label, text = {"assistant": "agent"}.get(step.kind, step.kind), _details(step)
+        if step.kind in ("tool", "server_tool"):
+            label = "tool" if step.status == "ok" else "✗ tool"
+            text = f"{step.name}({'' if step.args is None else as_text(step.args)})\n→ {_result(step)}"
+        yield f"  {'↳ ' * step.nested + label:<11} " + printable(text).replace("\n", "\n" + " " * 14)
 
 
-def _facts(trace: Trace) -> str:
-    facts = [trace.outcome, trace.agent, trace.source, trace.model]
-    if trace.at:
-        facts.append(f"{trace.at:%Y-%m-%d %H:%M} UTC")
-    if trace.seconds is not None:
-        facts.append(f"{trace.seconds:.1f} s")
+def _result(call: Step) -> str:
+    if not call.ran:
+        return f"{NEVER_RAN[call.status]}: {call.reason or call.text or ''}".rstrip(": ")
+    return "(no result captured)" if call.text is None else call.text.rstrip() or "(empty)"
+
+
+def _details(step: Step) -> str:
+    if step.text is not None:
+        return step.text or "(empty)"
+    return f"{step.name or ''} {', '.join(f'{k}={as_text(v)}' for k, v in step.data.items())}".strip()
+
+
+def _remarks(step: Step) -> str:
+    notes = [*step.notes, *["The source kept only the start of this."] * step.clipped]
+    return "".join(f'<div class="pn-aside">{to_html(note)}</div>' for note in notes)
+
+
+def _origin(trace: Trace) -> list[str]:
+    when = trace.at and f"{trace.at:%Y-%m-%d %H:%M} UTC"
+    return [fact for fact in (trace.agent, trace.source, trace.model, when) if fact]
+
+
+def _spending(trace: Trace) -> list[str]:
+    facts = [] if trace.seconds is None else [_duration(trace.seconds)]
     if trace.tokens_in is not None and trace.tokens_out is not None:
         facts.append(f"{trace.tokens_in:,} tokens in, {trace.tokens_out:,} out")
-    if trace.cached:
-        facts.append("stored responses")
-    return " · ".join(filter(None, facts))
+    return facts + ["stored responses"] * trace.cached
 
 
-def _lines(trace: Trace) -> Iterator[_Line]:
-    for message in trace.history:
-        yield _Line("earlier", "aside", f"{message['role']}: {message['content']}")
-    yield _Line("prompt", "said", "(none)" if trace.prompt is None else trace.prompt)
-    steps = [step for step in trace.steps if step.kind != "usage"]
-    if steps and steps[-1].kind == "assistant" and steps[-1].text == trace.reply:
-        steps.pop()
-    yield from map(_line, steps)
-    if not trace.tools_visible:
-        yield _Line("tools", "aside", "This agent's tool calls could not be seen.")
-    if trace.reply is not None:
-        yield _Line("reply", "said", trace.reply or "(empty)")
-    if trace.error and not any(step.kind == "error" and step.text == trace.error for step in steps):
-        yield _Line("error", "bad", trace.error)
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
 
 
-def _line(step: Step) -> _Line:
-    if step.kind == "tool":
-        result = "(no result captured)" if step.text is None else step.text.rstrip()
-        if not step.ran:
-            result = f"{NEVER_RAN[step.status]}: {step.reason or step.text or ''}".rstrip(": ")
-        call = f"{step.name}({'' if step.args is None else as_text(step.args)})"
-        good = step.status == "ok"
-        return _Line("tool" if good else "✗ tool", "tool" if good else "bad", call, result, step.nested)
-    details = ", ".join(f"{key}={as_text(value)}" for key, value in step.data.items())
-    tone = {"assistant": "said", "error": "bad"}.get(step.kind, "aside")
-    text = step.text if step.text is not None else f"{step.name or ''} {details}".strip()
-    return _Line(step.kind, tone, text, nested=step.nested)
+def _mark(trace: Trace) -> str:
+    return "✓" if trace.outcome == "ok" and not trace.problem else "✗"
+
+
+def _title(trace: Trace) -> str:
+    return f"{_mark(trace)} {trace.id}  {' · '.join(facts_of(trace))}"
+
+
+def _head(title: str, facts: list[str]) -> str:
+    return (
+        f'<div class="pn-read-head"><b>{to_html(title)}</b> '
+        f'<span class="pn-aside">{to_html(" · ".join(facts))}</span></div>'
+    )
+
+
+def _fold(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>{body}</details>"
+
+
+def _page(body: str, styled: bool) -> str:
+    return f'<div class="pn-read {NO_MATH}">{f"<style>{STYLE}</style>" * styled}{body}</div>'
