@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pepe_nb.agents.agent import Agent as Agent
     from pepe_nb.agents.function_agent import FunctionAgent as FunctionAgent
-    from pepe_nb.agents.mcp import Mcp as Mcp
+    from pepe_nb.agents.tools.mcp import Mcp as Mcp
     from pepe_nb.agents.server import PepeServer as PepeServer
     from pepe_nb.analysis.agreement import agreement as agreement
     from pepe_nb.analysis.assertions import assertions as assertions
@@ -46,7 +46,7 @@ _HOMES = {
     "Case": "suites.case",
     "Conversation": "traces.conversation",
     "FunctionAgent": "agents.function_agent",
-    "Mcp": "agents.mcp",
+    "Mcp": "agents.tools.mcp",
     "Model": "models.model",
     "PepeError": "errors",
     "PepeServer": "agents.server",

@@ -99,7 +99,7 @@ def _spellings(secret: str) -> tuple[str, ...]:
 def _without_cut(text: str, secret: str) -> str:
     head, *pieces = text.split(start := secret[:_KEY_START])
     for place, piece in enumerate(pieces, 1):
-        shared = len(os.path.commonprefix([start + piece, secret]))
+        shared = len(os.path.commonprefix([start + piece, secret]))  # noqa: RUF071
         rest = (start + piece)[shared:]
         # Without a mark, only a long start counts: a password may begin with an ordinary word.
         was_cut = (

@@ -47,6 +47,7 @@ class Trace:
         cost_estimated: The cost is from list prices, not from the provider or the user.
         media: The marks that stand in its text for images and files, which are not kept.
         hidden: A key in its reply or steps was replaced by `[hidden]`.
+        replaces: The ids that it had while its log was still growing. Storing it drops those.
         earlier: The messages behind `context` and `history`, shared with the other turns.
         prompt_clipped: The source kept only the start of the prompt.
         cached: Every model response came from the cache or a recording.
@@ -88,6 +89,7 @@ class Trace:
     cost_estimated: bool = False
     media: list[str] = field(default_factory=list)
     hidden: bool = False
+    replaces: tuple[str, ...] = field(default=(), compare=False)
     earlier: Earlier = field(default_factory=Earlier, compare=False)
 
     def __post_init__(self) -> None:
@@ -149,7 +151,7 @@ class Trace:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, which `from_dict` reads back."""
-        data = {key: getattr(self, key) for key in self.__dataclass_fields__ if key != "earlier"}
+        data = {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("replaces", "earlier")}
         return data | {
             "at": self.at and self.at.isoformat(),
             "steps": [step.to_dict() for step in self.steps],

@@ -52,7 +52,8 @@ def test_one_bad_turn_spoils_the_whole():
 @pytest.mark.parametrize(
     ("result", "failed"),
     [
-        ("Error: no seat", True), ("Error", True), ('{"error": {"code": 4}}', True), ('{"error": null}', False),
+        ("Error: no seat", True), ("Error", True), ('{"error": {"code": 4}}', True),
+        ('{"error": null}', False),
         ('{"error": ""}', False), ("Errors: 0", False), ('[{"error": "x"}]', False), ("No error", False),
     ],
 )  # fmt: skip
