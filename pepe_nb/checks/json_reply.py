@@ -42,6 +42,15 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
     return None
 
 
+def parse(reply: str, object_hook: Any = None) -> Any:
+    """The reply's value. Raises ValueError with a check's reason."""
+    try:
+        return json.loads(reply, parse_constant=_refuse, object_hook=object_hook)
+    except (ValueError, RecursionError) as error:
+        why = "it has a code fence" if reply.lstrip().startswith("```") else error
+        raise ValueError(f"reply is not JSON ({why})") from None
+
+
 def mismatch(schema: dict[str, Any], reply: str) -> str | None:
     """Why the reply does not fit, or None."""
     from jsonschema import ValidationError, exceptions, validators
@@ -58,9 +67,9 @@ def mismatch(schema: dict[str, Any], reply: str) -> str | None:
             yield ValidationError(f"{value!r} does not match {wanted!r}")
 
     try:
-        value = json.loads(reply, parse_constant=_refuse, object_hook=note_keys)
-    except (ValueError, RecursionError) as error:
-        return f"reply is not JSON ({'it has a code fence' if reply.lstrip().startswith('```') else error})"
+        value = parse(reply, note_keys)
+    except ValueError as error:
+        return str(error)
     kind = validators.extend(_dialect(schema), {"pattern": pattern})  # type: ignore[no-untyped-call]
     # The empty registry stops a $ref from being fetched.
     validator = kind(_bounded(schema, keys), registry=Registry(), format_checker=kind.FORMAT_CHECKER)

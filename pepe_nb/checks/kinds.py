@@ -1,12 +1,45 @@
 """Whether a tool only looks things up, or acts."""
 
+import json
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
-_LOOKS = {"get", "list", "read", "search", "find", "lookup", "fetch", "query", "think", "calculate"}
+from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import read_bounded, write_atomically
+
+LOOKUP, ACTION = "lookup", "action"
+_FILE = Path("evals", "tool_kinds.toml")  # beside the suites, and so in git; Pepe reads only *.json there
+_HEADER = '# "NAME or PATTERN" = "lookup" (it changes nothing) or "action". Keep this file in git.'
+
+_SERVER = re.compile(r".*(?:__|[/:])")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+# These mean looking wherever they stand, as in `github_list_issues` and `web_search`.
+_LOOKS = {"get", "list", "search", "find", "lookup", "fetch", "read", "retrieve", "describe"}
+# These do only at the start: `health_check` looks, but `background_check` orders one.
+_LOOKS_FIRST = _LOOKS | {
+    *("think", "calculate", "calculator", "calc", "compute", "count", "estimate", "compare", "check"),
+    *("query", "look", "view", "show", "inspect", "preview", "grep", "glob", "ls", "is", "has", "can"),
+}
+_JOINS = {"and", "or", "then"}
+_CHANGES = frozenset(
+    """
+    accept activate add append apply approve archive assign ban block book build buy cancel change charge
+    clean cleanup clear close commit copy create deactivate delete deploy destroy disable drop edit empty
+    enable erase exec execute flush grant import increment insert install invite join kill leave lock make
+    mark merge modify move notify pay place pop post publish purge push put rebuild refresh refund register
+    reindex reject remove rename replace reserve reset restart restore revoke run save schedule send set share
+    sort start stop store submit subscribe sync toggle transfer truncate unlock unsubscribe update upload
+    upsert wipe write
+    """.split()  # noqa: SIM905
+)
+# Even after a verb of looking, these are not the name of what is looked at: `find_replace`.
+_NEVER_A_THING = {"create", "delete", "remove", "replace", "modify", "upsert", "destroy", "erase", "wipe"}
 
 
 class Kind(NamedTuple):
@@ -22,9 +55,78 @@ class ToolKinds:
     marks: Mapping[str, str] = field(default_factory=dict)
 
     def of(self, name: str, declared: str | None = None) -> Kind:
-        if marked := next((kind for mark, kind in self.marks.items() if fnmatchcase(name, mark)), None):
-            return Kind(marked, "marked", True)
-        if declared:
-            return Kind(declared, "declared", True)
-        verb = re.split(r"[^a-z]", name)[0]
-        return Kind("lookup" if verb in _LOOKS else "action", "guessed from its name", False)
+        if name in self.marks:
+            return Kind(self.marks[name], "marked", True)
+        if patterns := [mark for mark in self.marks if fnmatchcase(name, mark)]:
+            mark = max(patterns, key=lambda mark: (len(mark.replace("*", "")), self.marks[mark] == ACTION))
+            return Kind(self.marks[mark], f"marked as {mark}", True)
+        if declared in (LOOKUP, ACTION):
+            return Kind(declared, "declared by the tool", True)
+        return _guess(name)
+
+
+def read_kinds(home: Path) -> ToolKinds:
+    """The home's marks as they are now."""
+    return ToolKinds(_parse(_text(home / _FILE), home / _FILE))
+
+
+def save_marks(home: Path, changes: Mapping[str, str | None]) -> None:
+    """Set these marks, or clear those that are None. Other lines and comments stay as they are."""
+    path = home / _FILE
+    before = _parse(text := _text(path), path)
+    changes = {mark: kind for mark, kind in changes.items() if before.get(mark) != kind}
+    if changes:
+        lines = [line for line in text.splitlines() if not _parse(line, path).keys() & changes] or [_HEADER]
+        lines += [f'{json.dumps(mark, ensure_ascii=False)} = "{kind}"' for mark, kind in changes.items() if kind]
+        _parse(text := "\n".join(lines) + "\n", path)  # never write what we would refuse to read
+        write_atomically(path, text.encode())
+
+
+def _text(path: Path) -> str:
+    try:
+        return read_bounded(path, "Use patterns.").decode("utf-8-sig") if path.exists() else ""
+    except UnicodeDecodeError:
+        raise PepeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parse(text: str, path: Path) -> dict[str, str]:
+    advice = 'Each line is like "get_*" = "lookup" or "refund" = "action", with the quotes.'
+    try:
+        marks = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise PepeError(f"{path}: {error}. {advice}") from None
+    for mark, kind in marks.items():
+        if kind not in (LOOKUP, ACTION):
+            raise PepeError(f"{path}: {mark!r} can't be {kind!r:.60}. {advice}")
+    return marks
+
+
+@lru_cache(maxsize=4096)
+def _guess(name: str) -> Kind:
+    own = _SERVER.sub("", name)
+    for part in dict.fromkeys([own.rpartition(".")[2], own]):  # `orders.list` and `get.order`
+        if verb := _verb_of_looking([word.lower() for word in _WORD.findall(part)]):
+            return Kind(LOOKUP, f'guessed from "{verb}" in its name', False)
+    return Kind(ACTION, "guessed: its name doesn't show that it only looks", False)
+
+
+def _verb_of_looking(words: list[str]) -> str | None:
+    if not words or _NEVER_A_THING.intersection(words):
+        return None
+    if words[0] == "check" and words[1:2] in (["in"], ["out"], ["off"]):
+        return None
+    for join, after in zip(words, words[1:], strict=False):
+        if join in _JOINS and after not in _LOOKS_FIRST:
+            return None
+    if words[0] in _LOOKS_FIRST:
+        return None if len(words) == 2 and words[0] == "list" and words[1] in _CHANGES else words[0]
+    for place, word in enumerate(words):
+        if word in _CHANGES:
+            return None
+        if word in _LOOKS:
+            last = place == len(words) - 1
+            # `list` and `read` are nouns and states too: `mailing_list_join`, `flag_as_read`.
+            if word in ("list", "read") and (place > 1 or (not last and words[-1] in _CHANGES)):
+                return None
+            return word
+    return None

@@ -1,23 +1,38 @@
 """What must keep happening: a prompt and the checks on its answer."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.base import Ask, Setting, Verdict
+from pepe_nb.checks.checks import CHECKS, ONCE_FREE
 from pepe_nb.checks.grading import assertions_of, read_expect
+from pepe_nb.checks.kinds import ACTION, LOOKUP, ToolKinds
 from pepe_nb.errors import PepeError, closest
 from pepe_nb.jsonio import digest
 from pepe_nb.text import clean, map_text
+from pepe_nb.traces.message import Earlier, Message, as_history
+from pepe_nb.traces.turns import read_context
+
+# Suites may have had these keys before they meant anything here. A value of another shape stays an extra key.
+_SHAPES: dict[str, Callable[[Any], bool]] = {
+    "later_prompts": lambda value: isinstance(value, list) and all(isinstance(v, str | int | float) for v in value),
+    "context": lambda value: isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value),
+    "system_prompt": lambda value: isinstance(value, str),
+    "tool_kinds": lambda value: isinstance(value, dict) and all(v in (LOOKUP, ACTION) for v in value.values()),
+    "meta": lambda value: isinstance(value, dict) and all(isinstance(key, str) for key in value),
+    "known_failure": lambda value: isinstance(value, bool),
+    "skip": lambda value: isinstance(value, bool | str),
+}
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
 
 
-class Message(_Part):
+class Said(_Part):
     role: Literal["user", "assistant"]
     content: str
 
@@ -44,7 +59,14 @@ class Case(_Part):
         recorded: That trace's reply, kept for whoever reads a failure. It is never asserted.
         history: Earlier messages that the replay starts from.
         tool_results: Recorded calls, for `tool_results="recorded"`.
-        tool_schemas: The description and parameters of those calls' tools.
+        tool_schemas: The description and parameters of each tool that was on offer.
+        later_prompts: The user's turns after `prompt`. With it, the checks apply to the whole conversation.
+        context: The history with its tool calls and their results, in OpenAI's chat form.
+        system_prompt: The recorded agent's, for `agent="recorded"`.
+        tool_kinds: `lookup` or `action`, for each tool that declared it.
+        meta: Fields that become columns of the case's results, as its unknown keys do.
+        known_failure: It fails today, and that does not fail a gate.
+        skip: True or a reason, to leave it out of runs.
     """
 
     name: str = ""
@@ -53,20 +75,35 @@ class Case(_Part):
     expect: dict[str, Any] = Field(default_factory=dict)
     from_trace: str | None = None
     recorded: str | None = None
-    history: list[Message] | None = None
+    history: list[Said] | None = None
     tool_results: list[RecordedCall] | None = None
     tool_schemas: dict[str, dict[str, Any]] | None = None
+    later_prompts: list[str] | None = None
+    context: list[dict[str, Any]] | None = None
+    system_prompt: str | None = None
+    tool_kinds: dict[str, str] | None = None
+    meta: dict[str, Any] | None = None
+    known_failure: bool = False
+    skip: bool | str = False
 
     def __init__(self, /, **data: Any) -> None:
         _catch_misplaced_keys(data)
+        data = map_text(data, clean)
+        foreign = {key: data.pop(key) for key, fits in _SHAPES.items() if key in data and not fits(data[key])}
         try:
-            super().__init__(**map_text(data, clean))
+            super().__init__(**data)
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             if first["type"] in ("missing", "string_too_short") or first["input"] is None:
                 raise PepeError(f'key "{key}" is missing or empty. Fill it in.') from None
             raise PepeError(f'key "{key}": {first["msg"].lower()}, not {first["input"]!r:.60}.') from None
+        self.__pydantic_extra__ = (self.model_extra or {}) | {k: v for k, v in foreign.items() if v is not None}
+
+    @property
+    def is_conversation(self) -> bool:
+        """Whether its checks apply to a whole conversation."""
+        return self.later_prompts is not None
 
     @field_validator("name", mode="before")
     @classmethod
@@ -99,13 +136,46 @@ def messages_of(case: Case) -> list[dict[str, str]]:
     return [{"role": message.role, "content": message.content} for message in case.history or []]
 
 
+def earlier_of(case: Case) -> Earlier:
+    """What a replay starts from. A history that was edited wins over the context that it was made from."""
+    history = messages_of(case)
+    if case.context:
+        earlier = read_context(case.context)
+        if not history or as_history(earlier) == history:
+            return earlier
+    return Earlier([Message(message["role"], message["content"]) for message in history])
+
+
+def prompts_of(case: Case) -> list[str]:
+    return [case.prompt, *(case.later_prompts or ())]
+
+
+def meta_of(case: Case) -> dict[str, Any]:
+    """Its `meta` and its extra keys."""
+    return (case.meta or {}) | (case.model_extra or {})
+
+
+def skip_reason(case: Case) -> str | None:
+    """Why the case is left out of runs, or None if it is not. A sheet gives "false" as text, or 1 for true."""
+    said = str(case.skip or (case.model_extra or {}).get("skip") == 1).strip()
+    if said.lower() in ("", "false", "no", "0"):
+        return None
+    return "skipped" if said.lower() in ("true", "yes", "1") else f"skipped: {said}"
+
+
+def setting_for(
+    case: Case, kinds: ToolKinds, ask: Ask | None = None, standing: Sequence[Verdict] = ()
+) -> Setting:
+    return Setting(kinds, ask, standing, case.tool_schemas or {}, case.tool_kinds or {})
+
+
 def case_ids(cases: Iterable[Case]) -> list[str]:
     """An id for each case of a suite. It follows the name and the question, and survives edited checks."""
     seen: Counter[str] = Counter()
     ids = []
     for case in cases:
         # The letter stops a spreadsheet from reading an id such as 12e4567 as a number.
-        key = "c" + digest(case.name, case.agent, case.prompt, messages_of(case))[:11]
+        key = "c" + digest(case.name, case.agent, case.prompt, messages_of(case), *_if_set(case.later_prompts))[:11]
         seen[key] += 1
         ids.append(key if seen[key] == 1 else f"{key}-{seen[key]}")
     return ids
@@ -115,7 +185,13 @@ def case_hash(case: Case) -> str:
     """A hash of everything in the case that can change its verdict."""
     calls = [(call.name, call.args, call.result, call.error) for call in case.tool_results or []]
     checks = list(assertions_of(case.expect))
-    return digest(case.agent, case.prompt, messages_of(case), checks, calls, case.tool_schemas or {})
+    added = _if_set(case.later_prompts, case.context or None, case.tool_kinds or None)
+    return digest(case.agent, case.prompt, messages_of(case), checks, calls, case.tool_schemas or {}, *added)
+
+
+def _if_set(*values: Any) -> tuple[Any, ...]:
+    """Nothing where none is set, so that a case without them keeps the id and hash that 0.1.0 gave it."""
+    return values if any(value is not None for value in values) else ()
 
 
 def recorded_tools(case: Case) -> list[str]:
@@ -132,8 +208,9 @@ def _catch_misplaced_keys(data: dict[str, Any]) -> None:
     for key, value in data.items():
         if key in Case.model_fields:
             continue
-        if key in CHECKS or (unchecked and closest(key, CHECKS, 0.85)):
+        checks = {name for name, kind in CHECKS.items() if kind.custom or name not in ONCE_FREE}
+        if key in checks or (unchecked and closest(key, checks, 0.85)):
             raise PepeError(f'key "{key}" is a check, so it belongs inside "expect".')
-        holds_checks = unchecked and isinstance(value, dict) and value.keys() & CHECKS
+        holds_checks = unchecked and isinstance(value, dict) and value.keys() & checks
         if guess := "expect" if holds_checks else closest(key, absent, 0.8):
             raise PepeError(f'unknown key "{key}". Did you mean "{guess}"?')

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.checks.grading import PHRASE_KEYS, as_phrases
+from pepe_nb.checks.grading import as_phrases, is_text_key
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import parse_json, read_json, write_atomically
 from pepe_nb.suites.case import Case, case_ids
+from pepe_nb.suites import setups
 from pepe_nb.text import clean, map_text, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it
@@ -84,15 +85,22 @@ class SuiteFiles:
         The file is rewritten only if it was valid, still is, and differs. `create` makes even an empty one.
         """
         name = suite_name(name)
-        with self._locked():
+        with self.locked():
             path = self.own().get(name, self.folder / f"{name}.json")
-            before = _entries(path) if path.exists() else []
+            written = _as_written(path) if path.exists() else []
+            before = setups.filled_in(written, path)
             parse_cases(before, str(path))
-            entries = copy.deepcopy(before)
+            entries = [copy.deepcopy(entry) for entry in before]  # one by one, as cases share their setup
             yield entries
             parse_cases(entries, f"Not saved: suite {name!r}")
-            if (data := dump(entries)) != dump(before) or (create and not path.exists()):
+            if _compact(entries) != _compact(before) or (create and not path.exists()):
+                short, spares = setups.said_once(entries, written, path)
+                if len(data := dump(short)) > limits.SUITE_BYTES:
+                    size = limits.SUITE_BYTES // limits.MB
+                    raise PepeError(f"Not saved: the suite would pass {size} MB. Start another.")
                 parse_json(data, f"Not saved: suite {name!r}")  # never write what we would refuse to read
+                for spare, setup in spares.items():
+                    write_atomically(spare, dump(setup))
                 write_atomically(path, data)
 
     def remove(self, name: str, case: str) -> Case:
@@ -114,7 +122,7 @@ class SuiteFiles:
 
     def seed(self) -> list[str]:
         """Copy the bundled suites that the user has no file for, and return their names."""
-        with self._locked():
+        with self.locked():
             own = self.own()
             new = {name: path for name, path in _json_files(BUNDLED).items() if name not in own}
             for path in new.values():
@@ -122,7 +130,8 @@ class SuiteFiles:
         return sorted(new)
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from writing in `evals/`."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self._lock, timeout=60)
@@ -166,16 +175,15 @@ def parse_cases(entries: list[Any], where: str) -> list[Case]:
 
 def dump(entries: Any) -> bytes:
     """JSON laid out as Pepe writes it, so that a change by either shows as a small diff."""
+    text = _compact(entries, indent=2)
+    return clean(_JSON_ESCAPE.sub(lambda m: f"\\u{m[1].upper()}" if m[1] else m[0], text)).encode()
+
+
+def _compact(entries: Any, indent: int | None = None) -> str:
     try:
-        text = json.dumps(entries, indent=2, sort_keys=True, ensure_ascii=False, allow_nan=False)
+        return json.dumps(entries, indent=indent, sort_keys=True, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise PepeError(f"Not saved: a case holds a value that JSON can't ({error}).") from None
-    data = clean(_JSON_ESCAPE.sub(lambda m: f"\\u{m[1].upper()}" if m[1] else m[0], text)).encode()
-    if len(data) > limits.SUITE_BYTES:
-        raise PepeError(
-            f"Not saved: the suite would pass {limits.SUITE_BYTES // limits.MB} MB. Start another."
-        )
-    return data
 
 
 def _json_files(folder: Path) -> dict[str, Path]:
@@ -188,6 +196,10 @@ def _json_files(folder: Path) -> dict[str, Path]:
 
 
 def _entries(path: Path) -> list[Any]:
+    return setups.filled_in(_as_written(path), path)
+
+
+def _as_written(path: Path) -> list[Any]:
     # Pepe refuses a lone surrogate, and so does a DataFrame.
     entries = map_text(read_json(path, parse_float=_Typed.parse), clean)
     if not isinstance(entries, list):
@@ -197,7 +209,6 @@ def _entries(path: Path) -> list[Any]:
         )
     for entry in entries:
         expect = entry.get("expect") if isinstance(entry, dict) else None
-        for key in PHRASE_KEYS:
-            if isinstance(expect, dict) and key in expect:
-                expect[key] = as_phrases(expect[key])
+        if isinstance(expect, dict):
+            expect |= {key: as_phrases(value) for key, value in expect.items() if is_text_key(key)}
     return entries

@@ -1,0 +1,156 @@
+"""The `actions` check: the agent did these things, and nothing else."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, NamedTuple
+
+from pydantic.json_schema import WithJsonSchema
+
+from pepe_nb.checks.base import Outcome, Setting, builtin
+from pepe_nb.checks.kinds import ACTION
+from pepe_nb.checks.matching import differences, inlined, matcher_of, matcher_problem, pair_up, show
+from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS
+from pepe_nb.text import plural, shorten
+from pepe_nb.traces.step import NEVER_RAN, Step, as_text
+from pepe_nb.traces.trace import Trace
+
+_MOST_LINES = 12
+# The tool itself turned these down. Any other call would have taken effect, had it been let through.
+REJECTED = ("error", "invalid", "unknown")
+_ONE = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string"},
+        "args": {"type": "object"},
+        "ignore": {"type": "array", "items": {"type": "string"}},
+        "optional": {"type": "boolean"},
+    },
+}
+Actions = Annotated[
+    list[dict[str, Any] | str] | dict[str, Any],
+    WithJsonSchema({"anyOf": [{"type": "array", "items": {"anyOf": [_ONE, {"type": "string"}]}}, _ONE]}),
+]
+
+
+class Wanted(NamedTuple):
+    name: str
+    args: dict[str, Any] | None  # None allows any
+    ignore: list[str]  # arguments that may have any value, or be absent
+    optional: bool
+
+
+def wanted_actions(value: Any) -> list[Wanted]:
+    """Raises ValueError for an item that is not an action."""
+    return [_read(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def done(run: Trace, setting: Setting) -> list[Step]:
+    """The run's successful actions."""
+    succeeded = (call for call in run.calls if call.status == "ok")
+    return [call for call in succeeded if setting.kind_of(call.name or "", run).kind == ACTION]
+
+
+def _read(item: Any) -> Wanted:
+    given = {"name": item} if isinstance(item, str) else dict(item)
+    names, args = ([given.pop(key) for key in keys if key in given] for keys in (NAME_KEYS, ARGS_KEYS))
+    ignore, optional = given.pop("ignore", []), given.pop("optional", False)
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    if (
+        given
+        or len(names) != 1
+        or not (isinstance(names[0], str) and names[0].strip())
+        or len(args) > 1
+        or not all(isinstance(each, dict | None) for each in args)
+        or not (isinstance(ignore, list) and all(isinstance(key, str) for key in ignore))
+        or not isinstance(optional, bool)
+    ):
+        raise ValueError(
+            f'{shorten(as_text(item), 80)} is not an action. Write {{"name": "refund", "args": {{"order": 7}}}}, '
+            'perhaps with "ignore": ["note"] or "optional": true'
+        )
+    return Wanted(names[0], args[0] if args else None, ignore, optional)
+
+
+def _problem(value: Any) -> str | None:
+    try:
+        return matcher_problem([wanted.args for wanted in wanted_actions(value)])
+    except ValueError as error:
+        return str(error)
+
+
+@builtin(
+    '[{"name": "refund", "args": {"order": 7}}]',
+    tools=True,
+    forbids=True,
+    needs_setting=True,
+    slow=lambda value, run: len(run.steps) > 500 or (bool(value) and "'$matches'" in repr(value)),
+    positive=lambda value: any(not wanted.optional for wanted in wanted_actions(value)),
+    problem=_problem,
+)
+def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
+    """These successful actions, each as often, with these arguments, in any order, and no others."""
+    wanted = wanted_actions(value)
+    named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
+    lines, notes = [], []
+    by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}
+    for call in run.calls:
+        if (name := call.name or "") in named or setting.kind_of(name, run).kind == ACTION:
+            by_tool.setdefault(name, []).append(call)
+    for name, calls in by_tool.items():
+        own = sorted((each for each in wanted if each.name == name), key=lambda each: each.optional)
+        lines += _compared(name, own, calls, inlined(setting.parameters_of(name, run)))
+        if any(call.status in REJECTED for call in calls):
+            notes.append(f"an attempt at {name} was rejected, and so is not counted as an action")
+    lines = list(dict.fromkeys(lines))
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"and {plural(len(lines) - _MOST_LINES + 1, 'more difference')}"]
+    return Outcome(not lines, "\n".join(lines) or None, notes=notes)
+
+
+def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any) -> Iterator[str]:
+    """How one tool's calls differ from those wanted."""
+    counted = [call for call in calls if call.status not in REJECTED]
+    gaps = [[_gaps(call, each, schema) for call in counted] for each in wanted]
+    pairs = pair_up([[index for index, found in enumerate(row) if not found] for row in gaps])
+    extra = [index for index in range(len(counted)) if index not in pairs]
+    missing = [index for index in range(len(wanted)) if index not in pairs.values()]
+    doubled = {right: left for right in extra for left in pairs.values() if not gaps[left][right]}
+    # What is left on both sides is most likely the same action gone wrong, the most alike first.
+    for _, left, right in sorted((len(gaps[left][right]), left, right) for left in missing for right in extra):
+        if left in missing and right in extra and (right not in doubled or not wanted[left].optional):
+            missing.remove(left)
+            extra.remove(right)
+            yield f"{name}: {'; '.join(gaps[left][right])}"
+    for each in (wanted[left] for left in missing if not wanted[left].optional):
+        tried = [call for call in calls if call.status in REJECTED]
+        same = [call for call in tried if not _gaps(call, each, schema)]
+        why = f" (an attempt was rejected: {_why((same or tried)[-1])})" if tried else ""
+        yield f"{name} was not called{f' with {show(each.args)}' if each.args else ''}{why}"
+    for right in extra:
+        call = counted[right]
+        if right in doubled:
+            times = sum(not found for found in gaps[doubled[right]])
+            expected = times - sum(left == doubled[right] for left in doubled.values())
+            yield f"{name} was called {times} times{_with(call)}, expected {expected}"
+        elif wanted:
+            yield f"{name} was also called{_with(call)}, and the recorded run didn't do that"
+        else:
+            yield f"{name} was called, and the recorded run didn't call it{_with(call, ' (with {})')}"
+
+
+def _gaps(call: Step, wanted: Wanted, schema: Any) -> list[str]:
+    if not call.ran and call.status not in REJECTED and not wanted.optional:
+        return [f"it never ran ({_why(call)})"]
+    if wanted.args is None:
+        return []
+    if not isinstance(call.args, dict):
+        return [f"its arguments were {'not captured' if call.args is None else show(call.args)}"]
+    actual, args = ({k: v for k, v in each.items() if k not in wanted.ignore} for each in (call.args, wanted.args))
+    return list(differences(actual, args, "args" if matcher_of(args) else "", schema))
+
+
+def _with(call: Step, form: str = " with {}") -> str:
+    return form.format(show(call.args)) if call.args else ""
+
+
+def _why(call: Step) -> str:
+    return shorten(call.reason or NEVER_RAN.get(call.status) or call.text or "the tool failed", 120)

@@ -1,0 +1,55 @@
+"""The text that checks read, in a turn or in a whole conversation."""
+
+import re
+import unicodedata
+
+from pepe_nb.traces.conversation import is_conversation_id
+from pepe_nb.traces.trace import Trace
+
+_PLAIN = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u2032\u02b9\u02bb\u02bc\u00b4\u2039\u203a", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f\u2033\u00ab\u00bb", '"'),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212\u2043", "-"),
+    **dict.fromkeys("\u00ad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff", ""),  # these can't be seen
+    **dict.fromkeys("\u1680\u2028\u2029", " "),  # NFKC does the other spaces
+}
+_TYPOGRAPHIC = re.compile(f"[{''.join(_PLAIN)}]")
+
+
+def lower(text: str) -> str:
+    # Pepe lowers one code point at a time. Capital sigma is the only one that str.lower reads in context.
+    return text.replace("Σ", "σ").lower()
+
+
+def plain(text: str) -> str:
+    """The text in NFKC, with typographic quotes, hyphens and spaces as a keyboard types them."""
+    if text.isascii():
+        return text
+
+    def typed(text: str) -> str:
+        return _TYPOGRAPHIC.sub(lambda found: _PLAIN[found[0]], text)
+
+    # NFKC takes some of these apart, and makes others.
+    return typed(unicodedata.normalize("NFKC", typed(text)))
+
+
+def replies(run: Trace) -> list[str]:
+    """A turn's reply, or the reply of each turn of a conversation that has one. Never an empty list."""
+    if not is_conversation_id(run.id):
+        return [run.reply or ""]
+    found = [""]
+    for step in run.steps:
+        if step.kind == "user" and not step.nested:
+            found.append("")
+        elif step.kind == "assistant" and not step.nested and step.text:
+            found[-1] = step.text
+    found[-1] = run.reply or found[-1]
+    return [reply for reply in found if reply.strip()] or [""]
+
+
+def all_said(run: Trace) -> list[str]:
+    """The replies and, in a conversation, the remarks that came with tool calls."""
+    if not is_conversation_id(run.id):
+        return [run.reply or ""]
+    said = (step.text for step in run.steps if step.kind == "assistant" and not step.nested)
+    return [*filter(None, said), run.reply or ""]
