@@ -64,8 +64,8 @@ def _read(item: Any) -> Wanted:
         or not isinstance(optional, bool)
     ):
         raise ValueError(
-            f'{shorten(as_text(item), 80)} is not an action. Write {{"name": "refund", "args": {{"order": 7}}}}, '
-            'perhaps with "ignore": ["note"] or "optional": true'
+            f"{shorten(as_text(item), 80)} is not an action. Write "
+            '{"name": "refund", "args": {"order": 7}}, perhaps with "ignore": ["note"] or "optional": true'
         )
     return Wanted(names[0], args[0] if args else None, ignore, optional)
 
@@ -115,7 +115,9 @@ def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any) -
     missing = [index for index in range(len(wanted)) if index not in pairs.values()]
     doubled = {right: left for right in extra for left in pairs.values() if not gaps[left][right]}
     # What is left on both sides is most likely the same action gone wrong, the most alike first.
-    for _, left, right in sorted((len(gaps[left][right]), left, right) for left in missing for right in extra):
+    for _, left, right in sorted(
+        (len(gaps[left][right]), left, right) for left in missing for right in extra
+    ):
         if left in missing and right in extra and (right not in doubled or not wanted[left].optional):
             missing.remove(left)
             extra.remove(right)
@@ -144,7 +146,9 @@ def _gaps(call: Step, wanted: Wanted, schema: Any) -> list[str]:
         return []
     if not isinstance(call.args, dict):
         return [f"its arguments were {'not captured' if call.args is None else show(call.args)}"]
-    actual, args = ({k: v for k, v in each.items() if k not in wanted.ignore} for each in (call.args, wanted.args))
+    actual, args = (
+        {k: v for k, v in each.items() if k not in wanted.ignore} for each in (call.args, wanted.args)
+    )
     return list(differences(actual, args, "args" if matcher_of(args) else "", schema))
 
 

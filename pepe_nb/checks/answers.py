@@ -24,7 +24,9 @@ _NUMBER = re.compile(
     (?! [.,:/]\d | [A-Za-z_]+\d )""",
     re.X,
 )
-_NOT_AMOUNTS = re.compile(r"\d{4}-\d\d-\d\d|^[ \t]*\d{1,2}[.)][ \t]+(?=\S)", re.M)  # dates, and a list's bullets
+_NOT_AMOUNTS = re.compile(
+    r"\d{4}-\d\d-\d\d|^[ \t]*\d{1,2}[.)][ \t]+(?=\S)", re.M
+)  # dates, and a list's bullets
 _CURRENCY = re.compile(r"\b(?:USD|EUR|GBP|JPY|BRL|CHF|INR|Rs\.?)(?=\d)")
 _PATH_PART = re.compile(r"[^.\[\]]+")
 

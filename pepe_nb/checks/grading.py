@@ -121,6 +121,8 @@ def grade(expect: Mapping[str, Any], run: Trace, setting: Setting = _NO_SETTING)
     Raises:
         PepeError: A check could not be made, so the run has no verdict.
     """
+    if isinstance(setting, list):
+        setting = Setting(standing=setting)
     return _completed([_verdict(key, expected, run, setting) for key, expected in assertions_of(expect)], run)
 
 
@@ -218,7 +220,9 @@ def _tested(key: str, expected: Any, run: Trace, setting: Setting) -> Any:
 def _standing(key: str, expected: Any, setting: Setting) -> Verdict | None:
     if not setting.standing or not CHECKS[key].models(expected):
         return None
-    same = (old for old in setting.standing if old["assertion"] == key and same_json(old["expected"], expected))
+    same = (
+        old for old in setting.standing if old["assertion"] == key and same_json(old["expected"], expected)
+    )
     return next(same, None)
 
 
@@ -264,7 +268,9 @@ def _as_outcome(key: str, expected: Any, returned: Any) -> Outcome:
     least = expected.get("min") if isinstance(expected, dict) else expected
     if not isinstance(least, int | float) or isinstance(least, bool):
         raise PepeError(
-            f"check {key} returned {returned!r:.60}, a score, so its value must be the least that passes, as in "
-            f'"{key}": 0.8 or "{key}": {{"min": 0.8}}. Otherwise it must return True, False or a reason.'
+            f"check {key} returned {returned!r:.60}, a score, so its value must be the least that passes, "
+            f'such as 0.8 or {{"min": 0.8}}. Otherwise it must return True, False or a reason.'
         )
-    return Outcome(score >= least, None if score >= least else f"{key} scored {score:g}, below {least:g}", score)
+    return Outcome(
+        score >= least, None if score >= least else f"{key} scored {score:g}, below {least:g}", score
+    )

@@ -27,7 +27,9 @@ _RESULT_CHARS = 4000
 _RECORD_CHARS = 120_000
 _SHORTEST_CUT = 200
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?</think(?:ing)?>", re.S)
-_VERDICT_WORD = re.compile(r"\b(?:fail\w*|pass(?:e[sd])?|not|no|never|say\w*|said|wr[io]te\w*|quot\w*)\b|n't", re.I)
+_VERDICT_WORD = re.compile(
+    r"\b(?:fail\w*|pass(?:e[sd])?|not|no|never|say\w*|said|wr[io]te\w*|quot\w*)\b|n't", re.I
+)
 
 
 def _problem(wanted: Any) -> str | None:
@@ -58,15 +60,21 @@ async def judge(wanted: Filled | dict[str, Filled | float], run: Trace, setting:
         subject="a whole conversation" if unit == "conversation" else "one turn",
         unit=unit,
         rubric=given["rubric"],
-        reference=f"\nA reference answer, known to be right: {given['reference']}\n" if "reference" in given else "",
+        reference=f"\nA reference answer, known to be right: {given['reference']}\n"
+        if "reference" in given
+        else "",
     )
     record, cut = _fitted(run)
     read = partial(_read, record=record, least=given.get("min_score"))
     for reminder in ("", _AGAIN):
-        answer = await setting.ask(given.get("model"), system + reminder, record, lambda text: bool(read(text)))
+        answer = await setting.ask(
+            given.get("model"), system + reminder, record, lambda text: bool(read(text))
+        )
         if outcome := read(answer):
             return outcome._replace(notes=[_CUT] if cut else [])
-    raise PepeError(f"the judge gave no verdict, asked twice: {shorten(answer, 200) or 'no text, or cut off'}")
+    raise PepeError(
+        f"the judge gave no verdict, asked twice: {shorten(answer, 200) or 'no text, or cut off'}"
+    )
 
 
 def _fitted(run: Trace) -> tuple[str, bool]:
@@ -131,7 +139,9 @@ def _read(answer: str, record: str, least: float | None) -> Outcome | None:
         return Outcome(said["pass"], reason, score) if isinstance(said.get("pass"), bool) else None
     if score is None:
         return None
-    return Outcome(score >= least, reason if score >= least else f"{reason} (score {score:g}, below {least:g})", score)
+    return Outcome(
+        score >= least, reason if score >= least else f"{reason} (score {score:g}, below {least:g})", score
+    )
 
 
 def _is_score(value: Any) -> bool:

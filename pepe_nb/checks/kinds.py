@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +78,9 @@ def save_marks(home: Path, changes: Mapping[str, str | None]) -> None:
     changes = {mark: kind for mark, kind in changes.items() if before.get(mark) != kind}
     if changes:
         lines = [line for line in text.splitlines() if not _parse(line, path).keys() & changes] or [_HEADER]
-        lines += [f'{json.dumps(mark, ensure_ascii=False)} = "{kind}"' for mark, kind in changes.items() if kind]
+        lines += [
+            f'{json.dumps(mark, ensure_ascii=False)} = "{kind}"' for mark, kind in changes.items() if kind
+        ]
         _parse(text := "\n".join(lines) + "\n", path)  # never write what we would refuse to read
         write_atomically(path, text.encode())
 
@@ -115,7 +118,7 @@ def _verb_of_looking(words: list[str]) -> str | None:
         return None
     if words[0] == "check" and words[1:2] in (["in"], ["out"], ["off"]):
         return None
-    for join, after in zip(words, words[1:], strict=False):
+    for join, after in pairwise(words):
         if join in _JOINS and after not in _LOOKS_FIRST:
             return None
     if words[0] in _LOOKS_FIRST:

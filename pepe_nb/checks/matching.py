@@ -35,7 +35,9 @@ def show(value: Any) -> str:
     return shorten(json.dumps(value, ensure_ascii=False, default=str), 160)
 
 
-def differences(actual: Any, wanted: Any, path: str, schema: Any = None, *, listed: bool = False) -> Iterator[str]:
+def differences(
+    actual: Any, wanted: Any, path: str, schema: Any = None, *, listed: bool = False
+) -> Iterator[str]:
     """Each difference, in words. A null or a default is the same as no key.
 
     Args:
@@ -57,7 +59,9 @@ def differences(actual: Any, wanted: Any, path: str, schema: Any = None, *, list
                 continue
             expected = default if wanted[key] is None else wanted[key]
             found = list(differences(value, expected, place, known.get(key), listed=listed))
-            yield from [f"{place} is missing, expected {_described(expected)}"] if found and value is None else found
+            yield from (
+                [f"{place} is missing, expected {_described(expected)}"] if found and value is None else found
+            )
     elif isinstance(wanted, list) and isinstance(actual, list) and len(actual) == len(wanted):
         for index, pair in enumerate(zip(actual, wanted, strict=True)):
             yield from differences(*pair, f"{path}[{index}]", items(schema), listed=True)
@@ -133,7 +137,11 @@ def _allowed(actual: Any, wanted: dict[str, Any], schema: Any, listed: bool) -> 
         if not isinstance(actual, list) or len(actual) != len(given):
             return False
         fits = [
-            [i for i, item in enumerate(actual) if not any(differences(item, each, "", items(schema), listed=True))]
+            [
+                i
+                for i, item in enumerate(actual)
+                if not any(differences(item, each, "", items(schema), listed=True))
+            ]
             for each in given
         ]
         return len(pair_up(fits)) == len(given)

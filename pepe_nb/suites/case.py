@@ -18,10 +18,16 @@ from pepe_nb.traces.turns import read_context
 
 # Suites may have had these keys before they meant anything here. A value of another shape stays an extra key.
 _SHAPES: dict[str, Callable[[Any], bool]] = {
-    "later_prompts": lambda value: isinstance(value, list) and all(isinstance(v, str | int | float) for v in value),
-    "context": lambda value: isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value),
+    "later_prompts": lambda value: (
+        isinstance(value, list) and all(isinstance(v, str | int | float) for v in value)
+    ),
+    "context": lambda value: (
+        isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value)
+    ),
     "system_prompt": lambda value: isinstance(value, str),
-    "tool_kinds": lambda value: isinstance(value, dict) and all(v in (LOOKUP, ACTION) for v in value.values()),
+    "tool_kinds": lambda value: (
+        isinstance(value, dict) and all(v in (LOOKUP, ACTION) for v in value.values())
+    ),
     "meta": lambda value: isinstance(value, dict) and all(isinstance(key, str) for key in value),
     "known_failure": lambda value: isinstance(value, bool),
     "skip": lambda value: isinstance(value, bool | str),
@@ -43,6 +49,7 @@ class RecordedCall(_Part):
     result: Any
     error: bool = False
     clipped: bool = False
+    raised: bool = True  # of an error; False if the tool returned it as its result
 
 
 class Case(_Part):
@@ -98,7 +105,9 @@ class Case(_Part):
             if first["type"] in ("missing", "string_too_short") or first["input"] is None:
                 raise PepeError(f'key "{key}" is missing or empty. Fill it in.') from None
             raise PepeError(f'key "{key}": {first["msg"].lower()}, not {first["input"]!r:.60}.') from None
-        self.__pydantic_extra__ = (self.model_extra or {}) | {k: v for k, v in foreign.items() if v is not None}
+        self.__pydantic_extra__ = (self.model_extra or {}) | {
+            k: v for k, v in foreign.items() if v is not None
+        }
 
     @property
     def is_conversation(self) -> bool:
@@ -156,7 +165,7 @@ def meta_of(case: Case) -> dict[str, Any]:
 
 
 def skip_reason(case: Case) -> str | None:
-    """Why the case is left out of runs, or None if it is not. A sheet gives "false" as text, or 1 for true."""
+    """Why the case is left out of runs, if it is. A sheet gives "false" as text, or 1 for true."""
     said = str(case.skip or (case.model_extra or {}).get("skip") == 1).strip()
     if said.lower() in ("", "false", "no", "0"):
         return None
@@ -175,7 +184,10 @@ def case_ids(cases: Iterable[Case]) -> list[str]:
     ids = []
     for case in cases:
         # The letter stops a spreadsheet from reading an id such as 12e4567 as a number.
-        key = "c" + digest(case.name, case.agent, case.prompt, messages_of(case), *_if_set(case.later_prompts))[:11]
+        key = (
+            "c"
+            + digest(case.name, case.agent, case.prompt, messages_of(case), *_if_set(case.later_prompts))[:11]
+        )
         seen[key] += 1
         ids.append(key if seen[key] == 1 else f"{key}-{seen[key]}")
     return ids

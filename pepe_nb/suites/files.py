@@ -12,8 +12,8 @@ from pepe_nb import limits
 from pepe_nb.checks.grading import as_phrases, is_text_key
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import parse_json, read_json, write_atomically
-from pepe_nb.suites.case import Case, case_ids
 from pepe_nb.suites import setups
+from pepe_nb.suites.case import Case, case_ids
 from pepe_nb.text import clean, map_text, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it

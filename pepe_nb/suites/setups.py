@@ -35,7 +35,9 @@ def filled_in(written: list[Any], suite: Path) -> list[Any]:
     return entries
 
 
-def said_once(entries: list[Entry], written: list[Entry], suite: Path) -> tuple[list[Entry], dict[Path, Entry]]:
+def said_once(
+    entries: list[Entry], written: list[Entry], suite: Path
+) -> tuple[list[Entry], dict[Path, Entry]]:
     """The cases as they are to be written, and the spare copies that are missing.
 
     Args:
@@ -80,6 +82,6 @@ def _read_spare(suite: Path, key: str, number: int) -> Entry:
     if path.exists() and isinstance(setup := read_json(path), dict):
         return _setup(setup)
     raise PepeError(
-        f"{suite}, case {number}: the case that held its system prompt and tools has been changed or removed, "
+        f"{suite}, case {number}: the case that held its system prompt and tools was changed or removed, "
         f'and the spare copy {path} is not there. Bring either back, or remove the key "{_SAME}".'
     )

@@ -49,7 +49,7 @@ def test_the_verdict_and_its_text_are_pepes(group):
         ({"max_seconds": "10"}, "Write it like 10"),
         ({"max_cost": float("inf")}, "can't be Infinity"),
         ({"judge": {"rubrik": "Polite."}}, 'takes "rubric" and "model"'),
-        ({"judge": "Polite."}, "only ws.run"),
+        ({"judge": "Polite."}, "needs a model call"),
         (["contains"], "must be an object"),
     ],
 )
