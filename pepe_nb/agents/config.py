@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pepe_nb import limits
 from pepe_nb.agents import secrets
-from pepe_nb.agents.agent import Agent, ConfiguredAgent
+from pepe_nb.agents.agent import RECORDED, Agent, ResolvedAgent
 from pepe_nb.agents.persona import system_prompt
 from pepe_nb.agents.tools.builtin import BUILTIN
+from pepe_nb.agents.tools.mcp import Mcp
 from pepe_nb.errors import PepeError, closest, unknown
 from pepe_nb.jsonio import read_json
 from pepe_nb.models.model import WAYS_TO_GET_A_MODEL, Model, is_shorthand
@@ -38,6 +39,8 @@ class _Connection(_Entry):
     output_price: float | None = None
     cached_input_price: float | None = None
     require_redaction: bool = False
+    oauth: Any = None
+    provider: str | None = None
     max_retries: int = Model.max_retries
     options: dict[str, Any] = {}
     recordings: str | None = None
@@ -52,6 +55,14 @@ class _AgentEntry(_Entry):
     hooks: list[Any] = []
     langfuse_prompt: Any = None
     workspace: str | None = None
+
+
+class _McpEntry(_Entry):
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
 
 
 E = TypeVar("E", bound=_Entry)
@@ -89,11 +100,17 @@ class Config:
         self.notes: list[str] = []
         self._note_misspellings(self._data, _TOP_KEYS, str(path))
 
+    @property
+    def names_an_agent(self) -> bool:
+        return bool(self.agents)
+
     def agent(self, name: str | None) -> Agent:
         """The agent with this id, handle or short name, or the default one."""
         name = name or self._default_agent()
         if not self.agents and name in ("assistant", "default/assistant"):
             return Agent("assistant", _ASSISTANT, list(BUILTIN))
+        if name == RECORDED and not any(self._split(handle)[1] == name for handle in self.agents):
+            return ResolvedAgent(name, recorded_prompt=True, recorded_tools=True)
         handle = self._handle(name)
         entry = self._entry(_AgentEntry, "agents", self.agents[handle], f"agent {handle!r}")
         project, bare = self._split(handle)
@@ -102,7 +119,8 @@ class Config:
             folder = self._home / Path(entry.workspace).expanduser()
             if not folder.is_dir():
                 raise PepeError(f"{self.path}, agent {handle!r}: its workspace {folder} is not a folder.")
-        if lacking := [tool for tool in entry.tools if tool not in BUILTIN]:
+        servers, lacking = self._servers(handle, [tool for tool in entry.tools if tool not in BUILTIN])
+        if lacking:
             self.notes.append(
                 f"Agent {handle} lists tools that pepe_nb lacks: {', '.join(lacking)}. "
                 'A replay has them only from recordings (tool_results="recorded") or on a Pepe server.'
@@ -114,15 +132,15 @@ class Config:
             )
         if entry.langfuse_prompt:
             self.notes.append(f"Agent {handle} takes its persona from Langfuse; a replay uses the local one.")
-        return ConfiguredAgent(
+        return ResolvedAgent(
             handle,
             system_prompt(folder, entry.system_prompt),
-            [tool for tool in dict.fromkeys(entry.tools) if tool in BUILTIN],
+            [*(tool for tool in dict.fromkeys(entry.tools) if tool in BUILTIN), *servers],
             entry.model or self._projects.get(project, {}).get("default_model"),
             workspace=folder,
             temperature=entry.temperature,
             max_iterations=min(entry.max_iterations, limits.MOST_STEPS),
-            lacking=tuple(lacking) if "tools" in entry.model_fields_set else ("*",),
+            lacking=(tuple(lacking) or None) if "tools" in entry.model_fields_set else ("*",),
         )
 
     def model(self, reference: Model | str | None, agent: str = "") -> Model:
@@ -145,6 +163,38 @@ class Config:
             return Model(reference)
         advice = "" if closest(reference, self.models) else f" {WAYS_TO_GET_A_MODEL}"
         raise PepeError(unknown("model", reference, self.models) + advice)
+
+    def _servers(self, handle: str, tools: list[str]) -> tuple[list[Mcp], list[str]]:
+        """The MCP servers behind names such as mcp__crm__find, and the names that are left."""
+        wanted: dict[str, list[str]] = {}
+        left = []
+        for tool in tools:
+            server, _, name = tool.removeprefix("mcp__").partition("__")
+            if configured := tool.startswith("mcp__") and server in self._section("mcp"):
+                wanted.setdefault(server, []).append(name or "*")
+            if not (configured and self._allow_exec):
+                left.append(f"{tool}__*" if configured and not name else tool)
+        if wanted and not self._allow_exec:
+            self.notes.append(
+                f"Agent {handle} has MCP servers ({', '.join(wanted)}), which are not started, since that "
+                "may run a command. Allow it with Workspace(allow_exec=True) or --allow-exec."
+            )
+            return [], left
+        return [self._server(server, names) for server, names in wanted.items()], left
+
+    def _server(self, name: str, tools: list[str]) -> Mcp:
+        entry = self._entry(_McpEntry, "mcp", name, f"MCP server {name!r}")
+        resolve = partial(secrets.resolve, allow_exec=self._allow_exec)
+        try:
+            return Mcp(
+                resolve(entry.url) or [entry.command, *map(secrets.expand, entry.args)],
+                env={key: resolve(value) for key, value in entry.env.items()},
+                headers={key: resolve(value) for key, value in entry.headers.items()},
+                tools=tools,
+                prefix=f"mcp__{name}__",
+            )
+        except PepeError as error:
+            raise PepeError(f"{self.path}, MCP server {name!r}: {error}") from None
 
     def _section(self, name: str) -> dict[str, dict[str, Any]]:
         section = self._data.get(name) or {}
@@ -210,7 +260,7 @@ class Config:
                 raise PepeError(
                     f'{self.path}, model {name!r}: the address goes under "base_url", not "{key}".'
                 )
-        settings = entry.model_dump(exclude={"require_redaction"})
+        settings = entry.model_dump(exclude={"require_redaction", "oauth"})
         headers = {key: value for key, value in entry.headers.items() if value is not None}
         resolve = partial(secrets.resolve, allow_exec=self._allow_exec)
         try:
@@ -224,6 +274,9 @@ class Config:
             self.notes.append(
                 f"Model {name!r}: the variable {variable} is not set, so its part of a header is empty."
             )
+        if entry.oauth and entry.api.startswith("anthropic") and settings["api_key"]:
+            login = {"authorization": f"Bearer {settings['api_key']}", "anthropic-beta": "oauth-2025-04-20"}
+            settings |= {"api_key": "", "headers": login | settings["headers"]}
         settings["recordings"] = entry.recordings and self._home / entry.recordings
         return Model(name=name, **settings)
 

@@ -1,7 +1,7 @@
 """Our tool loop: ask the model, run what it asks for, and go round until it answers."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -10,20 +10,25 @@ from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.agents.agent import Agent, ConfiguredAgent
+from pepe_nb.agents.agent import Agent, ResolvedAgent
 from pepe_nb.agents.introspect import code_of
 from pepe_nb.agents.player import Answerer, Clients, Player, Scene
-from pepe_nb.agents.tools.builtin import BUILTIN, NEED_PERMISSION, builtin_tool
-from pepe_nb.agents.tools.files import Denied, Sandbox
-from pepe_nb.agents.tools.recorded import StandIn
-from pepe_nb.agents.tools.tool import InvalidArguments, Tool
-from pepe_nb.errors import PepeError
+from pepe_nb.agents.tools.builtin import BUILTIN, builtin_tool
+from pepe_nb.agents.tools.files import Sandbox
+from pepe_nb.agents.tools.mcp import Mcp, running
+from pepe_nb.agents.tools.recorded import live_actions_warning, recorded_schemas
+from pepe_nb.agents.tools.tool import Tool, schema_of
+from pepe_nb.agents.tools.toolbox import Toolbox
+from pepe_nb.errors import PepeError, require
 from pepe_nb.jsonio import digest
-from pepe_nb.models.client import started
-from pepe_nb.models.model import Model, model_hash, secrets_of
-from pepe_nb.models.wire import Answer, Json, ToolResult
-from pepe_nb.recording.threads import call_any, in_thread
-from pepe_nb.recording.turn import Turn, describe, set_result
+from pepe_nb.models.client import Client, started
+from pepe_nb.models.model import Model, model_hash, secrets_of, settings_of
+from pepe_nb.models.wire import Json
+from pepe_nb.recording.threads import in_thread
+from pepe_nb.recording.turn import Turn
+from pepe_nb.suites.case import Case
+from pepe_nb.text import plural
+from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
 
 _STUCK_ROUNDS = 10
@@ -34,27 +39,49 @@ class LoopPlayer(Player):
 
     Args:
         allowed: The shell and script tools that may run.
-        recorded: Descriptions of the tools in the cases' recordings, if those are to answer.
+        cases: All that it will play, since their recordings may supply its prompt and tools.
     """
 
     model: Model
 
     def __init__(
-        self, agent: Agent, model: Model, allowed: frozenset[str], recorded: dict[str, Json] | None = None
+        self,
+        agent: Agent,
+        model: Model,
+        allowed: frozenset[str],
+        cases: Sequence[Case] = (),
+        tool_results: str = "live",
     ) -> None:
-        self.agent, self.name, self.label = agent, agent.name, str(model.name)
+        self.agent, self.name, self.label = ResolvedAgent.of(agent), agent.name, str(model.name)
         self.model = model if agent.temperature is None else replace(model, temperature=agent.temperature)
         self._allowed = allowed
         self._workspace = Path(agent.workspace).expanduser().absolute() if agent.workspace else None
+        self._servers = [tool for tool in agent.tools if isinstance(tool, Mcp)]
+        recorded = cases if isinstance(cases, dict) else {}
+        cases = () if isinstance(cases, dict) else cases or ()
+        if tool_results != "live" and not self.agent.recorded_tools:
+            recorded = recorded_schemas(cases)
         # A tool that was taken from the agent must stay missing, or the replay would hide its loss.
         # Only an agent that names no tool beyond the built-in ones is taken to leave them to the recordings.
-        listed = agent.lacking if isinstance(agent, ConfiguredAgent) else ()
-        self._lends = not listed and not any(map(callable, agent.tools))
+        lacking = self.agent.lacking
+        lends = lacking is None and all(isinstance(tool, str) for tool in agent.tools)
         self._schemas = {
             name: schema
-            for name, schema in (recorded or {}).items()
-            if name not in BUILTIN and (self._lends or any(fnmatchcase(name, entry) for entry in listed))
-        } | {name: tool.schema for name, tool in self._tools.items()}
+            for name, schema in recorded.items()
+            if name not in BUILTIN and (lends or any(fnmatchcase(name, entry) for entry in lacking or ()))
+        }
+        self._notes = {
+            name: f"{name} came from the recordings, as {self.name} doesn't list it"
+            for name in (self._schemas if lends else ())
+        }
+        self._schemas |= {name: tool.schema for name, tool in self._tools.items()}
+        given = (schema_of(tool) for tool in agent.tools if isinstance(tool, Mapping))
+        self._schemas |= {schema["name"]: schema for schema in given}
+        # Cases with one system prompt were one agent's, so each tells of tools that the others had on offer.
+        setups: dict[str, list[Case]] = {}
+        for case in cases if self.agent.recorded_prompt or self.agent.recorded_tools else ():
+            setups.setdefault(case.system_prompt or "", []).append(case)
+        self._setups = {prompt: recorded_schemas(alike) for prompt, alike in setups.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         # The tools' generated classes don't pickle.
@@ -62,80 +89,116 @@ class LoopPlayer(Player):
 
     @cached_property
     def _tools(self) -> dict[str, Tool]:
-        tools = (builtin_tool(tool) if isinstance(tool, str) else Tool(tool) for tool in self.agent.tools)
+        given = (tool for tool in self.agent.tools if isinstance(tool, str) or callable(tool))
+        tools = (builtin_tool(tool) if isinstance(tool, str) else Tool(tool) for tool in given)
         return {tool.name: tool for tool in tools}
-
-    def fingerprint(self) -> str:
-        code = [code_of(tool, depth=0) for tool in self.agent.tools if callable(tool)]
-        agent = self.agent
-        return digest(agent.system_prompt, self._schemas, code, agent.max_iterations, model_hash(self.model))
-
-    def secrets(self) -> list[str]:
-        return secrets_of(self.model)
 
     @property
     def takes_the_machine(self) -> bool:
         return self.model.api == "local" and not self.model.recordings
+
+    def fingerprint(self) -> str:
+        agent = self.agent
+        code: list[Any] = [code_of(tool, depth=0) for tool in agent.tools if callable(tool)]
+        code += [[server.label, server.tools, server.prefix] for server in self._servers]
+        prompt = sorted(self._setups) if agent.recorded_prompt else agent.system_prompt
+        schemas = "recorded" if agent.recorded_tools else self._schemas
+        return digest(prompt, schemas, code, agent.max_iterations, model_hash(self.model))
+
+    def settings(self) -> dict[str, Any]:
+        recorded = {name: schema for setup in self._setups.values() for name, schema in setup.items()}
+        tools = recorded if self.agent.recorded_tools else self._schemas
+        prompts = self._setups if self.agent.recorded_prompt else [self.agent.system_prompt]
+        return {
+            "system_prompt": "\n\n---\n\n".join(filter(None, prompts)),
+            "tools": list(tools.values()),
+            "model": settings_of(self.model),
+            "max_iterations": self.agent.max_iterations,
+        } | ({"mcp": [server.label for server in self._servers]} if self._servers else {})
+
+    def secrets(self) -> list[str]:
+        return secrets_of(self.model) + [secret for server in self._servers for secret in server.secrets()]
+
+    def check(self, scenes: Sequence[Scene]) -> list[str]:
+        if self._servers:
+            require("mcp", "mcp")
+        cases = list({id(scene.case): scene.case for scene in scenes if scene.case}.values())
+        bare = [case for case in cases if not case.system_prompt]
+        notes = []
+        if self.agent.recorded_prompt and bare:
+            if self.agent.recorded_tools and len(bare) == len(cases) and not any(self._setups.values()):
+                raise PepeError(
+                    f"Agent {self.name!r} replays the system prompt and tools that a case kept, and these "
+                    "kept none. Promote with actions=True or keep_tool_results=True, or pass another agent."
+                )
+            notes.append(f"{plural(len(bare), 'case')} kept no system prompt, so {self.name} has none there.")
+
+        def runs(name: str) -> bool:
+            """Built-in tools write to a copy or need allowing, and a server's are unknown until it starts."""
+            if tool := self._tools.get(name):
+                return not tool.builtin
+            return name not in self._schemas and any(name.startswith(mcp.prefix) for mcp in self._servers)
+
+        declared = {name: tool.kind for name, tool in self._tools.items() if tool.kind}
+        return notes + live_actions_warning(scenes, self.name, declared, runs)
 
     def start(self) -> None:
         self.model = started(self.model)
 
     @asynccontextmanager
     async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
-        sandbox = Sandbox(self._workspace)
+        sandbox, case = Sandbox(self._workspace), scene.case
+        system = (
+            (case.system_prompt or "") if case and self.agent.recorded_prompt else self.agent.system_prompt
+        )
+        schemas = self._recorded(case) if case and self.agent.recorded_tools else self._schemas
+        toolbox = Toolbox(scene, schemas, self._tools, sandbox, self._allowed, self._notes)
+        for server in self._servers:
+            toolbox.add(await clients.shared(server.key, partial(running, server)))
         try:
-            yield partial(self._converse, scene, clients, sandbox)
+            yield partial(self._converse, clients[self.model], system, toolbox, scene.repeat)
         finally:
             if sandbox.copied:
                 await asyncio.shield(in_thread(sandbox.discard))
 
-    async def _converse(self, scene: Scene, clients: Clients, sandbox: Sandbox, turn: Turn) -> None:
-        client, schemas = clients[self.model], list(self._schemas.values())
-        messages: list[Json] = [*turn.history, {"role": "user", "content": turn.prompt}]
-        used_ids: set[str] = set()
+    def _recorded(self, case: Case) -> dict[str, Json]:
+        """The tools that the log says were on offer, or else all that its agent is known to have had."""
+        own = recorded_schemas([case])
+        if case.tool_schemas and all(tool.get("parameters") for tool in case.tool_schemas.values()):
+            return {name: own[name] for name in (*case.tool_schemas, *own)}
+        return self._setups.get(case.system_prompt or "", own)
+
+    async def _converse(self, client: Client, system: str, toolbox: Toolbox, repeat: int, turn: Turn) -> None:
+        turn.system_prompt, turn.tool_kinds = system or None, dict(toolbox.kinds)
+        turn.tool_schemas = {
+            name: {"description": schema["description"], "parameters": schema["parameters"]}
+            for name, schema in toolbox.schemas.items()
+        }
+        messages, schemas = [*turn.earlier, Message("user", turn.prompt)], list(toolbox.schemas.values())
         rounds: list[str] = []
-        functions = {name: tool.function for name, tool in self._tools.items()}
-        stand_in = (
-            StandIn(scene.case.tool_results or [], functions)
-            if scene.case and scene.tool_results != "live"
-            else None
-        )
         begun = ""  # of a reply that the model paused
         while True:
-            answer = await client.ask(
-                self.agent.system_prompt, messages, schemas, repeat=scene.repeat, used_ids=used_ids
-            )
-            usage = self._note(answer, turn, client.notes)
-            if answer.problem or not (answer.calls or answer.paused):
+            answer = await client.ask(system, messages, schemas, repeat=repeat)
+            message, calls = answer.message, answer.message.calls
+            turn.cost_estimated = turn.cost_estimated or answer.cost_estimated
+            turn.steps.append(answer.usage)
+            turn.steps += [Step("assistant", text=said) for said in (answer.commentary, answer.text) if said]
+            if answer.problem or not (calls or answer.paused):
                 turn.reply = (begun + answer.text or None) if answer.problem else begun + answer.text
-                turn.error = answer.problem
+                turn.error, turn.finish_reason, turn.refused = answer.problem, message.finish, message.refused
                 return
-            begun = "" if answer.calls else begun + answer.text
-            steps = [Step("tool", call.name, args=call.args) for call in answer.calls]
-            turn.steps += steps
-            if stop := self._reason_to_stop(rounds, steps):
-                for step in steps:
-                    step.status, step.reason = "denied", "the turn was stopped"
+            begun = "" if calls else begun + answer.text
+            for call in calls:
+                call.status = "unanswered"
+            turn.steps += calls
+            if stop := self._reason_to_stop(rounds, calls):
+                for call in calls:
+                    call.status, call.reason = "denied", "the turn was stopped"
                 raise PepeError(stop)
-            for step in steps:
-                if note := await self._call(step, turn, sandbox, stand_in):
-                    usage.notes += (note,)
-            results = [
-                ToolResult(call.id, step.text or "", step.status != "ok")
-                for call, step in zip(answer.calls, steps, strict=True)
-            ]
-            messages += [answer.message, *(client.wire.tool_results(results) if results else [])]
-            rounds.append(repr([(step.name, step.args, step.text) for step in steps]))
-
-    def _note(self, answer: Answer, turn: Turn, notes: list[str]) -> Step:
-        usage = Step(
-            "usage", self.label, tokens_in=answer.tokens_in, tokens_out=answer.tokens_out, cost=answer.cost,
-            seconds=answer.stored_seconds, cached=answer.stored_seconds is not None, notes=tuple(notes),
-        )  # fmt: skip
-        turn.steps.append(usage)
-        if answer.text:
-            turn.steps.append(Step("assistant", text=answer.text))
-        return usage
+            for call in calls:
+                await toolbox.answer(call)
+            messages.append(message)
+            rounds.append(repr([(call.name, call.args, call.text) for call in calls]))
 
     def _reason_to_stop(self, rounds: list[str], steps: list[Step]) -> str | None:
         if len(rounds) >= self.agent.max_iterations:
@@ -149,41 +212,3 @@ class LoopPlayer(Player):
                 f"hit the step limit: {len(steps):,} calls at once, where {limits.CALLS_PER_STEP} is the most"
             )
         return None
-
-    async def _call(self, step: Step, turn: Turn, sandbox: Sandbox, stand_in: StandIn | None) -> str | None:
-        """Answer one call, and return any note for the user. What goes wrong is shown to the model."""
-        name, note, keywords = step.name or "", None, None
-        if name not in self._schemas:
-            step.status = "unknown"
-            step.text = f"Error: unknown tool {name}. The tools are: {', '.join(self._schemas) or 'none'}."
-            return None
-        turn.tool_schemas[name] = {key: self._schemas[name][key] for key in ("description", "parameters")}
-        try:
-            if not isinstance(step.args, dict):
-                raise InvalidArguments("they are not a JSON object")
-            if stand_in and name not in self._tools:
-                stand_in.answer(step)
-                return (
-                    f"{name} came from the recordings, as {self.name} doesn't list it"
-                    if self._lends
-                    else None
-                )
-            tool = self._tools[name]
-            keywords = tool.keywords(step.args)
-            if stand_in:
-                stand_in.answer(step)
-                return None
-            if tool.builtin and name in NEED_PERMISSION and name not in self._allowed:
-                step.reason = f'denied; allow it with allow_tools=["{name}"] or --allow-tools {name}'
-                note = f"{name} was {step.reason}"
-                raise Denied(f"{name} is not allowed to run here")
-            set_result(step, await call_any(tool.function, *[sandbox][: tool.builtin], **keywords))
-        except InvalidArguments as error:
-            step.status, step.text = "invalid", f"Error: invalid arguments for {name}: {error}"
-        except Denied as error:
-            step.status, step.text = "denied", f"Error: {error}."
-            step.reason = step.reason or f"denied: {error}"
-        except (Exception, SystemExit) as error:
-            # Without keywords it was a validator of the user's that failed, and the tool never ran.
-            step.status, step.text = "invalid" if keywords is None else "error", f"Error: {describe(error)}"
-        return note

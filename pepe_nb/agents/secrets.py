@@ -41,6 +41,10 @@ def resolve(reference: str, *, allow_exec: bool, gaps: bool = False) -> str:
                 f"its exec: command failed ({type(error).__name__}). Try it in a shell."
             ) from None
         return done.stdout.decode(errors="replace").strip()
+    return expand(reference, gaps=gaps)
+
+
+def expand(reference: str, *, gaps: bool = False) -> str:
     if (unset := unset_variables(reference)) and (not gaps or _VARIABLE.fullmatch(reference)):
         raise PepeError(f"the environment variable {unset[0]} is not set. Set it and try again.")
     return _VARIABLE.sub(lambda found: os.environ.get(found[1], ""), reference)

@@ -4,10 +4,10 @@ import asyncio
 import json
 import re
 import uuid
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
@@ -15,22 +15,24 @@ import httpx
 
 from pepe_nb import limits
 from pepe_nb.agents.player import Answerer, Clients, Player, Scene
+from pepe_nb.agents.tools.recorded import live_actions_warning
 from pepe_nb.errors import PepeError, require, unknown
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.models.faults import Fault
 from pepe_nb.models.wire import join_url
 from pepe_nb.recording.turn import Turn, set_result
 from pepe_nb.text import hide
-from pepe_nb.traces.step import Step, as_text, read_args
+from pepe_nb.traces.step import Step, as_text, read_args, reports_error
 
 HEARTBEAT_SECONDS = 25.0  # Phoenix drops a socket that is silent for 60
 _JOIN_TRIES, _JOIN_SECONDS = 3, 15
 _STOPPED = "(stopped: max iterations reached)"
-# The socket sends no denial event, so only the result's wording can tell one.
-_DENIAL = re.compile(
-    r"Error: .*(allowed|authori[sz]|denied|approv|permi|unknown tool|invalid (json|arg))",
-    re.IGNORECASE | re.DOTALL,
-)
+# The socket sends no denial event, so only Pepe's own wording can tell one from a tool that ran and failed.
+_NEVER_RAN = {
+    "denied": "the user did not authori[sz]e|`{0}` (?:was not allowed|did not run)|the permission prompt for",
+    "unknown": "unknown tool:? .?{0}",
+    "invalid": "invalid (?:JSON )?arguments for .?{0}",
+}
 
 
 @dataclass(frozen=True)
@@ -101,17 +103,34 @@ class ServerPlayer(Player):
     def secrets(self) -> list[str]:
         return [token, quote_plus(token)] if (token := self._server.token) else []
 
+    def settings(self) -> dict[str, Any]:
+        return {"server": self._server.url}
+
+    def check(self, scenes: Sequence[Scene]) -> list[str]:
+        return live_actions_warning(scenes, self.name, advice="Use a server that is meant for tests.")
+
     @asynccontextmanager
     async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
-        yield partial(self._play, scene)
+        socket = None
 
-    async def _play(self, scene: Scene, turn: Turn) -> None:
+        async def answer(turn: Turn) -> None:
+            nonlocal socket
+            if socket is None:  # from then on, the server remembers what was said
+                # A conversation may open with the agent's greeting, which is no loss.
+                greeted = scene.case and scene.case.is_conversation
+                if any(not greeted or said.role == "user" or said.calls for said in turn.earlier):
+                    raise PepeError("this case starts from a history, which a Pepe server can't take")
+                socket = await self._join()
+                stack.push_async_callback(socket.close)
+                stack.callback(asyncio.ensure_future(_beat(socket)).cancel)
+            await self._play(socket, turn)
+
+        async with AsyncExitStack() as stack:
+            yield answer
+
+    async def _play(self, socket: Any, turn: Turn) -> None:
         from websockets import WebSocketException
 
-        if turn.history:
-            raise PepeError("this case starts from a history, which a Pepe server can't take")
-        socket = await self._join()
-        heart = asyncio.ensure_future(_beat(socket))
         try:
             # Never retried: once this is sent, the server may be acting on it.
             await socket.send(json.dumps(["1", "2", f"agent:{self.name}", "prompt", {"text": turn.prompt}]))
@@ -122,9 +141,6 @@ class ServerPlayer(Player):
             raise Fault(
                 f"the connection broke after the prompt was sent, so it was not sent again ({why})", "server"
             ) from None
-        finally:
-            heart.cancel()
-            await socket.close()
 
     async def _join(self) -> Any:
         from websockets import InvalidStatus, WebSocketException
@@ -183,6 +199,13 @@ async def _event(socket: Any) -> tuple[str, dict[str, Any]]:
             return frame[3], frame[4]
 
 
+def _status(name: str, result: str) -> str:
+    for status, words in _NEVER_RAN.items():
+        if re.match(f"Error: (?:{words.format(re.escape(name))})", result, re.IGNORECASE):
+            return status
+    return "error" if reports_error(result) else "ok"
+
+
 def _follow(turn: Turn, event: str, payload: dict[str, Any]) -> bool:
     """Add an event to the turn. True when the turn is over."""
     name = str(payload.get("name"))
@@ -190,13 +213,15 @@ def _follow(turn: Turn, event: str, payload: dict[str, Any]) -> bool:
         if len(turn.steps) >= limits.MOST_STEPS:
             raise PepeError(f"hit the step limit: over {limits.MOST_STEPS:,} tool calls")
         args = read_args(payload.get("arguments"))
-        turn.steps.append(Step("tool", name, args=args, status="ok" if isinstance(args, dict) else "invalid"))
+        status = "ok" if isinstance(args, dict) else "invalid"
+        turn.steps.append(Step("tool", name, args=args, status=status, at=datetime.now(UTC)))
     elif event == "tool_result" and (
         step := next((s for s in turn.steps if s.name == name and s.text is None), None)
     ):
         set_result(step, text := as_text(payload.get("output") or ""))
-        if step.status == "ok" and text.startswith("Error: "):
-            step.status = "denied" if _DENIAL.match(text[:1000]) else "error"
+        step.seconds = step.at and (datetime.now(UTC) - step.at).total_seconds()
+        if step.status != "invalid":
+            step.status = _status(name, text)
     elif event == "done":
         turn.reply = as_text(payload.get("content") or "")
         if turn.reply.strip() == _STOPPED:

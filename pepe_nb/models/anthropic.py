@@ -1,28 +1,26 @@
 """Anthropic's Messages API."""
 
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from pepe_nb.models.model import Model
 from pepe_nb.models.wire import (
-    CUT_OFF,
-    FILTERED,
     Answer,
-    Call,
     Json,
     Malformed,
-    ToolResult,
-    arguments_of,
-    call_id,
+    Native,
+    echo,
     join_url,
+    new_call,
+    sent_args,
     text_of,
     tokens,
 )
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.step import Step
 
-_PROBLEMS = {
-    "max_tokens": CUT_OFF,
-    "model_context_window_exceeded": "the answer was cut off at the end of the model's context window",
-    "refusal": FILTERED,
-}
+# Thinking counts against it. Much more would take longer than the API allows without streaming.
+MAX_TOKENS = 16_384
 
 
 def endpoint(model: Model) -> tuple[str, dict[str, str]]:
@@ -33,9 +31,9 @@ def endpoint(model: Model) -> tuple[str, dict[str, str]]:
     return join_url(base, "/messages" if versioned else "/v1/messages"), headers
 
 
-def request(model: Model, system: str, messages: list[Json], tools: list[Json]) -> Json:
-    body: Json = {"model": model.model, "max_tokens": model.max_tokens or 4096}
-    body["messages"] = [m for m in messages if m["content"] and str(m["content"]).strip()]  # blank is refused
+def request(model: Model, system: str, messages: Sequence[Message], tools: list[Json]) -> Json:
+    body: Json = {"model": model.model, "max_tokens": model.max_tokens or MAX_TOKENS}
+    body["messages"] = [sent for message in messages for sent in _sent(message)]
     if system:
         body["system"] = system
     if tools:
@@ -52,36 +50,47 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     content, stop, usage = body.get("content"), body.get("stop_reason"), body.get("usage")
     if not content and not stop:
         raise Malformed("no content")
+    blocks: list[Json] = []
+    message = Message(
+        "assistant",
+        text_of(content),
+        finish=str(stop) if stop else None,
+        refused=stop == "refusal",
+        native=Native("anthropic", blocks),
+    )
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content or []:
+        if block.get("type") == "tool_use":
+            message.calls.append(new_call(block.get("id"), block.get("name"), block.get("input"), used_ids))
+            block = block | _tool_use(message.calls[-1])
+        if block.get("type") != "text" or (block.get("text") or "").strip():  # empty text is refused as input
+            blocks.append(block)
     answer = Answer(
-        text=text_of(content),
-        message={"role": "assistant", "content": []},
-        problem=_PROBLEMS.get(str(stop)),
+        message,
         paused=stop == "pause_turn",
         tokens_in=tokens(usage, "input_tokens"),
         tokens_out=tokens(usage, "output_tokens"),
         tokens_cached=tokens(usage, "cache_read_input_tokens") or 0,
+        tokens_written=tokens(usage, "cache_creation_input_tokens") or 0,
     )
     if answer.tokens_in is not None:
-        answer.tokens_in += answer.tokens_cached + (tokens(usage, "cache_creation_input_tokens") or 0)
-    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content or []:
-        if block.get("type") == "tool_use":
-            name = str(block.get("name") or "unnamed")
-            call = Call(call_id(block.get("id"), used_ids), name, arguments_of(block.get("input")))
-            answer.calls.append(call)
-            block = block | {
-                "id": call.id,
-                "name": name,
-                "input": call.args if isinstance(call.args, dict) else {},
-            }
-        if block.get("type") != "text" or (block.get("text") or "").strip():  # empty text is refused as input
-            answer.message["content"].append(block)
+        answer.tokens_in += answer.tokens_cached + answer.tokens_written
     return answer
 
 
-def tool_results(results: list[ToolResult]) -> list[Json]:
-    blocks = [
-        {"type": "tool_result", "tool_use_id": result.id, "content": result.text}
-        | ({"is_error": True} if result.failed else {})
-        for result in results
+def _sent(message: Message) -> list[Json]:
+    """The message and then its calls' results, less whatever is blank, which the API refuses."""
+    text = message.text if (message.text or "").strip() else None
+    content = echo(message, "anthropic") or text
+    if message.calls and content is text:
+        content = [{"type": "text", "text": text}] * bool(text) + list(map(_tool_use, message.calls))
+    results = [
+        {"type": "tool_result", "tool_use_id": call.id, "content": call.text}
+        | ({} if call.status == "ok" else {"is_error": True})
+        for call in message.calls
     ]
-    return [{"role": "user", "content": blocks}]
+    role = "assistant" if message.role == "assistant" else "user"
+    return [{"role": who, "content": said} for who, said in ((role, content), ("user", results)) if said]
+
+
+def _tool_use(call: Step) -> Json:
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": sent_args(call)}

@@ -5,8 +5,10 @@ import json
 import random
 import re
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,18 +17,29 @@ import httpx
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest, parse_json, try_json
-from pepe_nb.models import anthropic, openai
-from pepe_nb.models.faults import Fault, fault_in
+from pepe_nb.models import anthropic, openai, responses
+from pepe_nb.models.faults import Fault, error_in, fault_in
 from pepe_nb.models.http import Connections, proxy_for
-from pepe_nb.models.model import Model, identity_of, secrets_of
+from pepe_nb.models.model import Model, identity_of, list_entry, secrets_of
 from pepe_nb.models.pace import Pace
-from pepe_nb.models.wire import Answer, Json, Malformed, Wire
+from pepe_nb.models.wire import Answer, Json, Malformed, Outgoing, Wire
 from pepe_nb.text import clean, hide, known_secrets, map_text
+from pepe_nb.traces.finish import broke_off, finish_problem
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.prices import list_price
+from pepe_nb.traces.step import Step
 
-WIRES: dict[str, Wire] = {"openai": openai, "azure": openai, "local": openai, "anthropic": anthropic}
+WIRES: dict[str, Wire] = {
+    "openai": openai, "azure": openai, "local": openai, "responses": responses, "anthropic": anthropic,
+}  # fmt: skip
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "pepe-nb"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only (?:be set to )?1\b")
+_NEEDS_RESPONSES = re.compile(
+    r"tools\b.*\bnot supported\b.*/chat/completions|\b(?:use|only.*) /?v1/responses"
+)
+_CEILING = re.compile(r"max_tokens: \d+ > (\d+)")
+_KEYED_MAX_TOKENS = 4096  # Anthropic's default limit as cache keys hold it, whatever is really sent
 _jitter = random.Random()  # our own, so that a user's seeded sequence is not disturbed
 
 
@@ -46,36 +59,65 @@ def started(model: Model) -> Model:
     return replace(model, base_url=base_url, api_key=key)
 
 
+class _Route:
+    """One API of a model: where requests go, and in what form."""
+
+    def __init__(self, model: Model, wire: Wire) -> None:
+        url, auth = wire.endpoint(model)
+        self.wire, self.url = wire, httpx.URL(url)
+        given = {name.lower(): value.strip() for name, value in model.headers.items()}
+        self.headers = httpx.Headers(_HEADERS | auth | given)
+
+
 class Client:
     """One model for the length of a run, shared by its workers."""
 
     def __init__(self, model: Model, cache: Cache | None = None) -> None:
-        self.model, self.wire, self.pace = model, WIRES[model.api], Pace()
-        self.notes: list[str] = []  # settings that the provider made us change
+        self.model, self.pace = model, Pace()
         self._cache = cache
-        url, auth = self.wire.endpoint(model)
-        self._url = httpx.URL(url)
-        self._headers = httpx.Headers(
-            _HEADERS | auth | {k.lower(): v.strip() for k, v in model.headers.items()}
-        )
+        self._route = _Route(model, WIRES[model.api])
         self._connections = Connections(trust_env=model.api != "local")
         self._secrets = [secret for secret in secrets_of(model) if len(secret) > 4]
+        self._identity = identity_of(model)
+        self._notes: dict[str, str] = {}  # what the provider made us change
         self._refused: dict[str, str | None] = {}  # field -> the name that it goes by instead
+        limited = model.max_tokens or "max_tokens" in model.options
+        self._our_limit = anthropic.MAX_TOKENS if model.api == "anthropic" and not limited else None
 
     async def ask(
-        self, system: str, messages: list[Json], tools: list[Json], *, repeat: int, used_ids: set[str]
+        self,
+        system: str,
+        messages: Sequence[Message],
+        tools: Sequence[Json] = (),
+        *,
+        repeat: int = 1,
+        keep: Callable[[Answer], bool] | None = None,
+        used_ids: object = None,
     ) -> Answer:
-        request = self.wire.request(self.model, system, messages, tools)
-        keyed = self._cache or self.model.recordings
-        key = digest(identity_of(self.model), request, repeat) + digest(request) if keyed else ""
-        if stored := self._stored(key):
-            answer = self._parse(stored[0], used_ids)
-            answer.stored_seconds = stored[1]
-            return answer
-        answer, body, seconds = await self._send(request, used_ids)
-        # A cut-off answer is stored too: it is what the model said, and it replays as the same error.
-        if self._cache and not self._holds_a_key(body):
-            self._cache.put(key, body, seconds)
+        """The model's next message.
+
+        Args:
+            repeat: Each repeat of a request has its own place in the cache.
+            keep: An answer that it rejects is returned, but is neither put in the cache nor taken from it.
+        """
+        messages = [Message(m["role"], m["content"]) if isinstance(m, dict) else m for m in messages]
+        outgoing, at = Outgoing(messages, tools), datetime.now(UTC)
+
+        def request(wire: Wire) -> Json:
+            return wire.request(self.model, system, outgoing.messages, outgoing.tools)
+
+        if answer := self._stored(request, outgoing, repeat, keep):
+            seconds = answer.stored_seconds
+        else:
+            answer, asked, body, seconds = await self._send(request, outgoing)
+            # A cut-off answer is stored too: it is what the model said, and it replays as the same error.
+            if self._cache and (keep is None or keep(answer)) and not self._holds_a_key(body):
+                self._cache.put(self._key(asked, repeat), body, seconds)
+        answer.usage = Step(
+            "usage", self.model.name, at=at, seconds=seconds, tokens_in=answer.tokens_in,
+            tokens_out=answer.tokens_out, tokens_cached=answer.tokens_cached or None, cost=answer.cost,
+            cached=answer.stored_seconds is not None, notes=tuple(self._notes.values()),
+        )  # fmt: skip
         return answer
 
     async def close(self) -> None:
@@ -88,30 +130,77 @@ class Client:
     def _hide(self, text: str) -> str:
         return hide(text, self._secrets)
 
-    def _stored(self, key: str) -> tuple[Any, float] | None:
-        if not self.model.recordings:
-            return self._cache.get(key) if self._cache else None
-        path = Path(self.model.recordings)
-        if found := _recordings(path, path.stat().st_mtime_ns).get(key):
-            return found
-        raise Fault(
-            f"{self.model.name} answers from recordings here, and has none for this request. "
-            "To run the real model, use pn.demo_workspace(live=True)"
+    @property
+    def _may_move(self) -> bool:
+        return self._route.wire is openai and self.model.api != "local"
+
+    def _move(self) -> None:
+        self._route = _Route(self.model, responses)
+        self._notes["api"] = (
+            f"{self.model.name} can't do this on chat completions, so it ran on the Responses API "
+            '(api="responses")'
         )
 
-    async def _send(self, request: Json, used_ids: set[str]) -> tuple[Answer, Any, float]:
+    def _key(self, request: Json, repeat: int) -> str:
+        if self._our_limit:
+            request = request | {"max_tokens": _KEYED_MAX_TOKENS}
+        return digest(self._identity, request, repeat) + digest(request)
+
+    def _stored(
+        self,
+        request: Callable[[Wire], Json],
+        outgoing: Outgoing,
+        repeat: int,
+        keep: Callable[[Answer], bool] | None,
+    ) -> Answer | None:
+        if path := self.model.recordings and Path(self.model.recordings):
+            get = _recordings(path, path.stat().st_mtime_ns).get
+        elif self._cache:
+            get = self._cache.get
+        else:
+            return None
+        # An earlier run may have moved, and finding that out again would take a request.
+        for wire in (self._route.wire, responses) if self._may_move else (self._route.wire,):
+            if not (found := get(self._key(request(wire), repeat))):
+                continue
+            if wire is not self._route.wire:
+                self._move()
+            answer = self._parse(wire, found[0], outgoing)
+            answer.stored_seconds = found[1]
+            had_less_room = (
+                self._our_limit
+                and answer.message.finish == "max_tokens"
+                and (answer.tokens_out or 0) == _KEYED_MAX_TOKENS < self._our_limit
+            )
+            if path or not (had_less_room or (keep and not keep(answer))):
+                return answer
+        if path:
+            raise Fault(
+                f"{self.model.name} answers from recordings here, and has none for this request. "
+                "To run the real model, use pn.demo_workspace(live=True)"
+            )
+        return None
+
+    async def _send(
+        self, request: Callable[[Wire], Json], outgoing: Outgoing
+    ) -> tuple[Answer, Json, Any, float]:
+        """The answer, the request as the cache knows it, the response's body, and the seconds taken."""
         retries = 0
         while True:
             await self.pace.turn()
-            sent = {name: value for key, value in request.items() if (name := self._refused.get(key, key))}
+            route = self._route
+            asked = request(route.wire)
+            sent = {name: value for key, value in asked.items() if (name := self._refused.get(key, key))}
+            if self._our_limit:
+                sent["max_tokens"] = self._our_limit
             if self.model.api == "local":
                 await self._prime(sent)
             began = time.monotonic()
             try:
-                body = await self._post(sent)
-                answer = self._parse(body, used_ids)
+                body = await self._post(route, sent)
+                answer = self._parse(route.wire, body, outgoing)
             except Fault as fault:
-                if self._learn(fault, sent):
+                if self._learn(fault, route, sent):
                     continue
                 wait = min(_FIRST_WAIT * 2**retries, _LONGEST_WAIT) * _jitter.uniform(0.5, 1)
                 if fault.wait is not None:
@@ -125,18 +214,18 @@ class Client:
                 await asyncio.sleep(wait)
             else:
                 self.pace.speed_up()
-                return answer, body, time.monotonic() - began
+                return answer, asked, body, time.monotonic() - began
 
     async def _prime(self, request: Json) -> None:
         from pepe_nb.models.local.server import primer
 
         with suppress(Fault):  # the real request will meet the same fault and report it
-            await self._post(primer(request))
+            await self._post(self._route, primer(request))
 
-    async def _post(self, request: Json) -> Any:
+    async def _post(self, route: _Route, request: Json) -> Any:
         content = clean(json.dumps(request, ensure_ascii=False)).encode()
         try:
-            response, data = await self._connections.post(self._url, self._headers, content)
+            response, data = await self._connections.post(route.url, route.headers, content)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise self._unreachable(self._hide(str(error)) or type(error).__name__) from None
         except (httpx.HTTPError, OSError) as error:
@@ -145,7 +234,9 @@ class Client:
                 f"the connection to {self.model.address} broke: {why}", "server", retry=True
             ) from None
         body = try_json(data)
-        if not response.is_success or not isinstance(body, dict) or b'"error"' in data:
+        if body is None and route.wire is responses:
+            body = responses.read_stream(data)
+        if not response.is_success or not isinstance(body, dict) or error_in(body):
             # Hide the key before the message is cut short, which could leave half of it.
             text = self._hide(data[:200_000].decode(errors="replace"))
             if fault := fault_in(response.status_code, response.headers, map_text(body, self._hide), text):
@@ -157,49 +248,71 @@ class Client:
         advice = "check base_url, and that the server is running"
         if untrusted:
             advice = "point SSL_CERT_FILE at its CA"
-        elif self.model.api != "local" and proxy_for(self._url):
-            advice += f"; requests go through the proxy in {self._url.scheme.upper()}_PROXY or ALL_PROXY"
+        elif self.model.api != "local" and proxy_for(url := self._route.url):
+            advice += f"; requests go through the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY"
         return Fault(f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted)
 
-    def _parse(self, body: Any, used_ids: set[str]) -> Answer:
+    def _parse(self, wire: Wire, body: Any, outgoing: Outgoing) -> Answer:
         try:
             if not isinstance(body, dict):
                 raise Malformed("no JSON object (is base_url the API's address?)")
-            answer = self.wire.parse(body, used_ids)
+            answer = wire.parse(body, set(outgoing.ids))
+            if broke_off(finish := answer.message.finish):
+                raise Malformed(f"the finish reason {finish!r:.80}")
         except (Malformed, AttributeError, LookupError, TypeError) as error:
             what = error if isinstance(error, Malformed) else "an unexpected shape"
             raise Fault(f"the model's response has {what}", "server", retry=True) from None
+        if not answer.paused and (problem := finish_problem(finish)):
+            too_long = re.search("length|tokens", finish or "", re.IGNORECASE)
+            answer.problem = problem + ("; raise the model's max_tokens" if too_long else "")
+        for call in answer.message.calls:
+            call.name = outgoing.real_names.get(call.name or "", call.name)
         if not answer.tokens_in and not answer.tokens_out:  # some gateways fill in zeros for "unknown"
             answer.tokens_in = answer.tokens_out = None
-        if (cost := _cost(self.model, answer)) is not None:
-            answer.cost = cost
+        _price(self.model, answer)
         return answer
 
-    def _learn(self, fault: Fault, sent: Json) -> bool:
-        """Adapt to a reasoning model that refuses a common setting. True if the request should go again."""
-        if fault.status not in (400, 422):
+    def _learn(self, fault: Fault, route: _Route, sent: Json) -> bool:
+        """Adapt to a model that refuses a common setting. True if the request should go again."""
+        if fault.status not in (400, 404, 422):
             return False
         said = fault.details.lower()
-        unsupported = _UNSUPPORTED.search(said)
-        if "max_tokens" in sent and "max_completion_tokens" in said and unsupported:
+        if route.wire is openai and self.model.api != "local" and _NEEDS_RESPONSES.search(said):
+            self._move()
+            return True
+        if self._our_limit and (most := _CEILING.search(said)) and 0 < int(most[1]) < sent["max_tokens"]:
+            self._our_limit = int(most[1])  # an older model
+            return True
+        if not _UNSUPPORTED.search(said):
+            return False
+        if "max_tokens" in sent and "max_completion_tokens" in said:
             self._refused["max_tokens"] = "max_completion_tokens"
-            return True
-        if "temperature" in sent and "temperature" in said and unsupported:
+        elif "temperature" in sent and "temperature" in said:
             self._refused["temperature"] = None
-            self.notes = [f"{self.model.name} does not take a temperature, so it ran without one"]
-            return True
-        return False
+            self._notes["temperature"] = (
+                f"{self.model.name} does not take a temperature, so it ran without one"
+            )
+        elif "include" in sent and re.search("encrypted.content|\\binclude\\b", said):
+            self._refused["include"] = None  # it doesn't reason
+        else:
+            return False
+        return True
 
 
-def _cost(model: Model, answer: Answer) -> float | None:
+def _price(model: Model, answer: Answer) -> None:
+    """The user's prices win over a cost that the provider reported, and that over list prices."""
     if answer.tokens_in is None or answer.tokens_out is None:
-        return None
-    if model.input_price is None or model.output_price is None:
-        return None
+        return
     cached = min(answer.tokens_cached, answer.tokens_in)
-    cached_price = model.input_price if model.cached_input_price is None else model.cached_input_price
-    fresh = (answer.tokens_in - cached) * model.input_price
-    return (fresh + cached * cached_price + answer.tokens_out * model.output_price) / 1e6
+    if model.input_price is not None and model.output_price is not None:
+        cached_price = model.input_price if model.cached_input_price is None else model.cached_input_price
+        fresh = (answer.tokens_in - cached) * model.input_price
+        answer.cost = (fresh + cached * cached_price + answer.tokens_out * model.output_price) / 1e6
+    elif answer.cost is None and (entry := list_entry(model)):
+        answer.cost_estimated = True
+        answer.cost = list_price(
+            entry, answer.tokens_in, answer.tokens_out, cached=cached, written=answer.tokens_written
+        )
 
 
 @lru_cache(maxsize=4)

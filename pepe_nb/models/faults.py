@@ -20,11 +20,17 @@ _NO_QUOTA = re.compile(
 _DAILY = re.compile(r"per[-_ ]day|daily", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"')  # Gemini's, in the body
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
+_ABOUT_THE_PROMPT = re.compile(r"content[-_ ]?(?:filter|management)|policy|moderat|flagged|invalid_prompt")
+_REQUEST_ID = re.compile(
+    r" ?\(?(?:request|trace|correlation|activity)[-_ ]?id\W{1,4}[\w-]*\d[\w-]*\)?"
+    r"|\breq_(?=[a-z]*\d)\w{6,}|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
+    re.IGNORECASE,
+)
 # The HTTP status that a named error stands for, when it arrives inside a 200.
 _NAMED = (
     ("rate_limit|resource_exhausted", 429),
     ("authentication", 401),
-    ("invalid|context_length|content_filter", 400),
+    ("invalid|context_length|content_filter|policy", 400),
 )
 
 
@@ -33,7 +39,8 @@ class Fault(PepeError):
 
     Attributes:
         scope: `case` if other cases may still work; `model` if none will until a person acts (key, quota,
-            address); `server` if the provider is failing for now.
+            address); `server` if the provider is failing for now; `request` if it refused the request's
+            form, which other cases share if they get the same message.
     """
 
     def __init__(self, message: str, scope: str = "case", *, retry: bool = False) -> None:
@@ -46,7 +53,7 @@ class Fault(PepeError):
 
 def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> Fault | None:
     """The fault that a response reports, whatever its status."""
-    error = _error_in(body)
+    error = error_in(body)
     if not error and 200 <= status < 300:
         return None
     details = as_text(error or body or text)[:20_000]
@@ -69,6 +76,8 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> F
         scope, advice = "model", "check the proxy's user and password"
     elif status in (404, 405) or 300 <= status < 400:
         scope, advice = "model", "check the model's id and base_url"
+    elif status in (400, 422) and not _ABOUT_THE_PROMPT.search(details):
+        scope, said = "request", _REQUEST_ID.sub("", said)
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retry)
     if retry and wait is not None and wait > limits.RETRY_WAIT_SECONDS:
         retry, scope, advice = False, "model", f"it asks for a wait of {wait:,.0f} s; resume the run later"
@@ -77,7 +86,7 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> F
     return fault
 
 
-def _error_in(body: Any) -> Any:
+def error_in(body: Any) -> Any:
     if isinstance(body, list) and body:
         body = body[0]
     if not isinstance(body, dict):
@@ -85,7 +94,7 @@ def _error_in(body: Any) -> Any:
     if body.get("object") == "error":
         return body
     choices = body.get("choices")
-    return body.get("error") or (_error_in(choices) if isinstance(choices, list) else None)
+    return body.get("error") or (error_in(choices) if isinstance(choices, list) else None)
 
 
 def _message(error: Any) -> str:

@@ -3,19 +3,25 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest
+from pepe_nb.traces.prices import listed
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 APIS = {
     "openai": "openai",
     "openai-completions": "openai",
+    "responses": "responses",
+    "openai-responses": "responses",
     "azure": "azure",
     "anthropic": "anthropic",
     "anthropic-messages": "anthropic",
@@ -36,6 +42,7 @@ WAYS_TO_GET_A_MODEL = """Name one with models=[...] or model= (--models on the c
   ollama:NAME          with Ollama running
 or pass a pn.Model, or add a connection under "models" in config.json."""
 
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _NUMBERS = ("temperature", "max_tokens", "max_retries", "input_price", "output_price", "cached_input_price")
 _SECRET_FIELD = re.compile(r"auth|key|token|secret|cookie|sig|password", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -51,13 +58,15 @@ class Model:
     Attributes:
         model: The id that the provider knows it by or, with no `base_url`, `provider:model`.
         base_url: By default the provider's own, or `OPENAI_BASE_URL` / `ANTHROPIC_BASE_URL`.
-        api: `openai` (chat completions), `anthropic` (Messages), `azure` or `local`.
+        api: `openai` (chat completions), `responses`, `anthropic` (Messages), `azure` or `local`.
         api_key: By default the provider's usual variable, which is sent only to the provider's own address.
         name: The label in results; by default `model`.
-        input_price: Per million tokens, like the other two prices. Without prices, cost is missing.
+        input_price: Per million tokens, like the other two prices. Without them, cost is
+            estimated from list prices where the provider is known, and is missing elsewhere.
         max_retries: Further tries of one request after a passing fault.
         options: Extra fields for the request's body, such as `{"reasoning_effort": "low"}`.
         recordings: A file of stored responses to answer from, with no request. The demo uses one.
+        provider: Whose list prices apply where the address doesn't tell, as behind a gateway.
     """
 
     model: str
@@ -75,6 +84,7 @@ class Model:
     max_retries: int = 4
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     recordings: str | Path | None = None
+    provider: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
@@ -85,7 +95,7 @@ class Model:
         if self.api not in APIS:
             raise PepeError(
                 f"Model {self.name!r} uses the API {self.api!r}, which pepe_nb does not speak. "
-                "It speaks openai (chat completions), azure and anthropic (Messages)."
+                "It speaks openai (chat completions), responses, azure and anthropic (Messages)."
             )
         self._set(api=APIS[self.api])
         if self.api != "local":
@@ -114,28 +124,36 @@ class Model:
             )
             return
         api, official, url_variable, key_variable = PROVIDERS[provider]
-        url = os.environ.get(url_variable) or official
-        if provider == "ollama":  # OLLAMA_HOST is often just host or host:port
-            if "://" not in url:
-                url = f"http://{url}" if re.search(r":\d+/?$", url) else f"http://{url}:11434"
-            url = url.rstrip("/").removesuffix("/v1") + "/v1"
-        key = os.environ.get(key_variable, "") if self.api_key is None else self.api_key
-        self._set(model=name, api=api, base_url=url, api_key=key)
+        url = os.environ.get(url_variable, "").strip() or official
+        if api == "openai" and APIS.get(self.api) == "responses":
+            api = "responses"
+        self._set(model=name, api=api, provider=self.provider or provider)
+        self._set(base_url=_ollama_url(url) if provider == "ollama" else url)
+        if self.api_key is None:
+            self._take_key_from(key_variable)
 
     def _find_address_and_key(self) -> None:
-        key = self.api_key
-        if self.api == "azure":
-            url = self.base_url or os.environ.get("AZURE_OPENAI_ENDPOINT")
-            key = os.environ.get("AZURE_OPENAI_API_KEY") if key is None else key
-        else:
-            _, official, url_variable, key_variable = PROVIDERS[self.api]
-            usual = os.environ.get(url_variable) or official
-            url = self.base_url or usual
-            if key is None and _origin(url) in (_origin(usual), _origin(official)):
-                key = os.environ.get(key_variable)
-        if not _origin(url):
+        azure = os.environ.get("AZURE_OPENAI_ENDPOINT")
+        maker = "anthropic" if self.api == "anthropic" else "openai"
+        _, official, url_variable, key_variable = PROVIDERS[maker]
+        usual = os.environ.get(url_variable) or official
+        if not self.base_url:
+            self._set(provider=self.provider or ("azure" if self.api == "azure" else maker))
+        url = self.base_url or (azure if self.api == "azure" else usual)
+        if not (origin := _origin(url)):
             raise PepeError(f"Model {self.name!r} needs a base_url such as http://127.0.0.1:8080/v1.")
-        self._set(base_url=str(url).strip(), api_key=key and str(key).strip())
+        if self.api_key is None:
+            if self.api == "azure" or (self.api == "responses" and origin == _origin(azure)):
+                self._take_key_from("AZURE_OPENAI_API_KEY")
+            elif origin in (_origin(usual), _origin(official)):
+                self._take_key_from(key_variable)
+        self._set(base_url=str(url).strip(), api_key=self.api_key and str(self.api_key).strip())
+
+    def _take_key_from(self, variable: str) -> None:
+        self._set(api_key=os.environ.get(variable, ""))
+        token = os.environ.get("ANTHROPIC_AUTH_TOKEN", "").strip()
+        if token and self.api == "anthropic" and "authorization" not in map(str.lower, self.headers):
+            self._set(headers={"authorization": f"Bearer {token}", **self.headers})
 
     def _check_settings(self) -> None:
         for key in _NUMBERS:
@@ -166,6 +184,35 @@ def is_shorthand(text: str) -> bool:
     return bool(name) and provider in (*PROVIDERS, "local")
 
 
+def on_azure(model: Model) -> bool:
+    url = urlsplit(model.base_url or "")
+    return (
+        model.api == "azure"
+        or "/openai/deployments/" in url.path
+        or (url.hostname or "").endswith(_AZURE_HOSTS)
+    )
+
+
+def list_entry(model: Model) -> "ModelInfo | None":
+    """The model's list prices, unless it has its own."""
+    if model.api == "local" or None not in (model.input_price, model.output_price):
+        return None
+    return listed(model.model, model.provider, model.address)
+
+
+def has_price(model: Model) -> bool:
+    """Whether its answers will come with a cost."""
+    reports_it = model.provider == "openrouter" or model.address.startswith("https://openrouter.ai")
+    return None not in (model.input_price, model.output_price) or reports_it or bool(list_entry(model))
+
+
+def settings_of(model: Model) -> dict[str, Any]:
+    """What a run keeps of a model. Keys and headers are left out."""
+    given = {key: value for key in _NUMBERS if (value := getattr(model, key)) is not None}
+    where = {"name": model.name, "model": model.model, "api": model.api, "address": model.address}
+    return where | given | ({"options": dict(model.options)} if model.options else {})
+
+
 def check_ready(model: Model) -> None:
     """Raise now what the first request would certainly run into."""
     if model.recordings:
@@ -182,9 +229,14 @@ def check_ready(model: Model) -> None:
 
 
 def secrets_of(model: Model) -> list[str]:
-    url = urlsplit(model.base_url or "")
-    fields = [*model.headers.items(), *parse_qsl(url.query)]
-    found = [model.api_key, unquote(url.password or url.username or "")]
+    return secrets_in(model.base_url, [*model.headers.items(), ("key", model.api_key or "")])
+
+
+def secrets_in(address: str | None, fields: Iterable[tuple[str, str]]) -> list[str]:
+    """The keys in a URL and in named values, such as headers."""
+    url = urlsplit(address or "")
+    fields = [*fields, *parse_qsl(url.query)]
+    found = [unquote(url.password or url.username or "")]
     found += [value.split()[-1] for name, value in fields if value.strip() and _SECRET_FIELD.search(name)]
     forms = {form for key in found if key for form in (key, quote(key, safe=""))}  # errors quote URLs
     return sorted(forms, key=len, reverse=True)
@@ -199,6 +251,14 @@ def identity_of(model: Model) -> list[Any]:
 
 def model_hash(model: Model) -> str:
     return digest(identity_of(model), model.temperature, model.max_tokens, dict(model.options))
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST may lack any of its parts. As in Ollama's client, a scheme brings its own default port."""
+    if "://" not in host:
+        name, slash, path = host.partition("/")
+        host = f"http://{name if re.search(r':[0-9]+$', name) else name + ':11434'}{slash}{path}"
+    return host.replace("://:", "://127.0.0.1:").rstrip("/").removesuffix("/v1") + "/v1"
 
 
 def _origin(url: Any) -> tuple[str, str, int | None] | None:

@@ -167,7 +167,7 @@ def test_exec_does_not_run_unasked(ws, configure, tmp_path):
         ({"model": {"api_key": "${NOT_SET}"}}, "NOT_SET is not set"),
         ({"model": {"api_key": "sk-${NOT_SET}"}}, "NOT_SET is not set"),
         ({"model": {"api_key": "file:absent"}}, "can't read absent"),
-        ({"model": {"api": "openai-responses"}}, "does not speak"),
+        ({"model": {"api": "gemini-native"}}, "does not speak"),
         ({"model": {"require_redaction": True}}, "requires redaction"),
         ({"model": {"max_tokens": "many"}}, "model 'm', key \"max_tokens\""),
         ({"model": {"base_url": None, "baseUrl": "http://127.0.0.1:1"}}, 'under "base_url", not "baseUrl"'),

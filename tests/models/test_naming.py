@@ -81,7 +81,7 @@ def test_addresses_as_people_paste_them(base, key, url, header):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"api": "openai-responses"}, "does not speak"),
+        ({"api": "gemini-native"}, "does not speak"),
         ({"base_url": "localhost:8080"}, "needs a base_url"),
         ({"temperature": "hot"}, "temperature must be a number"),
         ({"input_price": float("nan")}, "input_price must be a number"),

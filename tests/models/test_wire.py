@@ -221,7 +221,7 @@ def test_anthropic_request_and_usage(ws, server, agent):
     (path, headers), request = server.heads[1], server.requests[1]
     assert (path, headers["x-api-key"], headers["anthropic-version"]) == ("/v1/messages", "k", "2023-06-01")
     assert "authorization" not in headers and "temperature" not in request
-    assert (request["system"], request["max_tokens"]) == ("Be brief.", 4096)
+    assert (request["system"], request["max_tokens"]) == ("Be brief.", 16_384)
     assert request["tools"][0]["input_schema"]["required"] == ["path"]
     assert [m["role"] for m in request["messages"]] == ["user", "assistant", "user"]
     assert [block.get("is_error") for block in request["messages"][2]["content"]] == [None, True]

@@ -17,8 +17,9 @@ BUILTIN: dict[str, Callable[..., Any]] = {
     "run_script": shell.run_script,
 }
 NEED_PERMISSION = ("bash", "run_script")
+KINDS = dict.fromkeys(BUILTIN, "lookup") | dict.fromkeys(("write_file", *NEED_PERMISSION), "action")
 
 
 @cache
 def builtin_tool(name: str) -> Tool:
-    return Tool(BUILTIN[name], builtin=True)
+    return Tool(BUILTIN[name], builtin=True, kind=KINDS[name])

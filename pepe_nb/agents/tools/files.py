@@ -15,7 +15,7 @@ class Denied(Exception):
 
 
 class Sandbox:
-    """One turn's view of a workspace: the original until something may write, and a copy from then on."""
+    """One try's view of a workspace: the original until something may write, and a copy from then on."""
 
     def __init__(self, source: Path | None) -> None:
         self._source = source.resolve() if source and source.is_dir() else None
@@ -39,7 +39,9 @@ class Sandbox:
         root, given = self.root(writing=writing), Path(path)
         if self._source and given.is_relative_to(self._source):
             given = given.relative_to(self._source)
-        if not (target := (root / given).resolve()).is_relative_to(root):
+        target = Path(os.path.realpath(root / given))
+        # After a looping link, realpath stops following links, so a real path is one that it leaves alone.
+        if not target.is_relative_to(root) or os.path.realpath(target) != str(target):
             raise Denied(f"{path} is outside the agent's workspace")
         return target
 

@@ -2,58 +2,86 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from types import MappingProxyType
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from pepe_nb.agents.tools.tool import hints_of
+from pepe_nb.agents.player import Scene
+from pepe_nb.agents.tools.tool import hints_of, schema_of
 from pepe_nb.errors import PepeError
 from pepe_nb.recording.turn import set_result
-from pepe_nb.suites.case import Case, RecordedCall
+from pepe_nb.suites.case import Case, RecordedCall, recorded_tools
 from pepe_nb.text import shorten
-from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.step import Step, as_text, reports_error
 
 _JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+_DONE = {"status": "ok"}
 
 
 class StandIn:
-    """The recorded calls of one case, for one turn.
+    """The recorded calls of a case, for one try.
 
     Args:
         functions: The tools that exist here, by name. Only their signatures are used.
+        declared: The kinds that those tools declare.
     """
 
-    def __init__(self, calls: Iterable[RecordedCall], functions: Mapping[str, Callable[..., Any]]) -> None:
-        self._calls, self._functions = list(calls), functions
+    def __init__(
+        self,
+        scene: Scene,
+        functions: Mapping[str, Callable[..., Any]],
+        declared: Mapping[str, str] = MappingProxyType({}),
+    ) -> None:
+        if isinstance(scene, list):
+            scene = Scene(Case(prompt=".", tool_results=scene), 1, "recorded")
+        self._scene, self._functions, self._declared = scene, functions, declared
+        self._calls = (scene.case and scene.case.tool_results) or []
         self._used: set[int] = set()
+
+    def runs_live(self, name: str, declared: str | None = None) -> bool:
+        """Whether the real tool is to run. A guess at its kind never lets it."""
+        if self._scene.tool_results != "safe":
+            return self._scene.tool_results == "live"
+        kind = self._scene.kinds.of(name, declared or self._declared.get(name))
+        return kind.kind == "lookup" and kind.stated
 
     def __call__(self, step: Step) -> Any:
         """Answer a call from the user's code as the tool did: return its result, or raise."""
-        call = self.answer(step)
+        call, function = self.answer(step), self._functions.get(step.name or "")
         if call is None:
-            return step.text
-        if call.error:
+            return _as_returned(function, dict(_DONE), step.text, True, None) if step.ran else step.text
+        if call.error and call.raised:
             raise PepeError(step.text)
-        return _as_returned(self._functions.get(call.name), copy.deepcopy(call.result))
+        return _as_returned(function, copy.deepcopy(call.result))
 
     def answer(self, step: Step) -> RecordedCall | None:
         """Fill in the step's result."""
         if not (same := self._matching(step)):
-            step.status = "unrecorded"
-            step.text = (
-                f"Error: there is no recorded result for {step.name} with {shorten(as_text(step.args), 200)}."
-            )
+            self._improvise(step)
             return None
         # A repeated call gets its results in the recorded order, and then the last one again.
         index = next((index for index in same if index not in self._used), same[-1])
         self._used.add(index)
         call = self._calls[index]
         set_result(step, call.result)
-        step.status, step.clipped = "error" if call.error else "ok", step.clipped or call.clipped
-        step.cached = True
+        step.status = "error" if call.error or reports_error(step.text) else "ok"
+        step.clipped, step.cached = step.clipped or call.clipped, True
         return call
+
+    def _improvise(self, step: Step) -> None:
+        """An action counts as done, so that checks see a wrong one. A lookup's answer can't be made up."""
+        if _is_action(self._scene, step.name or "", self._declared):
+            set_result(step, _DONE)
+            step.status, step.cached = "ok", True
+            step.notes += (f"{step.name} had no recorded result, so it was told that it succeeded",)
+        else:
+            step.status = "unrecorded"
+            step.text = (
+                f"Error: there is no recorded result for {step.name} with {shorten(as_text(step.args), 200)}."
+            )
 
     def _matching(self, step: Step) -> list[int]:
         named = {index: call.args for index, call in enumerate(self._calls) if call.name == step.name}
@@ -62,6 +90,34 @@ class StandIn:
         known = {index: _given(defaults | args) for index, args in named.items() if isinstance(args, dict)}
         # Arguments that were clipped or not captured can't be compared, so the name has to do.
         return [i for i in known if known[i] == wanted] or [i for i in named if i not in known]
+
+
+def live_actions_warning(
+    scenes: Sequence[Scene],
+    agent: str,
+    declared: Mapping[str, str] = MappingProxyType({}),
+    runs: Callable[[str], bool] = lambda name: True,
+    advice: str = 'Use tool_results="safe" or "recorded" (--tool-results) to keep them from running.',
+) -> list[str]:
+    """What to say before cases that took actions are played on tools that really run."""
+    names = {
+        name
+        for scene in scenes
+        if scene.case and scene.tool_results == "live" and scene.repeat == 1
+        for name in {*recorded_tools(scene.case), *_wanted(scene.case)}
+        if runs(name) and _is_action(scene, name, declared)
+    }
+    said = f"{agent} replays actions on live tools, so these will really run: {', '.join(sorted(names))}."
+    return [f"{said} {advice} Mark any that change nothing with ws.mark_tools(lookups=[...])."] * bool(names)
+
+
+def _wanted(case: Case) -> list[str]:
+    return []
+
+
+def _is_action(scene: Scene, name: str, declared: Mapping[str, str]) -> bool:
+    kept = (scene.case and scene.case.tool_kinds) or {}
+    return scene.kinds.of(name, declared.get(name) or kept.get(name)).kind == "action"
 
 
 def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
@@ -73,11 +129,10 @@ def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
         for call in case.tool_results or []:
             seen.setdefault(call.name, []).extend([call.args] if isinstance(call.args, dict) else [])
     return {
-        name: {
-            "name": name,
-            "description": given.get(name, {}).get("description") or "",
-            "parameters": given.get(name, {}).get("parameters") or _inferred(seen.get(name, [])),
-        }
+        name: schema_of(
+            {"description": given.get(name, {}).get("description"), "name": name}
+            | {"parameters": given.get(name, {}).get("parameters") or _inferred(seen.get(name, []))}
+        )
         for name in sorted({*given, *seen})
     }
 
@@ -88,16 +143,17 @@ def _defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if isinstance(p.default, str | int | float)}
 
 
-def _as_returned(function: Callable[..., Any] | None, result: Any) -> Any:
-    """A recording is JSON, and the calling code expects the type that the tool declares."""
-    if function:
-        with suppress(Exception):  # it declares none, or one that pydantic can't make from this
-            hint = hints_of(function, {"return": inspect.signature(function).return_annotation})["return"]
-            adapter = TypeAdapter(hint)
-            with suppress(ValueError):
-                return adapter.validate_python(result)
-            return adapter.validate_json(result)  # an imported result is text
-    return result
+def _as_returned(function: Callable[..., Any] | None, *results: Any) -> Any:
+    """A recording is JSON, and the calling code expects the type that the tool declares. The first to fit."""
+    with suppress(Exception):  # it declares none, or one that pydantic can't make
+        assert function
+        hint = hints_of(function, {"return": inspect.signature(function).return_annotation})["return"]
+        adapter = TypeAdapter(hint)
+        for result in results:
+            for validate in (adapter.validate_python, adapter.validate_json):  # an imported result is text
+                with suppress(ValueError):
+                    return validate(result)
+    return results[0]
 
 
 def _given(args: dict[str, Any]) -> dict[str, Any]:

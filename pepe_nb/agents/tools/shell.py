@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ from pepe_nb.recording.threads import in_thread
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SYSTEMROOT", "PATHEXT")
 _LANGUAGES = {"python": ".py", "node": ".js", "ruby": ".rb", "bash": ".sh", "elixir": ".exs"}
 _LONGEST_SECONDS = 600
+_MARK = "PEPE_NB_CALL"  # in the environment of all that a call starts
 
 
 async def bash(sandbox: Sandbox, command: str, timeout_ms: int = int(limits.SHELL_SECONDS * 1000)) -> str:
@@ -53,12 +55,14 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
     if not (executable := sys.executable if program == "python" else shutil.which(program)):
         raise PepeError(f"{program} is not installed")
     root = await in_thread(sandbox.root, writing=True)
+    mark = uuid.uuid4().hex
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     transport, output = await asyncio.get_running_loop().subprocess_exec(
         _Output,
         executable,
         *args,
         cwd=root,
-        env={name: os.environ[name] for name in _INHERITED if name in os.environ} | {"HOME": str(root)},
+        env=inherited | {"HOME": str(root), _MARK: mark},
         stdin=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.STDOUT,
         start_new_session=True,  # so that all that it starts can be ended with it
@@ -72,6 +76,7 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(transport.get_pid(), signal.SIGKILL) if os.name == "posix" else transport.kill()
+            _end_strays(transport.get_pid(), f"{_MARK}={mark}".encode())
         await asyncio.wait([output.closed], timeout=1)
     finally:
         transport.close()
@@ -81,6 +86,21 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
     if status is None:
         raise PepeError(f"timed out after {seconds:g} s\n{text}")
     return f"exit_status={status}\n{text}"
+
+
+def _end_strays(session: int, mark: bytes) -> None:
+    """End a call's children that left its process group, as `timeout` and `setsid` do. It needs /proc."""
+    ended: set[int] = set()
+    while True:  # one of them may have started another meanwhile
+        before = len(ended)
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                pid = int(process.name)
+                if os.getsid(pid) == session or mark in (process / "environ").read_bytes():
+                    os.kill(pid, signal.SIGKILL)
+                    ended.add(pid)
+        if len(ended) == before:
+            return
 
 
 class _Output(asyncio.SubprocessProtocol):

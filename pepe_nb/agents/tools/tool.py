@@ -4,17 +4,21 @@ import functools
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from pepe_nb.errors import PepeError
-from pepe_nb.recording.recorder import TOOL_NAME
+from pepe_nb.recording.recorder import TOOL_KIND, TOOL_NAME
 from pepe_nb.text import known_secrets
 
-_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|Returns|Raises|Examples?):\s*$", re.MULTILINE)
+# Where the description ends: at a section in Google's, NumPy's or Sphinx's style.
+_SECTION = re.compile(
+    r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Examples?)(?::\s*$|\n-{3,})|:(?:param|returns?)\b)",
+    re.MULTILINE,
+)
 
 
 class InvalidArguments(Exception):
@@ -28,9 +32,12 @@ class Tool:
     A user's function refuses them, as Python would.
     """
 
-    def __init__(self, function: Callable[..., Any], *, builtin: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, builtin: bool = False, kind: str | None = None
+    ) -> None:
         self.function, self.builtin = function, builtin
         self.name = tool_name(function)
+        self.kind: str | None = kind or getattr(_inner(function), TOOL_KIND, None)
         body = inspect.unwrap(_inner(function))
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise PepeError(f"The tool {self.name} yields, so calling it runs nothing. Make it return.")
@@ -53,11 +60,12 @@ class Tool:
             ) from None
         schema.pop("additionalProperties", None)
         doc = inspect.getdoc(_inner(function)) or ""
+        documented = _documented(doc)
         for name, described in schema["properties"].items():
             if isinstance(described.get("default"), str) and described["default"] in known_secrets():
                 del described["default"]
-            if found := re.search(rf"^( +){name}(?: \(.*?\))?: (.+(?:\n\1 +.+)*)", doc, re.MULTILINE):
-                described.setdefault("description", " ".join(found[2].split()))
+            if documented.get(name):
+                described.setdefault("description", documented[name])
         self.schema = {"name": self.name, "description": _SECTION.split(doc)[0].strip(), "parameters": schema}
 
     def keywords(self, args: dict[str, Any]) -> dict[str, Any]:
@@ -96,6 +104,24 @@ class Tool:
         )
 
 
+def schema_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A tool's JSON schema in our form, from OpenAI's, Anthropic's or MCP's."""
+    tool = given["function"] if isinstance(given.get("function"), Mapping) else given
+    parameters = tool.get("parameters") or tool.get("input_schema") or tool.get("inputSchema") or {}
+    if not (isinstance(tool.get("name"), str) and tool["name"] and isinstance(parameters, Mapping)):
+        raise PepeError(
+            f"{given!r:.80} can't be a tool. A schema looks like "
+            '{"name": "refund", "description": "...", "parameters": {"type": "object", "properties": {...}}}.'
+        )
+    if "type" not in parameters:
+        parameters = {"type": "object", "properties": {}, **parameters}
+    return {
+        "name": tool["name"],
+        "description": tool.get("description") or "",
+        "parameters": dict(parameters),
+    }
+
+
 def hints_of(function: Any, annotations: dict[str, Any]) -> dict[str, Any]:
     """These annotations of a function as types. Its others may name what exists only for a type checker."""
     inner = inspect.unwrap(_inner(function))
@@ -116,6 +142,24 @@ def tool_name(function: Any) -> str:
 
 def _inner(function: Any) -> Any:
     return _inner(function.func) if isinstance(function, functools.partial) else function
+
+
+def _documented(doc: str) -> dict[str, str]:
+    """What a docstring says of each parameter."""
+    if "\n" not in doc:
+        return {}
+    import griffe
+
+    # griffe wants a summary and a blank line before a section, and people leave them out.
+    docstring = griffe.Docstring(_SECTION.sub(r"\n\g<0>", f".\n\n{doc}", count=1))
+    styles: tuple[griffe.DocstringStyle, ...] = ("sphinx", "numpy", "google")
+    return {
+        parameter.name: " ".join(parameter.description.split())
+        for style in styles
+        for section in docstring.parse(style, warnings=False)
+        if isinstance(section, griffe.DocstringSectionParameters | griffe.DocstringSectionOtherParameters)
+        for parameter in section.value
+    }
 
 
 def _untitled(schema: Any) -> Any:

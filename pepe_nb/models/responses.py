@@ -1,0 +1,171 @@
+"""OpenAI's Responses API, with nothing stored on the server."""
+
+import json
+import re
+from base64 import urlsafe_b64decode
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from pepe_nb.jsonio import try_json
+from pepe_nb.models.model import Model, on_azure
+from pepe_nb.models.openai import authorization, without_thinking
+from pepe_nb.models.wire import (
+    Answer,
+    Json,
+    Malformed,
+    Native,
+    count_usage,
+    echo,
+    has_refusal,
+    join_url,
+    new_call,
+    sent_args,
+    text_of,
+)
+from pepe_nb.traces.finish import finish_problem
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.step import Step
+
+_DEPLOYMENT = re.compile(r"/openai/deployments/([^/?]+)")
+# A ChatGPT subscription, which Pepe's openai-responses connections use. It only streams, and takes no limit.
+_SUBSCRIPTION = re.compile(r"/(?:backend-api|codex)(?:/responses)?$")
+# Where this API has the options of chat completions.
+_MOVED = {
+    "max_tokens": ("max_output_tokens",),
+    "max_completion_tokens": ("max_output_tokens",),
+    "reasoning_effort": ("reasoning", "effort"),
+    "verbosity": ("text", "verbosity"),
+    "response_format": ("text", "format"),
+    "tool_choice": ("tool_choice",),
+}
+
+
+def endpoint(model: Model) -> tuple[str, dict[str, str]]:
+    url, headers = urlsplit(model.base_url or ""), authorization(model)
+    path = url.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+    if on_azure(model) and (not path or _DEPLOYMENT.search(path)):
+        # Azure has this API outside its deployments, and older api-versions lack it.
+        kept = "&".join(part for part in url.query.split("&") if not part.startswith("api-version="))
+        url, path = url._replace(query=kept), path.partition("/openai/")[0] + "/openai/v1"
+    elif _SUBSCRIPTION.search(model.address):
+        path, headers = path.removesuffix("/codex") + "/codex", headers | _account(model.api_key or "")
+    return join_url(url._replace(path=path).geturl(), "/responses"), headers
+
+
+def request(model: Model, system: str, messages: Sequence[Message], tools: list[Json]) -> Json:
+    deployment = _DEPLOYMENT.search(model.base_url or "")
+    body: Json = {
+        "model": unquote(deployment[1]) if deployment else model.model,
+        "input": [item for message in messages for item in _items(message)],
+        "store": False,
+        "include": ["reasoning.encrypted_content"],
+    }
+    if system:
+        body["instructions"] = system
+    if tools:  # strict is the default here, and would make every optional argument required
+        body["tools"] = [{"type": "function", **tool, "strict": False} for tool in tools]
+    if model.temperature is not None:
+        body["temperature"] = model.temperature
+    if _SUBSCRIPTION.search(model.address):
+        body |= {"stream": True, "instructions": system}
+    elif model.max_tokens is not None:
+        body["max_output_tokens"] = model.max_tokens
+    body |= {key: value for key, value in model.options.items() if key not in _MOVED}
+    for key, (place, *inner) in _MOVED.items():
+        if key in model.options:
+            value = _flat(model.options[key])
+            body[place] = {**body.get(place, {}), inner[0]: value} if inner else value
+    return body
+
+
+def parse(body: Json, used_ids: set[str]) -> Answer:
+    status, output = body.get("status"), body.get("output")
+    if why := (body.get("incomplete_details") or {}).get("reason"):
+        status = f"incomplete: {why}"
+    if status == "failed":
+        raise Malformed("the status 'failed'")
+    if (output is None and not finish_problem(status)) or not (output or status):
+        raise Malformed("no output")
+    items: list[Json] = []
+    message = Message("assistant", "", finish=status, native=Native("responses", items))
+    answer, said, waiting = Answer(message), [], {}
+    for item in map(_without_nulls, output or []):
+        kind = item.get("type", "message")
+        if kind == "function_call":
+            call = new_call(item.get("call_id"), item.get("name"), item.get("arguments"), used_ids)
+            message.calls.append(call)
+            item |= _function_call(call)
+        elif kind == "message":
+            said.append((item.get("phase"), without_thinking(text_of(item.get("content")))))
+            message.refused = message.refused or has_refusal(item.get("content"))
+        elif kind.endswith("_output"):
+            waiting.pop(item.get("call_id"), None)
+        elif item.get("call_id") or kind.endswith("_request"):
+            waiting[item.get("call_id")] = kind
+        if kind in ("function_call", "message") and not finish_problem(message.finish):
+            message.finish = item["status"] if finish_problem(item.get("status")) else message.finish
+        items.append(item)
+    message.text = "\n\n".join(text for phase, text in said if text and phase != "commentary")
+    answer.commentary = "\n\n".join(text for phase, text in said if text and phase == "commentary")
+    if waiting:
+        answer.problem = f"the model waits on a {min(waiting.values())}, which pepe_nb can't answer"
+    elif answer.commentary and not (message.text or message.calls):
+        answer.problem = "the model stopped after commentary, with no final answer"
+    count_usage(answer, body.get("usage"), "input_tokens", "output_tokens")
+    return answer
+
+
+def read_stream(data: bytes) -> Any:
+    """The response that a stream of events adds up to, or None if it never came to an end."""
+    items = []
+    for line in data.splitlines():
+        event = try_json(line[5:]) if line.startswith(b"data:") else None
+        kind = event.get("type") if isinstance(event, dict) else None
+        if kind == "error":
+            return {"error": event.get("error") or event}
+        if kind == "response.output_item.done":
+            items.append(event.get("item"))
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            whole = event.get("response")
+            return whole | {"output": whole.get("output") or items} if isinstance(whole, dict) else None
+    return None
+
+
+def _items(message: Message) -> list[Json]:
+    said = (
+        [{"role": message.role, "content": message.text or ""}] if message.text or not message.calls else []
+    )
+    results = [
+        {"type": "function_call_output", "call_id": call.id, "output": call.text} for call in message.calls
+    ]
+    return [*(echo(message, "responses") or [*said, *map(_function_call, message.calls)]), *results]
+
+
+def _function_call(call: Step) -> Json:
+    arguments = json.dumps(sent_args(call), ensure_ascii=False)
+    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+
+
+def _without_nulls(item: Json) -> Json:
+    """Gateways add null fields to output, which the API then refuses as input."""
+    kept = {key: value for key, value in item.items() if value is not None}
+    if isinstance(kept.get("content"), list):
+        kept["content"] = list(map(_without_nulls, kept["content"]))
+    return kept
+
+
+def _flat(option: Any) -> Any:
+    """Chat completions nests an option's details under the name of its type."""
+    if isinstance(option, dict) and isinstance(details := option.get(option.get("type")), dict):
+        return {"type": option["type"], **details}
+    return option
+
+
+def _account(token: str) -> dict[str, str]:
+    """A subscription wants its account named beside the token that holds it."""
+    with suppress(LookupError, TypeError, ValueError):
+        claims = json.loads(urlsafe_b64decode(token.split(".")[1] + "=="))
+        return {"chatgpt-account-id": str(claims["https://api.openai.com/auth"]["chatgpt_account_id"])}
+    return {}
