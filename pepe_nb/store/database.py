@@ -1,74 +1,153 @@
-"""One connection to `store.db`, shared by threads, with SQLite's errors put into words."""
+"""One connection to `store.db`, shared by threads, with SQLite's errors put into words.
+
+The file has a rollback journal, not a write-ahead log. A log depends on locks that last as long as the
+connection, and a process loses those when it forks or closes any handle on the file, as a backup does.
+"""
 
 import os
 import sqlite3
+import sys
 import threading
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from pepe_nb.errors import PepeError
-from pepe_nb.store.migrations import migrate, version_of
+from pepe_nb.store.migrations import is_current, migrate
+from pepe_nb.text import known_secrets
 
 _BUSY_SECONDS = 30
+_DEFER_SECONDS = 0.05
+
+_in_use = threading.RLock()
+if sys.platform != "win32":  # a child must never inherit half a transaction
+    os.register_at_fork(before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release)
+
+Write = Callable[[sqlite3.Connection, list[Any]], None]
 
 
 class Database:
-    """The store's file. It is made at the first write; until then reads see an empty store."""
+    """The store's file, or with no path a store in memory. Until the first write, reads see an empty one.
 
-    def __init__(self, path: Path) -> None:
+    Attributes:
+        keys: Secrets to hide besides those in the environment.
+    """
+
+    def __init__(self, path: Path | None) -> None:
         self.path = path
-        self._lock = threading.RLock()
+        self.keys: set[str] = set()
         self._db: sqlite3.Connection | None = None
-        self._on_disk_for: int | None = None  # the process that opened the file; a fork needs its own
+        self._opened: object = None
+        self._queue: list[tuple[Write, Any]] = []
+        self._queued_by = os.getpid()
+        self._timer: threading.Timer | None = None
+        self._stuck = False
+
+    def secrets(self) -> list[str]:
+        return known_secrets(self.keys)
 
     @contextmanager
-    def read(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained():
-            yield self._connection(create=False)
+    def read(self, *, flush: bool = True) -> Iterator[sqlite3.Connection]:
+        if flush:
+            self.flush()
+        with self._transaction(write=False, create=False) as db:
+            yield db
 
     @contextmanager
-    def write(self) -> Iterator[sqlite3.Connection]:
+    def write(self, *, create: bool = True) -> Iterator[sqlite3.Connection]:
         """One transaction: all of it is stored, or none."""
-        with self._lock, self._explained():
-            db = self._connection(create=True)
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                yield db
+        self.flush()
+        with self._transaction(write=True, create=create) as db:
+            yield db
 
-    def _connection(self, *, create: bool) -> sqlite3.Connection:
-        if self._on_disk_for != os.getpid() and (create or self.path.exists()):
-            self._db, self._on_disk_for = self._open(), os.getpid()
-        if self._db is None:
-            self._db = self._connect(":memory:")
-            migrate(self._db, self.path)
+    def defer(self, write: Write, item: Any) -> None:
+        """Have `write` store the item shortly, with any others, so that many share one wait for the disk."""
+        self._own_queue().append((write, item))
+        if self._stuck:
+            self.flush()
+        elif self._timer is None:
+            self._timer = timer = threading.Timer(_DEFER_SECONDS, self._flush_unwatched)
+            timer.daemon = False
+            timer.start()
+
+    def flush(self) -> None:
+        """Store what was deferred."""
+        if not self._own_queue():
+            return
+        with _in_use:
+            waiting = len(self._queue)
+            try:
+                self._write_queue()
+            except PepeError:  # the caller is told, and later reads must work
+                del self._queue[:waiting]
+                raise
+            finally:
+                self._stuck = False
+
+    def _flush_unwatched(self) -> None:
+        self._timer = None
+        with _in_use:
+            try:
+                self._write_queue()
+            except PepeError:  # the next caller tries again, and hears of it
+                self._stuck = True
+
+    def _write_queue(self) -> None:
+        if waiting := self._queue.copy():
+            with self._transaction(write=True, create=True) as db:
+                for write, entries in groupby(waiting, key=lambda entry: entry[0]):
+                    write(db, [item for _, item in entries])
+            del self._queue[: len(waiting)]
+
+    def _own_queue(self) -> list[tuple[Write, Any]]:
+        if self._queued_by != os.getpid():
+            self._queue, self._timer, self._queued_by = [], None, os.getpid()
+        return self._queue
+
+    @contextmanager
+    def _transaction(self, *, write: bool, create: bool) -> Iterator[sqlite3.Connection]:
+        with _in_use, self._explained():
+            db = self._connection(create)
+            folder = self.path.parent if self.path and self._opened else None
+            with _turn_at(folder, alone=False):
+                current = is_current(db, self.path)
+            with _turn_at(folder, alone=write or not current):
+                if not current:
+                    migrate(db, self.path, self.secrets())
+                with db:
+                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    yield db
+
+    def _connection(self, create: bool) -> sqlite3.Connection:
+        """A connection to the file that is there now: it may have been deleted or replaced since."""
+        file = None
+        if self.path:
+            if create and not self.path.exists():
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                status = self.path.stat()
+                file = (os.getpid(), status.st_dev, status.st_ino)
+        if self._db is None or file != self._opened:
+            if self._db:
+                self._db.close()
+            self._db = None  # in case the next line fails
+            self._db = self._connect(f"{self.path.as_uri()}?mode=rw" if self.path and file else ":memory:")
+            self._opened = file
         return self._db
-
-    def _open(self) -> sqlite3.Connection:
-        from filelock import FileLock
-
-        if not self.path.exists():
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)
-        db = self._connect(f"{self.path.as_uri()}?mode=rw")
-        version_of(db, self.path)
-        if db.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-            # SQLite doesn't wait for the lock that this switch needs, so new processes take turns.
-            with FileLock(self.path.with_suffix(".lock"), timeout=_BUSY_SECONDS):
-                db.execute("PRAGMA journal_mode = WAL")
-        # With WAL this survives a killed process; a power cut may lose the last writes, never the file.
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA cache_size = -16000")  # with the next line, nearly halves a large import's writes
-        db.execute("PRAGMA wal_autocheckpoint = 10000")
-        migrate(db, self.path)
-        return db
 
     def _connect(self, uri: str) -> sqlite3.Connection:
         db = sqlite3.connect(
             uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         weakref.finalize(self, db.close).atexit = False  # a daemon thread may still be writing then
+        db.create_function("holds", 2, _holds, deterministic=True)
+        with _turn_at(self.path.parent if self.path and uri != ":memory:" else None, alone=False):
+            db.execute("PRAGMA cache_size = -64000")  # room for a million traces' indexes
         return db
 
     @contextmanager
@@ -86,3 +165,38 @@ class Database:
             else:
                 fix = "Check that you can write in that folder, or use another home."
             raise PepeError(f"Can't use the store {self.path}: {text}. {fix}") from None
+
+
+def stamp(db: sqlite3.Connection) -> object:
+    """A value that changes with every write, by any process."""
+    return db, db.total_changes, db.execute("PRAGMA data_version").fetchone()
+
+
+def _holds(text: str | None, needle: str) -> bool:
+    return text is not None and needle in text.casefold()
+
+
+@contextmanager
+def _turn_at(folder: Path | None, *, alone: bool) -> Iterator[None]:
+    """Lock the folder. Unlike SQLite's own lock, this holds if another thread copies the file meanwhile."""
+    if folder is None or sys.platform == "win32":  # there a lock belongs to its handle, and can't be lost
+        yield
+        return
+    import fcntl
+
+    handle, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _BUSY_SECONDS
+    try:
+        while True:
+            try:
+                fcntl.flock(handle, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise sqlite3.OperationalError("database is locked") from None
+                time.sleep(0.002)
+                continue
+            except OSError:  # a network drive may not lock folders, which leaves SQLite's lock
+                pass
+            break
+        yield
+    finally:
+        os.close(handle)

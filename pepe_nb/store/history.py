@@ -1,15 +1,20 @@
 """Stored runs and their results."""
 
 import json
+import sqlite3
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.store.database import Database
-from pepe_nb.store.traces import insert_trace
+from pepe_nb.store.packing import forget_unused
+from pepe_nb.store.sql import safe_dumps
+from pepe_nb.store.writer import delete_conversations, write_traces
 from pepe_nb.traces.trace import Trace
 
-_PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)"
+_PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)"
+_COUNTS = ("attempts", "passed", "failed", "errors", "cancelled", "skipped", "excused", "cost")
 
 
 class History:
@@ -18,15 +23,25 @@ class History:
 
     def begin(self, run_id: str, at: float, settings: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
         """Store a run with a row for every attempt, so that a killed run never looks complete."""
+        secrets = self._database.secrets()
+        values = [_values(position, row, secrets) for position, row in enumerate(rows)]
         with self._database.write() as db:
-            db.execute("INSERT INTO runs VALUES (?, ?, ?)", (run_id, at, json.dumps(settings)))
-            db.executemany(_PUT, (_values(position, row) for position, row in enumerate(rows)))
+            db.execute("INSERT INTO runs VALUES (?, ?, ?)", (run_id, at, safe_dumps(settings, secrets)))
+            db.executemany(_PUT, values)
 
-    def put(self, position: int, row: dict[str, Any], trace: Trace | None) -> None:
-        with self._database.write() as db:
-            if trace:
-                insert_trace(db, trace)
-            db.execute(_PUT, _values(position, row))
+    def put(self, position: int, row: dict[str, Any], traces: list[Trace] | Trace | None) -> None:
+        """Store an attempt's row and the turns that it replayed, within a moment or at `flush`."""
+        traces = [traces] if isinstance(traces, Trace) else traces or []
+        self._database.defer(self._write, (position, row, traces))
+
+    def flush(self) -> None:
+        self._database.flush()
+
+    def _write(self, db: sqlite3.Connection, attempts: list[tuple[int, dict[str, Any], list[Trace]]]) -> None:
+        secrets = self._database.secrets()
+        for run_id, group in groupby(attempts, key=lambda attempt: attempt[1]["run_id"]):
+            write_traces(db, [trace for _, _, traces in group for trace in traces], secrets, run=run_id)
+        db.executemany(_PUT, [_values(position, row, secrets) for position, row, _ in attempts])
 
     def find(self, key: str | None) -> tuple[str, dict[str, Any]]:
         """The id and settings of the run with this id or unique prefix; of the latest run for None."""
@@ -50,33 +65,37 @@ class History:
         """A row for each run, newest first."""
         query = """
             SELECT id, at, settings, count(*), sum(status = 'passed'), sum(status = 'failed'),
-                sum(status = 'error'), sum(status = 'cancelled'),
-                CASE WHEN count(cost) = count(*) THEN sum(cost) END
+                sum(status = 'error'), sum(status = 'cancelled'), sum(status = 'skipped'), sum(excused),
+                CASE WHEN sum(cost IS NULL AND status != 'skipped') = 0 THEN sum(cost) END
             FROM runs JOIN results ON run_id = id GROUP BY id ORDER BY at DESC
         """
-        names = ("run_id", "at", "settings", "attempts", "passed", "failed", "errors", "cancelled", "cost")
         with self._database.read() as db:
-            rows = [dict(zip(names, row, strict=True)) for row in db.execute(query)]
-        for row in rows:
-            row |= json.loads(row.pop("settings"))
-            row["pass_rate"] = row["passed"] / row["attempts"]
-            row["status"] = (
-                "incomplete" if row["cancelled"] else "passed" if row["pass_rate"] == 1 else "failed"
-            )
+            found = db.execute(query).fetchall()
+        rows = []
+        for run_id, at, settings, *counts in found:
+            row = {"name": None, "variants": ["default"], **json.loads(settings), "run_id": run_id, "at": at}
+            row |= zip(_COUNTS, counts, strict=True)
+            tried, fine = row["attempts"] - row["skipped"], row["passed"] + row.pop("excused")
+            row["pass_rate"] = row["passed"] / tried if tried else None
+            row["status"] = "incomplete" if row["cancelled"] else "passed" if fine == tried else "failed"
+            rows.append(row if tried else row | {"status": "skipped"})
         return rows
 
     def delete(self, run_id: str) -> None:
-        """Delete a run, and those of its traces that no other run refers to."""
-        only_here = """
-            SELECT trace_id FROM results WHERE run_id = ?1
-            EXCEPT SELECT trace_id FROM results WHERE run_id != ?1
+        """Delete a run, and the replays that no other run refers to. Real traffic and labels stay."""
+        orphans = """
+            SELECT n FROM conversations WHERE run IS NOT NULL AND run NOT IN (SELECT id FROM runs)
+            EXCEPT SELECT n FROM results JOIN conversations ON id = trace_id
+            EXCEPT SELECT thread FROM results JOIN traces ON id = trace_id
         """
         with self._database.write() as db:
-            for table in ("traces", "trace_details"):
-                db.execute(f"DELETE FROM {table} WHERE id IN ({only_here})", (run_id,))
             db.execute("DELETE FROM results WHERE run_id = ?", (run_id,))
             db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+            if threads := [thread for (thread,) in db.execute(orphans)]:
+                delete_conversations(db, threads)
+                forget_unused(db)
 
 
-def _values(position: int, row: dict[str, Any]) -> tuple[Any, ...]:
-    return row["run_id"], position, row["status"], row["trace_id"], row["cost"], json.dumps(row, default=str)
+def _values(position: int, row: dict[str, Any], secrets: list[str]) -> tuple[Any, ...]:
+    excused = row["status"] == "failed" and bool(row.get("known_failure"))
+    return row["run_id"], position, row["status"], row["trace_id"], row["cost"], safe_dumps(row, secrets), excused

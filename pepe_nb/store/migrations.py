@@ -1,8 +1,11 @@
 """The store's format. Its version is the number of migrations applied; a released one never changes."""
 
 import sqlite3
+from contextlib import suppress
 
 from pepe_nb.errors import PepeError
+
+TOKENIZER = '''tokenize="unicode61 remove_diacritics 0 categories 'L* N* M* So'"'''
 
 MIGRATIONS = [
     """
@@ -20,11 +23,79 @@ MIGRATIONS = [
         data TEXT NOT NULL, PRIMARY KEY (run_id, position)
     );
     CREATE TABLE responses (key TEXT PRIMARY KEY, response TEXT NOT NULL, seconds REAL NOT NULL)
-    """
+    """,
+    f"""
+    DROP INDEX traces_by_time;
+    DROP INDEX traces_by_session;
+    ALTER TABLE traces RENAME TO old_traces;
+    -- `run` is the run that replayed it, and `label` the one that counts.
+    CREATE TABLE conversations (n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL, label TEXT, run TEXT);
+    CREATE INDEX conversations_by_time ON conversations (at DESC, n, label);
+    CREATE INDEX conversations_by_run ON conversations (run) WHERE run IS NOT NULL;
+    -- What many traces have in common, so that a filter by name reads few rows.
+    CREATE TABLE shapes (
+        n INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, uses INTEGER NOT NULL, agent TEXT, source TEXT,
+        project TEXT, outcome TEXT, tools TEXT, statuses TEXT, kinds TEXT, schemas INTEGER
+    );
+    -- A trace that changes keeps its `place` and gets a new `n`, so what is indexed under an `n` stays true.
+    -- `thread` is its conversation's `n`.
+    CREATE TABLE traces (
+        n INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, place INTEGER NOT NULL,
+        thread INTEGER NOT NULL, turn INTEGER NOT NULL, shape INTEGER NOT NULL, at REAL, label TEXT
+    );
+    CREATE INDEX traces_by_time ON traces (at DESC, place, shape, thread, label);
+    CREATE INDEX traces_by_thread ON traces (thread, turn, shape);
+    CREATE TABLE contents (
+        n INTEGER PRIMARY KEY, session TEXT, model TEXT, seconds REAL, tokens_in INTEGER, tokens_out INTEGER,
+        cost REAL, error TEXT, verdict TEXT, system_prompt INTEGER, context TEXT, meta TEXT, prompt TEXT,
+        reply TEXT, data TEXT NOT NULL
+    );
+    CREATE INDEX contents_with_verdicts ON contents (n) WHERE verdict IS NOT NULL;
+    -- System prompts, tool schemas, and earlier messages that no stored turn holds.
+    CREATE TABLE texts (n INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, body TEXT NOT NULL);
+    CREATE TABLE replaced (id TEXT PRIMARY KEY, successor TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE shelf (id TEXT PRIMARY KEY, keys TEXT NOT NULL, text BLOB NOT NULL);
+    CREATE TABLE shelf_keys (key TEXT, id TEXT, PRIMARY KEY (key, id)) WITHOUT ROWID;
+    CREATE TABLE labels (
+        id TEXT NOT NULL, author TEXT NOT NULL, label TEXT, note TEXT, tags TEXT NOT NULL, at REAL NOT NULL,
+        PRIMARY KEY (id, author)
+    );
+    -- The rest is worked out from the traces when it is first needed, as far as the `n` in `upto`.
+    CREATE TABLE indexed (name TEXT PRIMARY KEY, version TEXT NOT NULL, upto INTEGER NOT NULL);
+    CREATE TABLE facts (key TEXT, value TEXT, n INTEGER, PRIMARY KEY (key, value, n)) WITHOUT ROWID;
+    CREATE TABLE flags (name TEXT, n INTEGER, PRIMARY KEY (name, n)) WITHOUT ROWID;
+    CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, {TOKENIZER});
+    ALTER TABLE results ADD COLUMN excused INTEGER NOT NULL DEFAULT 0
+    """,
 ]
 
 
-def version_of(db: sqlite3.Connection, where: object) -> int:
+def is_current(db: sqlite3.Connection, where: object) -> bool:
+    return _version_of(db, where) == len(MIGRATIONS)
+
+
+def migrate(db: sqlite3.Connection, where: object, secrets: list[str]) -> None:
+    """Bring the store up to date, all at once or not at all."""
+    db.execute("PRAGMA journal_mode = DELETE")  # format 1 had a write-ahead log
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        version = _version_of(db, where)  # another process may have got here first
+        for migration in MIGRATIONS[version:]:
+            for statement in migration.split(";"):
+                db.execute(statement)
+        if version == 1:
+            from pepe_nb.store.format_1 import carry_over
+
+            carry_over(db, secrets)
+        for table in ("old_traces", "trace_details"):
+            db.execute(f"DROP TABLE IF EXISTS {table}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    if version == 1:
+        with suppress(sqlite3.OperationalError):  # it only gives space back, and needs some to do so
+            db.execute("VACUUM")
+
+
+def _version_of(db: sqlite3.Connection, where: object) -> int:
     version: int = db.execute("PRAGMA user_version").fetchone()[0]
     if version > len(MIGRATIONS):
         raise PepeError(
@@ -32,15 +103,3 @@ def version_of(db: sqlite3.Connection, where: object) -> int:
             "Upgrade pepe_nb. The file was not changed."
         )
     return version
-
-
-def migrate(db: sqlite3.Connection, where: object) -> None:
-    """Bring the store up to date, all at once or not at all."""
-    if version_of(db, where) == len(MIGRATIONS):
-        return
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        for migration in MIGRATIONS[version_of(db, where) :]:  # another process may have got here first
-            for statement in migration.split(";"):
-                db.execute(statement)
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from pepe_nb.store.database import Database
+from pepe_nb.text import hide
 
 
 class Responses:
@@ -12,15 +13,16 @@ class Responses:
 
     def get(self, key: str) -> tuple[Any, float] | None:
         """The response's body, and how long it took when it was made."""
-        with self._database.read() as db:
+        with self._database.read(flush=False) as db:
             row = db.execute("SELECT response, seconds FROM responses WHERE key = ?", (key,)).fetchone()
         return (json.loads(row[0]), row[1]) if row else None
 
     def put(self, key: str, response: Any, seconds: float) -> None:
-        with self._database.write() as db:
-            db.execute(
-                "INSERT OR REPLACE INTO responses VALUES (?, ?, ?)", (key, json.dumps(response), seconds)
-            )
+        """Keep it, unless it holds a key: with that hidden, a leak would pass when it is replayed."""
+        body = json.dumps(response)
+        if hide(body, self._database.secrets()) == body:
+            with self._database.write() as db:
+                db.execute("INSERT OR REPLACE INTO responses VALUES (?, ?, ?)", (key, body, seconds))
 
     def rows(self) -> list[dict[str, Any]]:
         """Everything kept, as the lines of a recordings file."""

@@ -1,275 +1,319 @@
 """Our traces and Pepe's as one list, filtered and paged in SQL."""
 
+import heapq
 import json
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from math import inf
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pepe_nb.errors import PepeError
-from pepe_nb.importers import pepe_home
+from pepe_nb.store import indexes, verdicts
 from pepe_nb.store.database import Database
+from pepe_nb.store.filters import EVERYTHING, TRAFFIC
+from pepe_nb.store.filters import Names as Names
+from pepe_nb.store.filters import TraceFilter as TraceFilter
+from pepe_nb.store.filters import When as When
+from pepe_nb.store.labels import Labels
+from pepe_nb.store.mirror import Mirror
+from pepe_nb.store.packing import with_contexts
+from pepe_nb.store.shelf import Shelf
+from pepe_nb.store.sql import AMONG, among, chunks
+from pepe_nb.store.tables import COLUMNS, Table, Tables
+from pepe_nb.store.usage import Group, ToolUse, group_of, tool_uses
+from pepe_nb.store.writer import session_id, write_traces
 from pepe_nb.text import clean
+from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.message import Earlier
 from pepe_nb.traces.trace import Trace
 
-Names = str | Iterable[str] | None
-When = str | date | datetime | None
+Grain = Literal["turn", "conversation"]
 
-COLUMNS = (
-    "id", "at", "agent", "source", "session", "project", "outcome", "tools", "seconds", "tokens_in",
-    "tokens_out", "model", "error", "prompt", "reply",
-)  # fmt: skip
-_columns_of = attrgetter(*COLUMNS)
-_INSERT = f"INSERT OR IGNORE INTO {{}} VALUES ({', '.join('?' * len(COLUMNS))})"
-# Pepe's copy of a trace wins over an imported one, since a running trace is still being updated.
-_TABLES = (("temp.pepe", "1"), ("main.traces", "id NOT IN (SELECT id FROM temp.pepe)"))
-_HISTORY_TURNS = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class TraceFilter:
-    """Which traces. Names match exactly, and a list means any of them."""
-
-    agent: Names = None  # a handle, or its last part
-    source: Names = None
-    outcome: Names = None
-    tool: Names = None
-    project: Names = None
-    search: str | None = None  # in the prompt or reply in any letter case, or the start of the id
-    since: When = None
-    until: When = None  # a date includes that whole UTC day
-    ids: Names = None
-    without_ids: Names = None
-    replays: bool = True
+# A transaction of an import: large, since each rewrites much of the indexes, but never a long wait for others.
+_BATCH_TRACES, _BATCH_SECONDS = 5000, 0.5
+_META_CHOICES = 30
+_TABLE: dict[str, Table] = {"turn": "traces", "conversation": "conversations"}
+_OWN = [name for name in COLUMNS if name != "label"]
+_columns_of = attrgetter(*_OWN)
 
 
 class TraceIndex:
+    """A home's traces and conversations. An id may be given by its unique start.
+
+    Attributes:
+        progress: Told how far an index has got, while a large one is built.
+    """
+
     def __init__(self, database: Database, home: Path) -> None:
         self._database, self._home = database, home
-        self._pepe: dict[str, Trace] = {}
-        self._mirrored: object = None
-        self.problems: list[str] = []  # Pepe's traces that could not be read
+        self._mirror = Mirror(home, Tables(database))
+        self._flags: indexes.Index | None = None
+        self.labels = Labels(database, self._mirror, self)
+        self.progress: indexes.Progress = lambda done, total: None
+
+    def hide(self, keys: Iterable[str]) -> None:
+        """Hide these in whatever is stored from now on, as well as the keys in the environment."""
+        self._database.keys = self._database.keys | set(keys)
 
     def add(self, traces: Iterable[Trace]) -> list[bool]:
-        """Store the traces, and say for each whether it was new."""
+        """Store the traces, setting their conversation and turn, and say for each whether it was new."""
+        traces = list(traces)
         with self._database.write() as db:
-            return [insert_trace(db, trace) for trace in traces]
+            return write_traces(db, traces, self._database.secrets())
+
+    def shelf(self) -> Shelf:
+        return Shelf(self._database)
+
+    def keep(self, traces: Iterable[Trace], shelf: Shelf | None = None) -> Iterator[tuple[Trace, bool]]:
+        """Store a stream of traces, yielding each with whether it was new."""
+        stream, shelf = iter(traces), shelf or self.shelf()
+        while True:
+            batch, deadline = [], time.process_time() + _BATCH_SECONDS
+            for trace in islice(stream, _BATCH_TRACES):
+                batch.append(trace)
+                if not len(batch) % 64 and time.process_time() > deadline:
+                    break
+            if not batch:
+                return
+            with self._database.write() as db:
+                added = shelf.write(db, batch)
+            yield from zip(batch, added, strict=True)
+
+    def get(self, key: str, *, history: bool = True) -> Trace:
+        """The trace with this id, with the conversation before it as its context."""
+        tables, thread, n = self._one(key)
+        if n is not None:
+            return tables.trace(thread, n)
+        whole = tables.conversations([thread])[thread][0]
+        if len(whole.turns) > 1:
+            raise PepeError(
+                f"{whole.id} is a conversation of {len(whole.turns):,} turns, not a trace. "
+                "Open it with ws.conversation(id), or list its turns with ws.traces(conversation=id)."
+            )
+        return whole.turns[0]
+
+    def conversation(self, key: str) -> Conversation:
+        """The conversation with this id, or that the trace with this id is in."""
+        tables, thread, _ = self._one(key)
+        return tables.conversations([thread])[thread][0]
+
+    def find(self, key: str) -> Trace | Conversation:
+        tables, thread, n = self._one(key)
+        return tables.conversations([thread])[thread][0] if n is None else tables.trace(thread, n)
+
+    def find_all(self, ids: Iterable[str]) -> list[Trace | Conversation]:
+        """In the order given. Each conversation is read once, however many of its turns are asked for."""
+        keys = self.full_ids(ids)
+        found: dict[str, Trace | Conversation] = {}
+        for tables in self._mirror.both():
+            places = tables.locate(keys)
+            wholes = {}
+            for chunk in chunks({thread for thread, _ in places.values()}):
+                wholes |= tables.conversations(chunk)
+            for key, (thread, n) in places.items():
+                found[key] = wholes[thread][0] if n is None else wholes[thread][1][n]
+        return [found[key] for key in keys]
+
+    def earlier(self, session: str, agent: str | None) -> Earlier:
+        """What a named session's next turn continues from: its finished turns."""
+        key = session_id(clean(str(session)), agent)
+        for tables in self._mirror.both():
+            for thread, _ in tables.locate([key]).values():
+                return with_contexts(tables.conversations([thread])[thread][0].turns)
+        return Earlier()
+
+    def stream(self, where: TraceFilter = EVERYTHING) -> Iterator[Trace]:
+        """Matching traces, whole, a conversation at a time."""
+        for tables in self._ready(where):
+            wanted = tables.threads("traces", where)
+            for chunk in chunks(wanted, 200):
+                for thread, (_, turns) in tables.conversations(chunk).items():
+                    yield from (trace for n, trace in turns.items() if n in wanted[thread])
+
+    def stream_conversations(self, where: TraceFilter = EVERYTHING) -> Iterator[Conversation]:
+        for tables in self._ready(where):
+            for chunk in chunks(tables.threads("conversations", where), 200):
+                yield from (whole for whole, _ in tables.conversations(chunk).values())
 
     def rows(self, where: TraceFilter, limit: int | None = None, offset: int = 0) -> list[dict[str, Any]]:
-        """Matching traces without their steps, newest first. `at` is in Unix seconds."""
-        if limit is not None and not (hasattr(limit, "__index__") and limit >= 0):
-            raise PepeError(f"limit must be a whole number, 0 or more, not {limit!r}.")
-        sql, values = _select(", ".join(COLUMNS), where)
-        with self._read() as db:
-            page = [-1 if limit is None else int(limit), offset]
-            found = db.execute(f"{sql} ORDER BY at DESC, id DESC LIMIT ? OFFSET ?", values + page)
-            rows = [dict(zip(COLUMNS, row, strict=True)) for row in found]
-        tools = {text: json.loads(text) for text in {row["tools"] for row in rows}}
-        for row in rows:
-            row["tools"] = tools[row["tools"]].copy()
-        return rows
+        """Matching traces without their steps: newest first, then the undated as they came."""
+        return list(self.listing("traces", where, limit, offset))
+
+    def conversation_rows(
+        self, where: TraceFilter, limit: int | None = None, offset: int = 0
+    ) -> list[dict[str, Any]]:
+        return list(self.listing("conversations", where, limit, offset))
+
+    def listing(
+        self, table: Table, where: TraceFilter, limit: int | None = None, offset: int = 0
+    ) -> Iterator[dict[str, Any]]:
+        """The rows of either table as a stream. `at` is in Unix seconds."""
+        return _fetched(self._page(table, where, limit, offset), lambda tables, ns: tables.rows(table, ns))
 
     def count(self, where: TraceFilter) -> int:
-        sql, values = _select("count(*)", where)
-        with self._read() as db:
-            return sum(count for (count,) in db.execute(sql, values))
+        return sum(tables.count("traces", where) for tables in self._ready(where))
 
-    def ids(self, where: TraceFilter) -> list[str]:
-        """The ids of matching traces, newest first."""
-        sql, values = _select("id, at", where)
-        with self._read() as db:
-            return [key for key, _ in db.execute(f"{sql} ORDER BY at DESC, id DESC", values)]
+    def conversation_count(self, where: TraceFilter) -> int:
+        return sum(tables.count("conversations", where) for tables in self._ready(where))
+
+    def ids(self, where: TraceFilter, limit: int | None = None) -> list[str]:
+        return self._ids("traces", self._page("traces", where, limit))
+
+    def conversation_ids(self, where: TraceFilter, limit: int | None = None) -> list[str]:
+        return self._ids("conversations", self._page("conversations", where, limit))
 
     def choices(self) -> dict[str, list[str]]:
         """The agents, sources, outcomes and tools that there are to filter by."""
-        sql, values = _select("DISTINCT agent, source, outcome, tools", TraceFilter())
-        with self._read() as db:
-            rows = db.execute(sql, values).fetchall()
+        rows = []
+        for tables in self._mirror.both():
+            with tables.database.read() as db:
+                rows += db.execute("SELECT DISTINCT agent, source, outcome, tools FROM shapes WHERE uses")
         found = {key: {row[i] for row in rows} for i, key in enumerate(("agent", "source", "outcome"))}
         found["tool"] = {name for row in rows for name in json.loads(row[3])}
         return {key: sorted(filter(None, names)) for key, names in found.items()}
 
-    def get(self, key: str, *, history: bool = True) -> Trace:
-        """The trace with this id or unique prefix, with the conversation before it as its history."""
-        trace = self._load(self._full_id(key))
-        if not history or trace.history or not trace.session or not trace.at:
-            return trace
-        return replace(
-            trace, history=self.conversation(trace.session, trace.agent, (trace.at.timestamp(), trace.id))
-        )
+    def meta_choices(self) -> dict[str, list[str]]:
+        """Each key of `meta`, with its commonest values as text."""
+        query = "SELECT key, value, count(*) FROM facts CROSS JOIN traces USING (n) GROUP BY key, value"
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        for tables in self._mirror.both():
+            indexes.FACTS.catch_up(tables.database, self.progress)
+            with tables.database.read() as db:
+                for key, value, count in db.execute(query):
+                    found[key][value] += count
+        return {key: [value for value, _ in seen.most_common(_META_CHOICES)] for key, seen in found.items()}
 
-    def conversation(
-        self, session: str, agent: str | None, before: tuple[float, str] = (inf, "")
-    ) -> list[dict[str, str]]:
-        """The messages of a session's latest good turns, oldest first."""
-        earlier = "session = ? AND agent IS ? AND outcome = 'ok' AND (at, id) < (?, ?)"
-        selects = (
-            f"SELECT prompt, reply, at, id FROM {table} WHERE {own} AND {earlier}" for table, own in _TABLES
-        )
-        query = f"{' UNION ALL '.join(selects)} ORDER BY at DESC, id DESC LIMIT {_HISTORY_TURNS}"
-        with self._read() as db:
-            turns = db.execute(query, [clean(str(session)), agent, *before] * 2).fetchall()
-        return [
-            {"role": role, "content": text}
-            for turn in reversed(turns)
-            for role, text in zip(("user", "assistant"), turn, strict=False)
-            if text
-        ]
+    def tools(self, where: TraceFilter = TRAFFIC) -> list[ToolUse]:
+        found = (each for tables in self._ready(where) for each in tables.shapes("traces", where))
+        return tool_uses((shape, count) for [shape], count in found)
+
+    def groups(self, where: TraceFilter = TRAFFIC, by: Grain = "turn") -> list[Group]:
+        """Matching traces or conversations, counted by their agent, tools and outcome. Largest first."""
+        counts: Counter[Group] = Counter()
+        for tables in self._ready(where):
+            for shapes, count in tables.shapes(_TABLE[by], where):
+                counts[group_of(shapes)] += count
+        return [group._replace(count=count) for group, count in counts.most_common()]
+
+    def group_ids(
+        self, group: Group, where: TraceFilter = TRAFFIC, by: Grain = "turn", limit: int | None = None
+    ) -> list[str]:
+        """The members of one of `groups`, newest first."""
+        where = replace(where, agent=where.agent if group.agent is None else [group.agent])
+        members = {
+            (tables, n)
+            for tables in self._ready(where)
+            for shapes, numbers in tables.shaped(_TABLE[by], where)
+            if group_of(shapes)[:4] == group[:4]
+            for n in numbers
+        }
+        return self._ids(_TABLE[by], islice(filter(members.__contains__, self._page(_TABLE[by], where)), limit))
+
+    def flag_with(self, names_for: Callable[[Trace], Iterable[str]], version: str) -> None:
+        """Say how a trace is flagged. The answers are kept for as long as `version` stays the same."""
+        self._flags = indexes.flag_index(names_for, version)
+
+    def flags(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        """The names of the flags on each of these traces, or on any turn of these conversations."""
+        found: dict[str, list[str]] = {key: [] for key in ids}
+        query = """
+            SELECT t.id, c.id, name FROM (SELECT DISTINCT name FROM flags) CROSS JOIN traces t
+                CROSS JOIN flags USING (name, n) CROSS JOIN conversations c ON c.n = thread
+        """
+        for tables in self._ready(TraceFilter(flag=[])):
+            threads = among({thread for thread, _ in tables.locate(found).values()})
+            with tables.database.read() as db:
+                for *keys, name in db.execute(f"{query} WHERE thread {AMONG}", threads):
+                    for key in keys:
+                        if key in found and name not in found[key]:
+                            found[key].append(name)
+        return found
 
     def warnings(self) -> list[str]:
         """What could not be read at the last look, cut short if there is much."""
-        more = len(self.problems) - 5
-        return self.problems[:5] + (
-            [f"{more:,} more of Pepe's traces could not be read."] if more > 0 else []
+        problems = self._mirror.problems
+        more = len(problems) - 5
+        return problems[:5] + ([f"{more:,} more of Pepe's traces could not be read."] if more > 0 else [])
+
+    def full_ids(self, ids: Iterable[str], *, labelled: bool = False) -> list[str]:
+        """The ids that these are, start or were replaced by. `labelled` allows one with only a label left."""
+        keys = [clean(str(key).strip()) for key in ids]
+        known = {key for tables in self._mirror.both() for key in tables.locate(keys)}
+        if labelled:
+            with self._database.read() as db:
+                known |= {label.id for label in verdicts.by_people(db, keys)}
+        return [key if key in known else self._completed(key) for key in keys]
+
+    def _completed(self, key: str) -> str:
+        both = self._mirror.both()
+        found: list[str] = []
+        for table in ("traces", "conversations") if key else ():
+            # "c" starts every conversation's id, and should find the trace that it starts.
+            found = found or sorted({each for tables in both for each in tables.starting(table, key)})
+        if len(found) > 1:
+            raise PepeError(f"{key!r} is the start of several ids ({', '.join(found[:3])}). Give more of it.")
+        if found and any(tables.locate(found) for tables in both):
+            return found[0]
+        if heir := self._mirror.heir_of(found[0] if found else key):
+            return self._completed(heir)
+        unreadable = (problem for problem in self._mirror.problems if key and f"trace {key}" in problem)
+        raise PepeError(
+            next(unreadable, None)
+            or f"No trace has the id {key!r} in {self._home}, nor has a conversation. "
+            "List them with ws.traces() or pepe-nb traces."
         )
 
-    def _full_id(self, key: str) -> str:
-        key = clean(key.strip())
-        sql = " UNION ".join(f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?2" for table, _ in _TABLES)
-        with self._read() as db:
-            ids = [row[0] for row in db.execute(f"{sql} ORDER BY id LIMIT 4", (key, key + "\U0010ffff"))]
-        if not key or not ids:
-            unreadable = next(
-                (problem for problem in self.problems if key and f"trace {key}" in problem), None
-            )
-            raise PepeError(
-                unreadable
-                or f"No trace has the id {key!r} in {self._home}. "
-                "List them with ws.traces() or pepe-nb traces."
-            )
-        if len(ids) > 1 and ids[0] != key:
-            raise PepeError(
-                f"{key!r} is the start of several trace ids ({', '.join(ids[:3])}). Give more of it."
-            )
-        return str(ids[0])
+    def _one(self, key: str) -> tuple[Tables, int, int | None]:
+        key = clean(str(key).strip())
+        for tables in self._mirror.both():
+            for place in tables.locate([key]).values():
+                return tables, *place
+        return self._one(self._completed(key))
 
-    def _load(self, trace_id: str) -> Trace:
-        if trace_id in self._pepe:
-            return self._pepe[trace_id]
-        with self._database.read() as db:
-            query = "SELECT data, prompt, reply FROM traces JOIN trace_details USING (id) WHERE id = ?"
-            data, prompt, reply = db.execute(query, (trace_id,)).fetchone()
-        try:
-            return Trace.from_dict(json.loads(data) | {"prompt": prompt, "reply": reply})
-        except (ValueError, TypeError) as error:
-            raise PepeError(f"Trace {trace_id} is unreadable in the store ({error}).") from None
+    def _ready(self, where: TraceFilter) -> list[Tables]:
+        """What there is to ask, with the indexes that this filter needs up to date."""
+        needed = [indexes.WORDS] * bool(where.find) + [indexes.FACTS] * bool(where.meta)
+        if where.flag is not None:
+            if self._flags is None:
+                raise PepeError("No rules for flags are set. List traces through a Workspace.")
+            needed.append(self._flags)
+        both = self._mirror.both()
+        for tables in both:
+            for index in needed:
+                index.catch_up(tables.database, self.progress)
+        return both
 
-    @contextmanager
-    def _read(self) -> Iterator[sqlite3.Connection]:
-        """The connection, with a temporary table that mirrors Pepe's traces (200 a project at most)."""
-        with self._database.read() as db:
-            state = (db, pepe_home.home_signature(self._home))
-            if state != self._mirrored:
-                self.problems = []
-                found = list(pepe_home.read_home(self._home, self.problems))
-                self._pepe = {trace.id: trace for trace in reversed(found)}
-                db.create_function("holds", 2, _holds, deterministic=True)
-                with db:
-                    db.execute("BEGIN")
-                    db.execute("DROP TABLE IF EXISTS temp.pepe")
-                    db.execute("CREATE TEMP TABLE pepe AS SELECT * FROM main.traces LIMIT 0")
-                    db.execute("CREATE UNIQUE INDEX temp.pepe_ids ON pepe (id)")
-                    db.executemany(_INSERT.format("temp.pepe"), map(_values, self._pepe.values()))
-                self._mirrored = state
-            yield db
+    def _page(
+        self, table: Table, where: TraceFilter, limit: int | None = None, offset: int = 0
+    ) -> Iterator[tuple[Tables, int]]:
+        if limit is not None and not (hasattr(limit, "__index__") and limit >= 0):
+            raise PepeError(f"limit must be a whole number, 0 or more, not {limit!r}.")
+        end = min(sys.maxsize if limit is None else offset + int(limit), sys.maxsize)
+        both = self._ready(where)
+        if len(both) == 1:
+            return ((both[0], n) for _, n in both[0].keys(table, where, end - offset, offset))
+        each = ([(at, tables, n) for at, n in tables.keys(table, where, end)] for tables in both)
+        merged = heapq.merge(*each, key=lambda found: inf if found[0] is None else -found[0])
+        return ((tables, n) for _, tables, n in islice(merged, offset, end))
+
+    def _ids(self, table: Table, page: Iterable[tuple[Tables, int]]) -> list[str]:
+        return list(_fetched(page, lambda tables, numbers: tables.ids(table, numbers)))
 
 
-def insert_trace(db: sqlite3.Connection, trace: Trace) -> bool:
-    """Store a trace inside the caller's transaction, and say whether it was new.
-
-    One that is already there stays as it is, unless it was read from a half-written export.
-    """
-    insert = _INSERT.format("main.traces")
-    if not (new := bool(db.execute(insert, _values(trace)).rowcount)):
-        if not _is_fuller(db, trace):
-            return False
-        for table in ("main.traces", "trace_details"):
-            db.execute(f"DELETE FROM {table} WHERE id = ?", (trace.id,))
-        db.execute(insert, _values(trace))
-    details = trace.to_dict()
-    del details["prompt"], details["reply"]
-    db.execute("INSERT INTO trace_details VALUES (?, ?)", (trace.id, json.dumps(details, default=str)))
-    return new
-
-
-def _is_fuller(db: sqlite3.Connection, trace: Trace) -> bool:
-    """Whether this copy has more steps, a prompt or a reply than the stored one, and has lost none."""
-    query = """
-        SELECT CASE WHEN json_valid(data) THEN json_array_length(data, '$.steps') END, prompt > '', reply > ''
-        FROM main.traces JOIN trace_details USING (id) WHERE id = ?
-    """
-    stored = [part or 0 for part in db.execute(query, (trace.id,)).fetchone() or (0, 0, 0)]
-    given = [len(trace.steps), bool(trace.prompt), bool(trace.reply)]
-    return given != stored and all(mine >= theirs for mine, theirs in zip(given, stored, strict=True))
+def _fetched(page: Iterable[tuple[Tables, int]], fetch: Callable[[Tables, list[int]], dict[int, Any]]) -> Iterator[Any]:
+    """A little at a time, since a writer in another process waits for each read."""
+    for chunk in chunks(page):
+        found = {tables: fetch(tables, [n for of, n in chunk if of is tables]) for tables in dict(chunk)}
+        yield from (found[tables][n] for tables, n in chunk if n in found[tables])
 
 
 def trace_row(trace: Trace) -> dict[str, Any]:
-    return dict(zip(COLUMNS, _columns_of(trace), strict=True), at=trace.at and trace.at.timestamp())
-
-
-def _values(trace: Trace) -> list[Any]:
-    return list((trace_row(trace) | {"tools": json.dumps(trace.tools)}).values())
-
-
-def _holds(text: str | None, needle: str) -> bool:
-    return text is not None and needle in text.casefold()
-
-
-def _select(columns: str, where: TraceFilter) -> tuple[str, list[Any]]:
-    terms = ["1"]
-    values: list[Any] = []
-
-    def add(term: str, *given: Any) -> None:
-        terms.append(term)
-        values.extend(given)
-
-    any_of = "IN (SELECT value FROM json_each(?))"
-    for key, column in (("source", "source"), ("outcome", "outcome"), ("project", "project"), ("ids", "id")):
-        if (wanted := getattr(where, key)) is not None:
-            add(f"{column} {any_of}", json.dumps(_listed(wanted)))
-    if where.without_ids is not None:
-        add(f"id NOT {any_of}", json.dumps(_listed(where.without_ids)))
-    if where.agent is not None:
-        names = json.dumps(_listed(where.agent))
-        add(f"(agent {any_of} OR substr(agent, instr(agent, '/') + 1) {any_of})", names, names)
-    if where.tool is not None:
-        quoted = [json.dumps(name) for name in _listed(where.tool)]
-        add(f"({' OR '.join(['0', *['instr(tools, ?)'] * len(quoted)])})", *quoted)
-    if not where.replays:
-        add("source != 'eval'")
-    if where.since is not None:
-        add("at >= ?", _seconds(where.since, end=False))
-    if where.until is not None:
-        add("at <= ?", _seconds(where.until, end=True))
-    if needle := clean(str(where.search or "")).strip():
-        add("(holds(prompt, ?) OR holds(reply, ?) OR instr(id, ?) = 1)", *[needle.casefold()] * 2, needle)
-    condition = " AND ".join(terms)
-    parts = [f"SELECT {columns} FROM {table} WHERE {condition} AND {own}" for table, own in _TABLES]
-    return " UNION ALL ".join(parts), values * 2
-
-
-def _listed(names: str | Iterable[str]) -> list[str]:
-    return [
-        clean(str(name))
-        for name in (names if isinstance(names, Iterable) and not isinstance(names, str) else [names])
-    ]
-
-
-def _seconds(when: str | date | datetime, *, end: bool) -> float:
-    if not isinstance(when, date):
-        text = str(when).strip()
-        try:
-            when = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
-        except ValueError:
-            raise PepeError(
-                f"Can't read {text!r} as a time. Write 2026-08-31 or 2026-08-31 14:00 (UTC)."
-            ) from None
-    if not isinstance(when, datetime):
-        start = datetime(when.year, when.month, when.day, tzinfo=UTC)
-        when = start + timedelta(days=1, microseconds=-1) if end else start
-    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+    """A trace as `rows` gives it, with its source's verdict for a label."""
+    at, label = trace.at and trace.at.timestamp(), trace.verdict and trace.verdict.label
+    return dict(zip(_OWN, _columns_of(trace), strict=True), at=at, label=label)

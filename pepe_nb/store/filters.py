@@ -1,0 +1,225 @@
+"""Which traces or conversations: every listing's filters, and their SQL."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, NamedTuple
+
+from pepe_nb.errors import PepeError, unknown
+from pepe_nb.jsonio import digest
+from pepe_nb.store.sql import AMONG, among, dumps
+from pepe_nb.store.words import as_match, words_of
+from pepe_nb.text import clean
+
+Names = str | Iterable[str] | None
+When = str | date | datetime | None
+
+_LABELS = ("good", "bad", "none")
+_LONGEST_FACT = 200  # characters; a longer value is indexed by its hash
+
+
+def _offered(meaning: str, value: str = "NAME") -> Any:
+    return field(default=None, metadata={"meaning": meaning, "value": value})
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceFilter:
+    """Which traces. Names match exactly, and a list means any of them.
+
+    A conversation matches if each filter holds for some turn. Its label and outcome are those of the whole.
+    The fields with a meaning are the arguments of every listing, and the flags of every such command.
+    """
+
+    agent: Names = _offered("A handle such as harbor/support, or its last part.")
+    source: Names = _offered("A channel or format. Replays have the source eval.")
+    outcome: Names = _offered("ok, error, or what the source recorded.")
+    tool: Names = _offered("A tool that was called.")
+    project: Names = _offered("A Pepe project.")
+    search: str | None = _offered("Text in the prompt or reply, in any letter case, or an id's start.", "TEXT")
+    find: str | None = _offered("Words that must all be in the prompts, replies, tool calls or notes.", "WORDS")
+    since: When = _offered("A date or time, in UTC unless it has a zone.", "TIME")
+    until: When = _offered("Like since. A date includes its whole day.", "TIME")
+    conversation: Names = _offered("A conversation's id, or its start.", "ID")
+    label: Names = _offered("good, bad, or none for the unlabelled.", "LABEL")
+    flag: Names = _offered("A flag that marks what is worth reading first.")
+    meta: Mapping[str, Any] | None = _offered("Values that the source's own fields must have.", "KEY=VALUE")
+    ids: Names = None  # of traces or of conversations
+    without_ids: Names = None
+    replays: bool = True
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if isinstance(value, Iterator):  # it is read more than once
+                object.__setattr__(self, key, list(value))
+        if not isinstance(self.meta, Mapping | None):
+            raise PepeError(f'meta must be a dict, such as {{"topic": "refunds"}}, not {self.meta!r:.60}.')
+
+
+EVERYTHING, TRAFFIC = TraceFilter(), TraceFilter(replays=False)
+
+
+class Term(NamedTuple):
+    sql: str
+    values: list[Any]
+
+
+def joined(terms: Iterable[Term], word: str = "AND") -> Term:
+    terms = list(terms) or [Term("1" if word == "AND" else "0", [])]
+    return Term(f" {word} ".join(f"({term.sql})" for term in terms), [v for term in terms for v in term.values])
+
+
+def trace_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[Term]:
+    """Conditions on `traces`. `noted` has, for each word to find, the ids whose notes hold it."""
+    if named := [*_of_agents(where), *_of_calls(where), *_of_outcome(where.outcome)]:
+        yield _shaped(joined(named))
+    if not where.replays:
+        yield _negated(_REPLAYED)
+    yield from _of_turns(where)
+    words = words_of(str(where.find or ""))
+    if plain := [word for word in words if not noted[word]]:
+        yield Term("n IN (SELECT rowid FROM words(?))", [" ".join(map(as_match, plain))])
+    yield from (_found(word, noted[word]) for word in words if noted[word])
+    if where.conversation is not None:
+        yield _inside("thread IN (SELECT n FROM conversations WHERE {})", _starting(where.conversation))
+    if where.ids is not None:
+        yield _inside("n IN ({})", _turns_of(where.ids))
+    if where.without_ids is not None:
+        yield _inside("n NOT IN ({})", _turns_of(where.without_ids))
+    yield from _labelled(where.label)
+
+
+def conversation_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[Term]:
+    """Conditions on `conversations`."""
+    terms = [*map(_shaped, [*_of_agents(where), *_of_calls(where)]), *_of_turns(where)]
+    terms += [_found(word, noted[word]) for word in words_of(str(where.find or ""))]
+    if where.ids is not None:
+        terms.append(_inside("n IN ({})", _turns_of(where.ids)))
+    yield from map(_in_some_turn, terms)
+    if where.without_ids is not None:
+        yield _negated(_in_some_turn(_inside("n IN ({})", _turns_of(where.without_ids))))
+    if not where.replays:
+        yield _negated(_in_some_turn(_REPLAYED))
+    if where.outcome is not None:
+        wanted = listed(where.outcome)
+        either = [_in_some_turn(_shaped(term)) for term in _of_outcome([w for w in wanted if w != "ok"] or None)]
+        if "ok" in wanted:
+            either.append(_negated(_in_some_turn(_shaped(Term("outcome != 'ok'", [])))))
+        yield joined(either, "OR")
+    if where.conversation is not None:
+        yield _starting(where.conversation)
+    yield from _labelled(where.label)
+
+
+def _inside(outer: str, term: Term) -> Term:
+    return Term(outer.format(term.sql), term.values)
+
+
+def _shaped(term: Term) -> Term:
+    return _inside("shape IN (SELECT n FROM shapes WHERE {})", term)
+
+
+def _in_some_turn(term: Term) -> Term:
+    return _inside("n IN (SELECT thread FROM traces WHERE {})", term)
+
+
+def _negated(term: Term) -> Term:
+    return _inside("NOT ({})", term)
+
+
+_REPLAYED = _shaped(Term("source = 'eval'", []))
+
+
+def _of_agents(where: TraceFilter) -> Iterator[Term]:
+    if where.agent is not None:
+        yield Term(f"agent {AMONG} OR substr(agent, instr(agent, '/') + 1) {AMONG}", among(listed(where.agent)) * 2)
+    for key in ("source", "project"):
+        if (wanted := getattr(where, key)) is not None:
+            yield Term(f"{key} {AMONG}", among(listed(wanted)))
+
+
+def _of_calls(where: TraceFilter) -> Iterator[Term]:
+    if where.tool is not None:
+        yield joined((Term("instr(tools, ?)", [dumps(name)]) for name in listed(where.tool)), "OR")
+
+
+def _of_outcome(wanted: Names) -> Iterator[Term]:
+    if wanted is not None:
+        yield Term(f"outcome {AMONG}", among(listed(wanted)))
+
+
+def _of_turns(where: TraceFilter) -> Iterator[Term]:
+    times = [Term("at >= ?", [_seconds(where.since, end=False)])] if where.since is not None else []
+    times += [Term("at <= ?", [_seconds(where.until, end=True)])] if where.until is not None else []
+    if times:
+        yield joined(times)
+    if needle := clean(str(where.search or "")).strip():
+        said = "SELECT holds(prompt, ?) OR holds(reply, ?) FROM contents WHERE contents.n = traces.n"
+        yield Term(f"instr(id, ?) = 1 OR ({said})", [needle, *[needle.casefold()] * 2])
+    for key, wanted in (where.meta or {}).items():
+        values = [value for _, value in facts_of({key: wanted})]
+        if wanted is None:
+            yield Term("n NOT IN (SELECT n FROM facts WHERE key = ?)", [clean(str(key))])
+        else:
+            sql = f"n IN (SELECT n FROM facts WHERE key = ? AND value {AMONG})"
+            yield Term(sql, [clean(str(key)), *among(values)])
+    if where.flag is not None:
+        yield Term(f"n IN (SELECT n FROM flags WHERE name {AMONG})", among(listed(where.flag)))
+
+
+def _found(word: str, noted: list[str]) -> Term:
+    turns = _turns_of(noted)
+    return Term(f"n IN (SELECT rowid FROM words(?) UNION ALL {turns.sql})", [as_match(word), *turns.values])
+
+
+def _turns_of(ids: str | Iterable[str]) -> Term:
+    whole = f"SELECT n FROM traces WHERE thread IN (SELECT n FROM conversations WHERE id {AMONG})"
+    return Term(f"SELECT n FROM traces WHERE id {AMONG} UNION ALL {whole}", among(listed(ids)) * 2)
+
+
+def _starting(ids: str | Iterable[str]) -> Term:
+    found = "SELECT c.n FROM json_each(?) CROSS JOIN conversations c ON c.id BETWEEN value AND value || '~'"
+    return Term(f"n IN ({found})", among(filter(None, (key.strip() for key in listed(ids)))))
+
+
+def _labelled(labels: Names) -> Iterator[Term]:
+    if labels is None:
+        return
+    wanted = [label.strip().lower() for label in listed(labels)]
+    if strange := next((label for label in wanted if label not in _LABELS), None):
+        raise PepeError(f"Can't filter by an {unknown('label', strange, _LABELS)}")
+    yield joined((Term("label IS ?", [None if label == "none" else label]) for label in wanted), "OR")
+
+
+def facts_of(meta: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each key and value as text, so that 1, 1.0 and "1" are alike. An inner key is `outer.inner`."""
+    for key, held in meta.items():
+        if isinstance(held, Mapping):
+            yield from facts_of(held, f"{prefix}{key}.")
+            continue
+        for value in held if isinstance(held, Iterable) and not isinstance(held, str) else [held]:
+            value = value.item() if hasattr(value, "item") else value  # NumPy's numbers
+            if value is not None and not isinstance(value, dict | list):
+                value = int(value) if isinstance(value, float) and value.is_integer() else value
+                text = json.dumps(value) if isinstance(value, bool) else clean(str(value))
+                yield f"{prefix}{key}", text if len(text) <= _LONGEST_FACT else digest(text)
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [clean(str(name)) for name in (names if several else [names])]
+
+
+def _seconds(when: str | date | datetime, *, end: bool) -> float:
+    if not isinstance(when, date):
+        text = str(when).strip()
+        try:
+            when = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+        except ValueError:
+            raise PepeError(
+                f"Can't read {text!r} as a time. Write 2026-08-31 or 2026-08-31 14:00 (UTC)."
+            ) from None
+    if not isinstance(when, datetime):
+        start = datetime(when.year, when.month, when.day, tzinfo=UTC)
+        when = start + timedelta(days=1, microseconds=-1) if end else start
+    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()

@@ -1,0 +1,53 @@
+"""What an importer keeps beside a trace, so that a later import can add to it."""
+
+import json
+import sqlite3
+import zlib
+
+from pepe_nb.store.database import Database
+from pepe_nb.store.sql import AMONG, among, dumps
+from pepe_nb.store.writer import write_traces
+from pepe_nb.text import clean, hide
+from pepe_nb.traces.trace import Trace
+
+
+class Shelf:
+    """One import's view of it. What is put is written along with its trace."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[str, tuple[list[str], str, list[str]]] = {}
+
+    def find(self, keys: list[str]) -> dict[str, str]:
+        """The text that was put with any of these keys, by trace id."""
+        query = f"SELECT id, text FROM shelf WHERE id IN (SELECT id FROM shelf_keys WHERE key {AMONG})"
+        with self._database.read() as db:
+            return {key: zlib.decompress(text).decode() for key, text in db.execute(query, among(keys))}
+
+    def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
+        """Keep a text for the trace that comes next. `replaces` are other traces that are now part of it."""
+        self._waiting[trace_id] = keys, text, replaces
+
+    def write(self, db: sqlite3.Connection, traces: list[Trace]) -> list[bool]:
+        secrets = self._database.secrets()
+        put = {trace.id: entry for trace in traces if (entry := self._waiting.pop(trace.id, None))}
+        replaces = {key: olds for key, (_, _, olds) in put.items() if olds}
+        kept = {key: (keys, text) for key, (keys, text, _) in put.items() if keys or text}
+        ended = among([*kept, *(old for key in kept for old in replaces.get(key, ()))])
+        before = dict(db.execute(f"DELETE FROM shelf WHERE id {AMONG} RETURNING id, keys", ended))
+        db.executemany(
+            "DELETE FROM shelf_keys WHERE key = ? AND id = ?",
+            [(key, trace_id) for trace_id, keys in before.items() for key in json.loads(keys)],
+        )
+        db.executemany(
+            "INSERT INTO shelf VALUES (?, ?, ?)",
+            [
+                (trace_id, dumps(keys), zlib.compress(clean(hide(text, secrets)).encode(), 1))
+                for trace_id, (keys, text) in kept.items()
+            ],
+        )
+        db.executemany(
+            "INSERT OR IGNORE INTO shelf_keys VALUES (?, ?)",
+            [(clean(key), trace_id) for trace_id, (keys, _) in kept.items() for key in keys],
+        )
+        return write_traces(db, traces, secrets, merged=before, replaces=replaces)

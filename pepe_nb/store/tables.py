@@ -1,0 +1,214 @@
+"""Listing and reading the traces of one database: the store, or the mirror of Pepe's."""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from pepe_nb.store import verdicts
+from pepe_nb.store.database import Database, stamp
+from pepe_nb.store.filters import Term, TraceFilter, conversation_terms, joined, trace_terms
+from pepe_nb.store.migrations import TOKENIZER
+from pepe_nb.store.packing import Unpacker, with_contexts
+from pepe_nb.store.sql import AMONG, among
+from pepe_nb.store.words import as_match, folded, words_of
+from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.message import Earlier
+from pepe_nb.traces.trace import Trace
+
+Table = Literal["traces", "conversations"]
+
+COLUMNS = (
+    "id", "at", "agent", "source", "session", "project", "outcome", "tools", "seconds", "tokens_in",
+    "tokens_out", "model", "error", "prompt", "reply", "conversation", "turn", "cost", "meta", "label",
+)  # fmt: skip
+_AMBIGUOUS = {"id": "t.id", "at": "t.at", "label": "t.label", "conversation": "c.id"}
+_ROWS = f"""
+    SELECT t.n, thread, c.label, {", ".join(_AMBIGUOUS.get(name, name) for name in COLUMNS)}
+    FROM traces t CROSS JOIN contents USING (n) CROSS JOIN shapes s ON s.n = shape
+        CROSS JOIN conversations c ON c.n = thread
+"""
+_ORDER = {"traces": "at DESC, place", "conversations": "at DESC, n"}
+
+
+class Shape(NamedTuple):
+    agent: str | None
+    outcome: str
+    calls: list[tuple[str, str]]  # names and statuses
+    kinds: dict[str, str]
+    offered: list[str]
+
+
+class Tables:
+    """Queries by `n`, the number of a row in this database.
+
+    Attributes:
+        passed_over: The conversations that the mirror holds a newer copy of.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.passed_over: list[int] = []
+        self._contexts: tuple[object, dict[int, Earlier]] = None, {}
+
+    def keys(self, table: Table, where: TraceFilter, limit: int = -1, offset: int = 0) -> list[Any]:
+        """The `at` and `n` of each match: newest first, and then as they came."""
+        with self.database.read() as db:
+            sql, values = self._condition(db, table, where)
+            query = f"SELECT at, n FROM {table} WHERE {sql} ORDER BY {_ORDER[table]} LIMIT ? OFFSET ?"
+            return db.execute(query, [*values, limit, offset]).fetchall()
+
+    def count(self, table: Table, where: TraceFilter) -> int:
+        with self.database.read() as db:
+            sql, values = self._condition(db, table, where)
+            return int(db.execute(f"SELECT count(*) FROM {table} WHERE {sql}", values).fetchone()[0])
+
+    def threads(self, table: Table, where: TraceFilter) -> dict[int, set[int]]:
+        """The conversations that match, or that have matching traces, with those traces' `n`."""
+        found: dict[int, set[int]] = defaultdict(set)
+        with self.database.read() as db:
+            sql, values = self._condition(db, table, where)
+            thread = "thread" if table == "traces" else "n"
+            for key, n in db.execute(f"SELECT {thread}, n FROM {table} WHERE {sql} ORDER BY 1", values):
+                found[key].add(n)
+        return found
+
+    def ids(self, table: Table, numbers: list[int]) -> dict[int, str]:
+        with self.database.read() as db:
+            return dict(db.execute(f"SELECT n, id FROM {table} WHERE n {AMONG}", among(numbers)))
+
+    def rows(self, table: Table, numbers: list[int]) -> dict[int, dict[str, Any]]:
+        by = f"t.n {AMONG}" if table == "traces" else f"thread {AMONG} ORDER BY thread, turn"
+        with self.database.read() as db:
+            found = db.execute(f"{_ROWS} WHERE {by}", among(numbers)).fetchall()
+        if table == "traces":
+            return {row[0]: _trace_row(row) for row in found}
+        threads = groupby(found, key=lambda row: row[1:3])
+        return {thread: _conversation_row(list(map(_trace_row, rows)), label) for (thread, label), rows in threads}
+
+    def locate(self, ids: Iterable[str]) -> dict[str, tuple[int, int | None]]:
+        """For each of these that is here, its conversation's `n`, and its own if it is a trace."""
+        query = f"""
+            SELECT id, n, NULL FROM conversations WHERE id {AMONG}
+            UNION ALL SELECT id, thread, n FROM traces WHERE id {AMONG}
+        """
+        hidden = set(self.passed_over)
+        with self.database.read() as db:
+            rows = db.execute(query, among(ids) * 2)
+            return {key: (thread, n) for key, thread, n in rows if thread not in hidden}
+
+    def starting(self, table: Table, start: str) -> list[str]:
+        """The first few ids that start so."""
+        with self.database.read() as db:
+            query = f"SELECT id FROM {table} WHERE id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT 4"
+            return [key for (key,) in db.execute(query, (start,))]
+
+    def trace(self, thread: int, n: int) -> Trace:
+        """One turn. The last conversation's contexts are kept, so reading its turns one by one is linear."""
+        with self.database.read() as db:
+            unpacker, state = Unpacker(db), stamp(db)
+            if self._contexts[0] != state or n not in self._contexts[1]:
+                turns = unpacker.threads([thread]).get(thread, [])
+                with_contexts([turn.trace for turn in turns])
+                self._contexts = state, {turn.n: turn.trace.earlier for turn in turns}
+            trace = unpacker.turn(n)
+            trace.follow(self._contexts[1][n])
+        return trace
+
+    def conversations(self, threads: Iterable[int]) -> dict[int, tuple[Conversation, dict[int, Trace]]]:
+        """Each whole, and its turns by their `n`."""
+        with self.database.read() as db:
+            stored = Unpacker(db).threads(threads)
+        found = {}
+        for thread, turns in stored.items():
+            traces = [turn.trace for turn in turns]
+            with_contexts(traces)
+            found[thread] = Conversation(str(traces[0].conversation), traces), {t.n: t.trace for t in turns}
+        return found
+
+    def shapes(self, table: Table, where: TraceFilter) -> Iterator[tuple[list[Shape], int]]:
+        """The shapes of each kind of match, which for a trace are one, and how many there are of it."""
+        with self.database.read() as db:
+            query, values = self._shaped(db, table, where)
+            counts = Counter(shapes for (shapes, _) in db.execute(query, values))
+            known = _shapes(db)
+        for shapes, count in counts.items():
+            yield [known[int(n)] for n in str(shapes).split(",")], count
+
+    def shaped(self, table: Table, where: TraceFilter) -> Iterator[tuple[list[Shape], list[int]]]:
+        """Like `shapes`, with the `n` of each match."""
+        members = defaultdict(list)
+        with self.database.read() as db:
+            for shapes, n in db.execute(*self._shaped(db, table, where)):
+                members[shapes].append(n)
+            known = _shapes(db)
+        for shapes, numbers in members.items():
+            yield [known[int(n)] for n in str(shapes).split(",")], numbers
+
+    def _shaped(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
+        sql, values = self._condition(db, table, where)
+        if table == "traces":
+            return Term(f"SELECT shape, n FROM traces WHERE {sql}", values)
+        turns = "SELECT group_concat(shape) FROM traces WHERE thread = conversations.n"
+        return Term(f"SELECT ({turns}), n FROM conversations WHERE {sql}", values)
+
+    def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
+        noted = _noted(db, words_of(str(where.find or "")))
+        terms = list(trace_terms(where, noted) if table == "traces" else conversation_terms(where, noted))
+        if self.passed_over:
+            terms.append(Term(f"{'thread' if table == 'traces' else 'n'} NOT {AMONG}", among(self.passed_over)))
+        return joined(terms)
+
+
+def _noted(db: sqlite3.Connection, words: list[str]) -> dict[str, list[str]]:
+    """For each word, the ids whose notes or tags hold it. Notes are few, and change, so none is indexed."""
+    labels = verdicts.by_people(db) if words else []
+    if not (notes := [(each.id, folded(" ".join([each.note or "", *each.tags]))) for each in labels]):
+        return {word: [] for word in words}
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute(f"CREATE VIRTUAL TABLE notes USING fts5(id UNINDEXED, text, {TOKENIZER})")
+        index.executemany("INSERT INTO notes VALUES (?, ?)", notes)
+        return {word: [key for (key,) in index.execute("SELECT id FROM notes(?)", [as_match(word)])] for word in words}
+
+
+def _shapes(db: sqlite3.Connection) -> dict[int, Shape]:
+    names = "SELECT n, (SELECT json_group_array(key) FROM json_each(body)) FROM texts"
+    offered = dict(db.execute(f"{names} WHERE n IN (SELECT schemas FROM shapes)"))
+    rows = db.execute("SELECT n, agent, outcome, tools, statuses, kinds, schemas FROM shapes WHERE uses")
+    return {
+        n: Shape(
+            agent, outcome, list(zip(_parsed(tools), _parsed(statuses), strict=True)), _parsed(kinds),
+            _parsed(offered.get(schemas, "[]")),
+        )
+        for n, agent, outcome, tools, statuses, kinds, schemas in rows
+    }  # fmt: skip
+
+
+_parsed = lru_cache(maxsize=1024)(json.loads)
+
+
+def _trace_row(found: tuple[Any, ...]) -> dict[str, Any]:
+    row = dict(zip(COLUMNS, found[3:], strict=True))
+    row["tools"], row["meta"] = _parsed(row["tools"]).copy(), json.loads(row["meta"]) if row["meta"] else {}
+    return row
+
+
+def _conversation_row(turns: list[dict[str, Any]], label: str | None) -> dict[str, Any]:
+    first = turns[0]
+    row = {key: first[key] for key in ("session", "agent", "source", "at", "prompt")}
+    for key in ("tokens_in", "tokens_out", "cost"):
+        amounts = [turn[key] for turn in turns]
+        row[key] = None if None in amounts else sum(amounts)
+    return row | {
+        "id": first["conversation"],
+        "turns": len(turns),
+        "reply": turns[-1]["reply"],
+        "tools": [name for turn in turns for name in turn["tools"]],
+        "outcome": next((turn["outcome"] for turn in turns if turn["outcome"] != "ok"), "ok"),
+        "label": label,
+        "meta": {key: value for turn in turns for key, value in turn["meta"].items()},
+    }

@@ -1,0 +1,68 @@
+"""The words of a trace and of a query, made alike so that they match in any script."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+from pepe_nb.jsonio import try_json
+from pepe_nb.text import clean
+
+# Accents on Latin, Greek and Cyrillic letters, the optional vowels of Hebrew and Arabic, and joiners.
+_OPTIONAL = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\ufe0f\u200c\u200d\xad]")
+# Where words have no spaces between them, each character is indexed and a word is sought as a phrase:
+# Thai, Lao, Tibetan, Burmese, Khmer, Chinese, Japanese, Korean, and symbols such as emoji.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+    "\xa9\xae\xb0\u2100-\u2bff\U0001f000-\U0001faff]+"
+)
+_TERM = re.compile(r'["“]([^"“”]+)["”]|(\S+)')
+_HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
+
+
+def words_of(query: str) -> list[str]:
+    """The words that must all be found. Quotes make a phrase one, and a last `*` stands for any ending."""
+    terms = [phrase or word for phrase, word in _TERM.findall(clean(query))]
+    return [term for term in terms if any(map(_is_wordy, term))] or terms
+
+
+def _is_wordy(character: str) -> bool:
+    kind = unicodedata.category(character)
+    return kind[0] in "LN" or kind == "So"
+
+
+def as_match(word: str) -> str:
+    """The word in the index's query language, where it can only be text."""
+    quoted = folded(word).replace('"', " ").replace("\0", " ")
+    return f'"{quoted}"{"*" if word.endswith("*") else ""}'
+
+
+def folded(text: str) -> str:
+    if text.isascii():
+        return text
+    bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", clean(text)).casefold())
+    return _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", bare))
+
+
+def text_of(prompt: str | None, reply: str | None, error: str | None, verdict: str | None, data: str) -> str:
+    """All that can be found in a trace, from its row."""
+    parts = [prompt, reply, error, verdict and json.loads(verdict)[1]]
+    for step in try_json(data, {}).get("steps", ()):
+        if step.get("kind") != "usage":
+            if name := step.get("name"):
+                parts += {name, _HUMP.sub(" ", name)}
+            parts += _texts([step.get("args"), step.get("text")])
+    return "\n".join([folded(part) for part in parts if part]).replace("\0", " ")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        # In JSON text, an escape such as \n or \u00e3 would spoil the word that it touches.
+        inner = try_json(value) if "\\" in value and value.lstrip()[:1] in '{["' else None
+        yield from (value,) if inner is None else _texts(inner)
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value is not None and value is not True:
+        yield str(value)

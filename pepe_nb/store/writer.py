@@ -1,0 +1,241 @@
+"""The one way for a trace into the store: new, again, grown, or as part of another."""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from itertools import count
+from typing import Any
+
+from pepe_nb.store import verdicts
+from pepe_nb.store.packing import Packer, Stored, Unpacker, count_uses
+from pepe_nb.store.sql import AMONG, among
+from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.trace import Trace
+
+
+def session_id(session: str, agent: str | None) -> str:
+    """The conversation of a session that was recorded, asked or played by Pepe."""
+    return conversation_id("session", agent, session)
+
+
+def conversation_of(trace: Trace) -> str:
+    if trace.conversation:
+        return trace.conversation
+    return session_id(trace.session, trace.agent) if trace.session else conversation_id(trace.id)
+
+
+def write_traces(
+    db: sqlite3.Connection,
+    traces: list[Trace],
+    secrets: list[str],
+    *,
+    run: str | None = None,
+    merged: Collection[str] = (),
+    replaces: Mapping[str, Iterable[str]] | None = None,
+) -> list[bool]:
+    """Store traces in the caller's transaction, setting their conversation and turn. Says which were new.
+
+    Args:
+        run: The run that replayed them.
+        merged: The ids of those that were made from the stored copy and more, and so always replace it.
+        replaces: For a trace's id, the ids of others that are now part of it.
+    """
+    replaces = replaces or {}
+    batch = _Batch(db, secrets, run)
+    batch.look_up(traces, [old for olds in replaces.values() for old in olds])
+    added = [batch.take(trace, merged, replaces.get(trace.id, ())) for trace in traces]
+    batch.write()
+    for trace in traces:
+        if (kept := batch.kept(trace.id)) and kept is not trace:
+            trace.conversation, trace.turn = kept.conversation, kept.turn
+    return added
+
+
+def delete_conversations(db: sqlite3.Connection, threads: list[int]) -> None:
+    rows = db.execute(f"SELECT n, shape FROM traces WHERE thread {AMONG}", among(threads)).fetchall()
+    _delete(db, rows)
+    db.execute(f"DELETE FROM conversations WHERE n {AMONG}", among(threads))
+
+
+def _delete(db: sqlite3.Connection, rows: list[tuple[int, int]]) -> None:
+    for table in ("traces", "contents"):
+        db.execute(f"DELETE FROM {table} WHERE n {AMONG}", among(n for n, _ in rows))
+    count_uses(db, Counter({shape: -uses for shape, uses in Counter(shape for _, shape in rows).items()}))
+
+
+class _Batch:
+    """The conversations that some traces touch, changed in memory and then written."""
+
+    def __init__(self, db: sqlite3.Connection, secrets: list[str], run: str | None) -> None:
+        self._db, self._run, self._packer = db, run, Packer(db, secrets)
+        self._turns: dict[str, dict[str, Trace]] = defaultdict(dict)  # by conversation and id
+        self._traces: dict[str, Trace] = {}
+        self._stored: dict[str, Stored] = {}
+        self._threads: dict[str, int] = {}
+        self._appended: dict[str, int] = {}  # the last turn's number, where stored turns were not read
+        self._disturbed: set[str] = set()
+        self._places: dict[str, int] = {}
+        self._gone: dict[str, str] = {}
+        self._moves: set[tuple[str, str]] = set()
+        [last] = db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'traces'").fetchone()
+        self._numbers = count((last or 0) + 1)
+        self._fresh: dict[str, int] = {}
+
+    def kept(self, key: str) -> Trace | None:
+        return self._traces.get(self._gone.get(key, key))
+
+    def look_up(self, traces: list[Trace], replaced: list[str]) -> None:
+        """Read the stored conversations that these change, but for those that they only add turns to."""
+        db, given = self._db, defaultdict(list)
+        for trace in traces:
+            trace.conversation = conversation_of(trace)
+            given[trace.conversation].append(trace)
+        ids = [trace.id for trace in traces]
+        self._gone = dict(db.execute(f"SELECT id, successor FROM replaced WHERE id {AMONG}", among(ids)))
+        known = db.execute(
+            f"SELECT thread FROM traces WHERE id {AMONG}", among([*ids, *replaced, *self._gone.values()])
+        )
+        needed = {thread for (thread,) in known}
+        self._threads = dict(db.execute(f"SELECT id, n FROM conversations WHERE id {AMONG}", among(given)))
+        for conversation, thread in self._threads.items():
+            if thread not in needed:
+                query = "SELECT turn, at FROM traces WHERE thread = ? ORDER BY turn DESC LIMIT 1"
+                turn, at = db.execute(query, (thread,)).fetchone()
+                if all(_simply_follows(trace, turn, at) for trace in given[conversation]):
+                    self._appended[conversation] = turn
+                else:
+                    needed.add(thread)
+        for thread, turns in Unpacker(db).threads(needed).items() if needed else ():
+            for stored in turns:
+                self._threads[str(stored.trace.conversation)] = thread
+                self._stored[stored.trace.id], self._places[stored.trace.id] = stored, stored.place
+                self._put(stored.trace)
+
+    def take(
+        self, trace: Trace, merged: Collection[str], replaces: Iterable[str]
+    ) -> bool:
+        if trace.id in self._gone:
+            return False
+        if (old := self._traces.get(trace.id)) and trace.id not in merged and _has_less(trace, old):
+            return False
+        if not old and self._stored and trace.reply is None and (whole := self._whole_of(trace)):
+            self._gone[trace.id] = whole.id
+            return False
+        olds = [old] if old else []
+        olds += [self._traces[key] for key in replaces if key in self._traces and key != trace.id]
+        was_stored = any(each.id in self._stored or each.id == trace.id for each in olds)
+        if olds:
+            self._succeed(trace, olds)
+        if trace.id not in self._stored:
+            self._fresh[trace.id] = next(self._numbers)
+            self._places.setdefault(trace.id, self._fresh[trace.id])
+        self._put(trace)
+        return not was_stored
+
+    def _put(self, trace: Trace) -> None:
+        self._traces[trace.id] = self._turns[trace.conversation or ""][trace.id] = trace
+
+    def _whole_of(self, half: Trace) -> Trace | None:
+        """The stored turn that this is the start of, as when an early copy of a log is imported later."""
+        calls = [(call.id, call.name, call.args) for call in half.calls]
+        for turn in self._turns[half.conversation or ""].values() if calls else ():
+            if (turn.turn, turn.prompt) == (half.turn, half.prompt) and _has_less(half, turn):
+                start = turn.calls[: len(calls)]
+                return turn if [(call.id, call.name, call.args) for call in start] == calls else None
+        return None
+
+    def _succeed(self, trace: Trace, olds: list[Trace]) -> None:
+        first, conversation = olds[0], str(trace.conversation)
+        self._places[trace.id] = self._places[first.id]
+        trace.agent, trace.hidden = trace.agent or first.agent, trace.hidden or first.hidden
+        if first.conversation == conversation:
+            trace.turn = first.turn or trace.turn
+            if first.at != trace.at or len(olds) > 1:
+                self._disturbed.add(conversation)
+        for old in olds:
+            if old.conversation != conversation:
+                self._disturbed.add(str(old.conversation))
+                self._moves.add((str(old.conversation), conversation))
+            if old.id != trace.id:
+                self._gone[old.id] = trace.id
+                self._moves.add((old.id, trace.id))
+            if (old.id, old.conversation) != (trace.id, conversation):
+                del self._traces[old.id], self._turns[str(old.conversation)][old.id]
+
+    def write(self) -> None:
+        db = self._db
+        [last] = db.execute("SELECT max(n) FROM conversations").fetchone()
+        threads, conversations, judged = count((last or 0) + 1), [], []
+        rows: list[tuple[Any, ...]] = []
+        stale = {key: stored for key, stored in self._stored.items() if key not in self._traces}
+        for conversation, held in self._turns.items():
+            if not held:
+                continue
+            turns = self._in_order(conversation, list(held.values()))
+            at = turns[0].at and turns[0].at.timestamp()
+            if (thread := self._threads.get(conversation)) is None:
+                conversations.append((thread := next(threads), conversation, at, self._run))
+            elif conversation not in self._appended:
+                db.execute("UPDATE conversations SET at = ?1 WHERE n = ?2 AND at IS NOT ?1", (at, thread))
+            before, has_verdict = None, False
+            for trace in turns:
+                packed, before = self._packer.pack(trace, before), trace
+                has_verdict = has_verdict or trace.verdict is not None
+                if stored := self._stored.get(trace.id):
+                    if (stored.packed, stored.trace.conversation) == (packed, conversation):
+                        continue
+                    stale[trace.id] = stored
+                n = self._fresh.get(trace.id) or next(self._numbers)
+                rows.append((n, trace.id, self._places[trace.id], thread, *packed))
+            if has_verdict:
+                judged.append(thread)
+        if stale:
+            _delete(db, [(stored.n, stored.packed[1]) for stored in stale.values()])
+        rows.sort()
+        db.executemany("INSERT INTO conversations VALUES (?, ?, ?, NULL, ?)", conversations)
+        db.executemany("INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", [row[:7] for row in rows])
+        db.executemany(f"INSERT INTO contents VALUES (?{', ?' * 14})", [row[:1] + row[7:] for row in rows])
+        count_uses(db, Counter(row[5] for row in rows))
+        self._tidy()
+        # A label may have come before its trace, from a file or while only Pepe held that.
+        labelled = verdicts.labelled_threads(db, [*self._turns, *self._traces])
+        verdicts.settle(db, {*judged, *labelled, *self._threads.values()})
+
+    def _tidy(self) -> None:
+        """Let labels follow what moved, and drop what is left empty."""
+        db, ended = self._db, [key for key, held in self._turns.items() if not held] + list(self._gone)
+        db.executemany(
+            "INSERT OR IGNORE INTO labels SELECT ?2, author, label, note, tags, at FROM labels WHERE id = ?1",
+            sorted(self._moves),
+        )
+        if ended:
+            heirs = {old: new for old, new in sorted(self._moves) if not self._turns.get(old)} | self._gone
+            db.executemany("INSERT OR REPLACE INTO replaced VALUES (?, ?)", heirs.items())
+            for table in ("labels", "conversations"):
+                db.execute(f"DELETE FROM {table} WHERE id {AMONG}", among(set(ended) & heirs.keys()))
+
+    def _in_order(self, conversation: str, turns: list[Trace]) -> list[Trace]:
+        """By their own numbers if those fit together; else numbered by time, or as they came."""
+        numbers = {turn.turn for turn in turns}
+        if None not in numbers and len(numbers) == len(turns) and conversation not in self._disturbed:
+            return sorted(turns, key=lambda turn: turn.turn or 0) if len(turns) > 1 else turns
+        turns.sort(key=lambda turn: self._places[turn.id])
+        if all(turn.at for turn in turns):
+            turns.sort(key=lambda turn: turn.at or 0)
+        for number, turn in enumerate(turns, self._appended.get(conversation, 0) + 1):
+            turn.turn = number
+        return turns
+
+
+def _simply_follows(trace: Trace, last_turn: int, last_at: float | None) -> bool:
+    if trace.earlier.length or (trace.turn is not None and trace.turn <= last_turn):
+        return False
+    return trace.at is None or last_at is None or trace.at.timestamp() >= last_at
+
+
+def _has_less(one: Trace, other: Trace) -> bool:
+    """Whether a copy lacks part of another and adds nothing, as one read from a half-written export does."""
+    mine, theirs = ((len(each.calls), bool(each.prompt), bool(each.reply)) for each in (one, other))
+    if mine[:2] == theirs[:2] and len(one.steps) >= len(other.steps):
+        return bool(other.lacks_reply_step and not one.reply)
+    return mine != theirs and all(part <= whole for part, whole in zip(mine, theirs, strict=True))
