@@ -25,7 +25,9 @@ _DEFER_SECONDS = 0.05
 
 _in_use = threading.RLock()
 if sys.platform != "win32":  # a child must never inherit half a transaction
-    os.register_at_fork(before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release)
+    os.register_at_fork(
+        before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release
+    )
 
 Write = Callable[[sqlite3.Connection, list[Any]], None]
 

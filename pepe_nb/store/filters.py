@@ -15,12 +15,12 @@ from pepe_nb.text import clean
 Names = str | Iterable[str] | None
 When = str | date | datetime | None
 
-_LABELS = ("good", "bad", "none")
+_LABELS = {"good": "good", "bad": "bad", "none": None, "unlabelled": None}
 _LONGEST_FACT = 200  # characters; a longer value is indexed by its hash
 
 
-def _offered(meaning: str, value: str = "NAME") -> Any:
-    return field(default=None, metadata={"meaning": meaning, "value": value})
+def _means(meaning: str, value: str = "NAME") -> dict[str, str]:
+    return {"meaning": meaning, "value": value}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,19 +31,27 @@ class TraceFilter:
     The fields with a meaning are the arguments of every listing, and the flags of every such command.
     """
 
-    agent: Names = _offered("A handle such as harbor/support, or its last part.")
-    source: Names = _offered("A channel or format. Replays have the source eval.")
-    outcome: Names = _offered("ok, error, or what the source recorded.")
-    tool: Names = _offered("A tool that was called.")
-    project: Names = _offered("A Pepe project.")
-    search: str | None = _offered("Text in the prompt or reply, in any letter case, or an id's start.", "TEXT")
-    find: str | None = _offered("Words that must all be in the prompts, replies, tool calls or notes.", "WORDS")
-    since: When = _offered("A date or time, in UTC unless it has a zone.", "TIME")
-    until: When = _offered("Like since. A date includes its whole day.", "TIME")
-    conversation: Names = _offered("A conversation's id, or its start.", "ID")
-    label: Names = _offered("good, bad, or none for the unlabelled.", "LABEL")
-    flag: Names = _offered("A flag that marks what is worth reading first.")
-    meta: Mapping[str, Any] | None = _offered("Values that the source's own fields must have.", "KEY=VALUE")
+    agent: Names = field(default=None, metadata=_means("A handle such as harbor/support, or its last part."))
+    source: Names = field(default=None, metadata=_means("A channel or format. Replays have the source eval."))
+    outcome: Names = field(default=None, metadata=_means("ok, error, or what the source recorded."))
+    tool: Names = field(default=None, metadata=_means("A tool that was called."))
+    project: Names = field(default=None, metadata=_means("A Pepe project."))
+    search: str | None = field(
+        default=None,
+        metadata=_means("Text in the prompt or reply, in any letter case, or an id's start.", "TEXT"),
+    )
+    find: str | None = field(
+        default=None,
+        metadata=_means("Words that must all be in the prompts, replies, tool calls or notes.", "WORDS"),
+    )
+    since: When = field(default=None, metadata=_means("A date or time, in UTC unless it has a zone.", "TIME"))
+    until: When = field(default=None, metadata=_means("Like since. A date includes its whole day.", "TIME"))
+    conversation: Names = field(default=None, metadata=_means("A conversation's id, or its start.", "ID"))
+    label: Names = field(default=None, metadata=_means("good, bad, or none for the unlabelled.", "LABEL"))
+    flag: Names = field(default=None, metadata=_means("A flag that marks what is worth reading first."))
+    meta: Mapping[str, Any] | None = field(
+        default=None, metadata=_means("Values that the source's own fields must have.", "KEY=VALUE")
+    )
     ids: Names = None  # of traces or of conversations
     without_ids: Names = None
     replays: bool = True
@@ -66,7 +74,9 @@ class Term(NamedTuple):
 
 def joined(terms: Iterable[Term], word: str = "AND") -> Term:
     terms = list(terms) or [Term("1" if word == "AND" else "0", [])]
-    return Term(f" {word} ".join(f"({term.sql})" for term in terms), [v for term in terms for v in term.values])
+    return Term(
+        f" {word} ".join(f"({term.sql})" for term in terms), [v for term in terms for v in term.values]
+    )
 
 
 def trace_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[Term]:
@@ -102,7 +112,9 @@ def conversation_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> It
         yield _negated(_in_some_turn(_REPLAYED))
     if where.outcome is not None:
         wanted = listed(where.outcome)
-        either = [_in_some_turn(_shaped(term)) for term in _of_outcome([w for w in wanted if w != "ok"] or None)]
+        either = [
+            _in_some_turn(_shaped(term)) for term in _of_outcome([w for w in wanted if w != "ok"] or None)
+        ]
         if "ok" in wanted:
             either.append(_negated(_in_some_turn(_shaped(Term("outcome != 'ok'", [])))))
         yield joined(either, "OR")
@@ -132,7 +144,9 @@ _REPLAYED = _shaped(Term("source = 'eval'", []))
 
 def _of_agents(where: TraceFilter) -> Iterator[Term]:
     if where.agent is not None:
-        yield Term(f"agent {AMONG} OR substr(agent, instr(agent, '/') + 1) {AMONG}", among(listed(where.agent)) * 2)
+        yield Term(
+            f"agent {AMONG} OR substr(agent, instr(agent, '/') + 1) {AMONG}", among(listed(where.agent)) * 2
+        )
     for key in ("source", "project"):
         if (wanted := getattr(where, key)) is not None:
             yield Term(f"{key} {AMONG}", among(listed(wanted)))
@@ -185,10 +199,14 @@ def _starting(ids: str | Iterable[str]) -> Term:
 def _labelled(labels: Names) -> Iterator[Term]:
     if labels is None:
         return
-    wanted = [label.strip().lower() for label in listed(labels)]
-    if strange := next((label for label in wanted if label not in _LABELS), None):
+    yield joined((Term("label IS ?", [label]) for label in wanted_labels(labels)), "OR")
+
+
+def wanted_labels(labels: str | Iterable[str]) -> list[str | None]:
+    words = [word.strip().lower() for word in listed(labels)]
+    if strange := next((word for word in words if word not in _LABELS), None):
         raise PepeError(f"Can't filter by an {unknown('label', strange, _LABELS)}")
-    yield joined((Term("label IS ?", [None if label == "none" else label]) for label in wanted), "OR")
+    return [_LABELS[word] for word in words]
 
 
 def facts_of(meta: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -98,4 +98,12 @@ class History:
 
 def _values(position: int, row: dict[str, Any], secrets: list[str]) -> tuple[Any, ...]:
     excused = row["status"] == "failed" and bool(row.get("known_failure"))
-    return row["run_id"], position, row["status"], row["trace_id"], row["cost"], safe_dumps(row, secrets), excused
+    return (
+        row["run_id"],
+        position,
+        row["status"],
+        row["trace_id"],
+        row["cost"],
+        safe_dumps(row, secrets),
+        excused,
+    )

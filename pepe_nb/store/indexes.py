@@ -55,7 +55,9 @@ class Index:
 
 
 def _columns(names: str) -> Callable[[sqlite3.Connection, int, int], list[Any]]:
-    return lambda db, *ends: db.execute(f"SELECT n, {names} FROM contents WHERE n > ? AND n <= ?", ends).fetchall()
+    return lambda db, *ends: db.execute(
+        f"SELECT n, {names} FROM contents WHERE n > ? AND n <= ?", ends
+    ).fetchall()
 
 
 WORDS = Index(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pepe_nb.errors import PepeError
 from pepe_nb.store import verdicts
 from pepe_nb.store.database import Database
-from pepe_nb.store.filters import EVERYTHING, Names, TraceFilter, listed
+from pepe_nb.store.filters import EVERYTHING, Names, TraceFilter, listed, wanted_labels
 from pepe_nb.store.mirror import Mirror
 from pepe_nb.store.sql import AMONG, among, chunks, safe_dumps
 from pepe_nb.store.verdicts import Label
@@ -29,7 +29,9 @@ def user_name() -> str:
 def verdict_of(label: object) -> str | None:
     word = label.strip().lower() if isinstance(label, str) else label
     if word is not None and word not in ("good", "bad"):
-        raise PepeError(f'A label is "good" or "bad", not {label!r:.40}. Put other words in its note or tags.')
+        raise PepeError(
+            f'A label is "good" or "bad", not {label!r:.40}. Put other words in its note or tags.'
+        )
     return word and str(word)  # type: ignore[return-value]
 
 
@@ -49,7 +51,9 @@ class Labels:
             threads = sorted({thread for thread, _ in tables.locate(found).values()})
             for chunk in chunks(threads):
                 with tables.database.read() as db:
-                    found |= {key: label for key, label in verdicts.counted(db, chunk).items() if key in found}
+                    found |= {
+                        key: label for key, label in verdicts.counted(db, chunk).items() if key in found
+                    }
         return found
 
     def all(self, where: TraceFilter = EVERYTHING, *, every: bool = False) -> list[Label]:
@@ -65,11 +69,9 @@ class Labels:
             counted = self.of_all(label.id for label in given)
             given = [replace(label, id=key) for key, label in counted.items() if label]
         if where.label is not None:  # of the row, which may be overruled or have outlived its trace
-            self._traces.count(TraceFilter(label=where.label, ids=[]))
-            wanted = {word.strip().lower() for word in listed(where.label)}
-            given = [label for label in given if (label.label or "none") in wanted]
-        if any(value is not None and value is not True for value in vars(replace(where, label=None)).values()):
-            where = replace(where, label=None, ids=[label.id for label in given] if where.ids is None else where.ids)
+            wanted = wanted_labels(where.label)
+            given = [label for label in given if label.label in wanted]
+        if (where := replace(where, label=None)) != EVERYTHING:
             matching = {*self._traces.ids(where), *self._traces.conversation_ids(where)}
             given = [label for label in given if label.id in matching]
         return sorted(given, key=lambda label: (not label.person, -(label.at or 0)))
@@ -97,7 +99,9 @@ class Labels:
         for key in keys:
             old = own.get(key) or Label(id=key, label=None, by=by)
             kept = old.note if note is None else str(note)
-            labels.append(replace(old, label=label, note=kept, tags=old.tags if given is None else given, at=None))
+            labels.append(
+                replace(old, label=label, note=kept, tags=old.tags if given is None else given, at=None)
+            )
         self.put(labels)
 
     def put(self, labels: list[Label]) -> None:
@@ -106,7 +110,8 @@ class Labels:
         rows = [
             (
                 each.id, hide(each.by, secrets), each.label, hide(clean(each.note or ""), secrets) or None,
-                safe_dumps(list(dict.fromkeys(filter(None, map(str.strip, each.tags)))), secrets), each.at or now,
+                safe_dumps(list(dict.fromkeys(filter(None, map(str.strip, each.tags)))), secrets),
+                each.at or now,
             )
             for each in labels
         ]  # fmt: skip

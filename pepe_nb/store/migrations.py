@@ -29,7 +29,9 @@ MIGRATIONS = [
     DROP INDEX traces_by_session;
     ALTER TABLE traces RENAME TO old_traces;
     -- `run` is the run that replayed it, and `label` the one that counts.
-    CREATE TABLE conversations (n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL, label TEXT, run TEXT);
+    CREATE TABLE conversations (
+        n INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, at REAL, label TEXT, run TEXT
+    );
     CREATE INDEX conversations_by_time ON conversations (at DESC, n, label);
     CREATE INDEX conversations_by_run ON conversations (run) WHERE run IS NOT NULL;
     -- What many traces have in common, so that a filter by name reads few rows.

@@ -82,7 +82,9 @@ class Mirror:
         """Pepe's traces and the stored turns that go with them, newest first."""
         traces = list(map(copy.copy, self._live.values()))
         for turns in conversations:
-            twin = next((self._live[self._copies[turn.id]] for turn in turns if turn.id in self._copies), None)
+            twin = next(
+                (self._live[self._copies[turn.id]] for turn in turns if turn.id in self._copies), None
+            )
             for turn in turns:
                 if turn.id not in self._copies:
                     turn.conversation = (twin or turn).conversation

@@ -1,7 +1,7 @@
 """A conversation's turns as rows, and back, with each message stored once.
 
 A turn's context is stored as what it keeps of the turn before, and then the numbers of any other messages
-in the table `texts`. It keeps `_ALL` of that turn, only its `_CONTEXT`, or the first so many messages of that.
+in the table `texts`. It keeps `_ALL` of that turn, only its `_CONTEXT`, or so many messages of that.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ _ALL, _CONTEXT = -1, -2
 _ELSEWHERE = {
     *("id", "at", "conversation", "turn", "agent", "source", "project", "outcome", "tools", "tool_kinds"),
     *("tool_schemas", "session", "model", "seconds", "tokens_in", "tokens_out", "cost", "error", "verdict"),
-    *("system_prompt", "earlier", "context", "history", "meta", "prompt", "reply", "steps"),
+    *("system_prompt", "earlier", "context", "history", "meta", "prompt", "reply", "steps", "replaces"),
 }
 _REST = [field.name for field in fields(Trace) if field.name not in _ELSEWHERE]
 _rest_of = attrgetter(*_REST)
@@ -63,7 +63,8 @@ class Packer:
         system = None if trace.system_prompt is None else self._text(hide(trace.system_prompt, self._secrets))
         return (
             trace.turn, self._shape(trace), trace.at and trace.at.timestamp(), session, trace.model,
-            trace.seconds, trace.tokens_in, trace.tokens_out, trace.cost, error, verdict, system, context, *rest,
+            trace.seconds, trace.tokens_in, trace.tokens_out, trace.cost, error, verdict, system,
+            context, *rest,
         )  # fmt: skip
 
     def _shape(self, trace: Trace) -> int:
@@ -71,7 +72,8 @@ class Packer:
         shape = (
             trace.agent, trace.source, trace.project, trace.outcome,
             tuple([call.name or "" for call in calls]), tuple([call.status for call in calls]),
-            tuple(trace.tool_kinds.items()), self._offered(trace.tool_schemas) if trace.tool_schemas else None,
+            tuple(trace.tool_kinds.items()),
+            self._offered(trace.tool_schemas) if trace.tool_schemas else None,
         )  # fmt: skip
         if shape not in self._shapes:
             key, names = digest(shape), (name and hide(clean(name), self._secrets) for name in shape[:4])
@@ -96,7 +98,9 @@ class Packer:
 
     def _context(self, earlier: Earlier, before: Trace | None) -> str | None:
         kept, rest = _beyond(earlier, before) if before else (0, _said(earlier))
-        bodies = ([message.role, message.text, [call.to_dict() for call in message.calls]] for message in rest)
+        bodies = (
+            [message.role, message.text, [call.to_dict() for call in message.calls]] for message in rest
+        )
         numbers = [self._text(safe_dumps(body, self._secrets)) for body in bodies]
         return dumps([kept, *numbers]) if kept or numbers else None
 
@@ -114,8 +118,8 @@ def _written(trace: Trace) -> list[str | None]:
     verdict = said and dumps([said.label, said.note, said.whole, said.made_from])
     session, error, prompt, reply = trace.session, trace.error, trace.prompt, trace.reply
     return [
-        session and clean(session), error and clean(error), verdict, dumps(trace.meta) if trace.meta else None,
-        prompt and clean(prompt), reply and clean(reply), dumps(data),
+        session and clean(session), error and clean(error), verdict,
+        dumps(trace.meta) if trace.meta else None, prompt and clean(prompt), reply and clean(reply), dumps(data),
     ]  # fmt: skip
 
 
@@ -203,7 +207,9 @@ class Unpacker:
         return before.earlier.plus((_said(before.messages()) if kept == _ALL else []) + rest)
 
     def _stored(self, row: tuple[Any, ...]) -> Stored:
-        n, place, key, conversation, _, agent, source, project, outcome, kinds, schemas, turn, _, at = row[:14]
+        n, place, key, conversation, _, agent, source, project, outcome, kinds, schemas, turn, _, at = row[
+            :14
+        ]
         session, model, seconds, tokens_in, tokens_out, cost, error, verdict, system, _, meta = row[14:25]
         prompt, reply, data = row[25:]
         try:

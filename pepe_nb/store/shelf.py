@@ -10,13 +10,15 @@ from pepe_nb.store.writer import write_traces
 from pepe_nb.text import clean, hide
 from pepe_nb.traces.trace import Trace
 
+_Entry = tuple[list[str], str, list[str]]
+
 
 class Shelf:
     """One import's view of it. What is put is written along with its trace."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._waiting: dict[str, tuple[list[str], str, list[str]]] = {}
+        self._waiting: dict[str, _Entry] = {}
 
     def find(self, keys: list[str]) -> dict[str, str]:
         """The text that was put with any of these keys, by trace id."""
@@ -28,26 +30,41 @@ class Shelf:
         """Keep a text for the trace that comes next. `replaces` are other traces that are now part of it."""
         self._waiting[trace_id] = keys, text, replaces
 
-    def write(self, db: sqlite3.Connection, traces: list[Trace]) -> list[bool]:
+    def write(self, traces: list[Trace]) -> list[bool]:
+        """Store traces along with what was put for them."""
         secrets = self._database.secrets()
         put = {trace.id: entry for trace in traces if (entry := self._waiting.pop(trace.id, None))}
         replaces = {key: olds for key, (_, _, olds) in put.items() if olds}
-        kept = {key: (keys, text) for key, (keys, text, _) in put.items() if keys or text}
-        ended = among([*kept, *(old for key in kept for old in replaces.get(key, ()))])
-        before = dict(db.execute(f"DELETE FROM shelf WHERE id {AMONG} RETURNING id, keys", ended))
-        db.executemany(
-            "DELETE FROM shelf_keys WHERE key = ? AND id = ?",
-            [(key, trace_id) for trace_id, keys in before.items() for key in json.loads(keys)],
-        )
-        db.executemany(
-            "INSERT INTO shelf VALUES (?, ?, ?)",
-            [
-                (trace_id, dumps(keys), zlib.compress(clean(hide(text, secrets)).encode(), 1))
-                for trace_id, (keys, text) in kept.items()
-            ],
-        )
-        db.executemany(
-            "INSERT OR IGNORE INTO shelf_keys VALUES (?, ?)",
-            [(clean(key), trace_id) for trace_id, (keys, _) in kept.items() for key in keys],
-        )
-        return write_traces(db, traces, secrets, merged=before, replaces=replaces)
+        with self._database.write() as db:
+            return write_traces(db, traces, secrets, merged=_shelve(db, put, secrets), replaces=replaces)
+
+    def close(self) -> None:
+        """Keep the parts that are no trace yet, such as a lone root span."""
+        if put := {key: entry for key, entry in self._waiting.items() if entry[1]}:
+            with self._database.write() as db:
+                _shelve(db, put, self._database.secrets())
+        self._waiting.clear()
+
+
+def _shelve(db: sqlite3.Connection, put: dict[str, _Entry], secrets: list[str]) -> set[str]:
+    """Returns the ids that had a text already."""
+    kept = {key: (keys, text) for key, (keys, text, _) in put.items() if keys or text}
+    ended = among([*kept, *(old for key in kept for old in put[key][2])])
+    before = dict(db.execute(f"SELECT id, keys FROM shelf WHERE id {AMONG}", ended))
+    db.execute(f"DELETE FROM shelf WHERE id {AMONG}", among(before))
+    db.executemany(
+        "DELETE FROM shelf_keys WHERE key = ? AND id = ?",
+        [(key, trace_id) for trace_id, keys in before.items() for key in json.loads(keys)],
+    )
+    db.executemany(
+        "INSERT INTO shelf VALUES (?, ?, ?)",
+        [
+            (trace_id, dumps(keys), zlib.compress(clean(hide(text, secrets)).encode(), 1))
+            for trace_id, (keys, text) in kept.items()
+        ],
+    )
+    db.executemany(
+        "INSERT OR IGNORE INTO shelf_keys VALUES (?, ?)",
+        [(clean(key), trace_id) for trace_id, (keys, _) in kept.items() for key in keys],
+    )
+    return set(before)

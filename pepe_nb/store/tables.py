@@ -88,7 +88,9 @@ class Tables:
         if table == "traces":
             return {row[0]: _trace_row(row) for row in found}
         threads = groupby(found, key=lambda row: row[1:3])
-        return {thread: _conversation_row(list(map(_trace_row, rows)), label) for (thread, label), rows in threads}
+        return {
+            thread: _conversation_row(list(map(_trace_row, rows)), label) for (thread, label), rows in threads
+        }
 
     def locate(self, ids: Iterable[str]) -> dict[str, tuple[int, int | None]]:
         """For each of these that is here, its conversation's `n`, and its own if it is a trace."""
@@ -160,7 +162,9 @@ class Tables:
         noted = _noted(db, words_of(str(where.find or "")))
         terms = list(trace_terms(where, noted) if table == "traces" else conversation_terms(where, noted))
         if self.passed_over:
-            terms.append(Term(f"{'thread' if table == 'traces' else 'n'} NOT {AMONG}", among(self.passed_over)))
+            terms.append(
+                Term(f"{'thread' if table == 'traces' else 'n'} NOT {AMONG}", among(self.passed_over))
+            )
         return joined(terms)
 
 
@@ -172,7 +176,10 @@ def _noted(db: sqlite3.Connection, words: list[str]) -> dict[str, list[str]]:
     with closing(sqlite3.connect(":memory:")) as index:
         index.execute(f"CREATE VIRTUAL TABLE notes USING fts5(id UNINDEXED, text, {TOKENIZER})")
         index.executemany("INSERT INTO notes VALUES (?, ?)", notes)
-        return {word: [key for (key,) in index.execute("SELECT id FROM notes(?)", [as_match(word)])] for word in words}
+        return {
+            word: [key for (key,) in index.execute("SELECT id FROM notes(?)", [as_match(word)])]
+            for word in words
+        }
 
 
 def _shapes(db: sqlite3.Connection) -> dict[int, Shape]:

@@ -35,7 +35,7 @@ from pepe_nb.traces.trace import Trace
 
 Grain = Literal["turn", "conversation"]
 
-# A transaction of an import: large, since each rewrites much of the indexes, but never a long wait for others.
+# A transaction of an import: large, since each rewrites much of the indexes, but no long wait for others.
 _BATCH_TRACES, _BATCH_SECONDS = 5000, 0.5
 _META_CHOICES = 30
 _TABLE: dict[str, Table] = {"turn": "traces", "conversation": "conversations"}
@@ -73,17 +73,11 @@ class TraceIndex:
     def keep(self, traces: Iterable[Trace], shelf: Shelf | None = None) -> Iterator[tuple[Trace, bool]]:
         """Store a stream of traces, yielding each with whether it was new."""
         stream, shelf = iter(traces), shelf or self.shelf()
-        while True:
-            batch, deadline = [], time.process_time() + _BATCH_SECONDS
-            for trace in islice(stream, _BATCH_TRACES):
-                batch.append(trace)
-                if not len(batch) % 64 and time.process_time() > deadline:
-                    break
-            if not batch:
-                return
-            with self._database.write() as db:
-                added = shelf.write(db, batch)
-            yield from zip(batch, added, strict=True)
+        try:
+            while batch := _batch_of(stream):
+                yield from zip(batch, shelf.write(batch), strict=True)
+        finally:
+            shelf.close()
 
     def get(self, key: str, *, history: bool = True) -> Trace:
         """The trace with this id, with the conversation before it as its context."""
@@ -98,8 +92,12 @@ class TraceIndex:
             )
         return whole.turns[0]
 
-    def conversation(self, key: str) -> Conversation:
+    def conversation(self, key: str, *agent: Any) -> Conversation:
         """The conversation with this id, or that the trace with this id is in."""
+        if agent:
+            from pepe_nb.traces.message import as_history
+
+            return as_history(self.earlier(key, *agent))
         tables, thread, _ = self._one(key)
         return tables.conversations([thread])[thread][0]
 
@@ -213,7 +211,9 @@ class TraceIndex:
             if group_of(shapes)[:4] == group[:4]
             for n in numbers
         }
-        return self._ids(_TABLE[by], islice(filter(members.__contains__, self._page(_TABLE[by], where)), limit))
+        return self._ids(
+            _TABLE[by], islice(filter(members.__contains__, self._page(_TABLE[by], where)), limit)
+        )
 
     def flag_with(self, names_for: Callable[[Trace], Iterable[str]], version: str) -> None:
         """Say how a trace is flagged. The answers are kept for as long as `version` stays the same."""
@@ -306,7 +306,18 @@ class TraceIndex:
         return list(_fetched(page, lambda tables, numbers: tables.ids(table, numbers)))
 
 
-def _fetched(page: Iterable[tuple[Tables, int]], fetch: Callable[[Tables, list[int]], dict[int, Any]]) -> Iterator[Any]:
+def _batch_of(stream: Iterator[Trace]) -> list[Trace]:
+    batch, deadline = [], time.process_time() + _BATCH_SECONDS
+    for trace in islice(stream, _BATCH_TRACES):
+        batch.append(trace)
+        if not len(batch) % 64 and time.process_time() > deadline:
+            break
+    return batch
+
+
+def _fetched(
+    page: Iterable[tuple[Tables, int]], fetch: Callable[[Tables, list[int]], dict[int, Any]]
+) -> Iterator[Any]:
     """A little at a time, since a writer in another process waits for each read."""
     for chunk in chunks(page):
         found = {tables: fetch(tables, [n for of, n in chunk if of is tables]) for tables in dict(chunk)}

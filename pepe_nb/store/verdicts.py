@@ -85,7 +85,11 @@ def judged(db: sqlite3.Connection, threads: Iterable[int]) -> Iterator[Judged]:
 def by_people(db: sqlite3.Connection, ids: Iterable[str] | None = None) -> list[Label]:
     """People's labels in the order that they count: the last for an id wins."""
     query = "SELECT * FROM labels {} ORDER BY label IS NOT NULL, at, rowid"
-    rows = db.execute(query.format("")) if ids is None else db.execute(query.format(f"WHERE id {AMONG}"), among(ids))
+    rows = (
+        db.execute(query.format(""))
+        if ids is None
+        else db.execute(query.format(f"WHERE id {AMONG}"), among(ids))
+    )
     return [
         Label(id=key, by=by, label=label, note=note, tags=tuple(json.loads(tags)), at=at)
         for key, by, label, note, tags, at in rows
@@ -95,7 +99,9 @@ def by_people(db: sqlite3.Connection, ids: Iterable[str] | None = None) -> list[
 def counted(db: sqlite3.Connection, threads: Iterable[int]) -> dict[str, Label | None]:
     """The label that counts for each of these conversations and each of their turns."""
     wholes = list(judged(db, threads))
-    people = {label.id: label for label in by_people(db, (k for each in wholes for k in (each.id, *each.turns)))}
+    people = {
+        label.id: label for label in by_people(db, (k for each in wholes for k in (each.id, *each.turns)))
+    }
     return {key: label for whole in wholes for key, label in whole.counted(people).items()}
 
 
@@ -107,7 +113,9 @@ def threads_of(db: sqlite3.Connection, ids: Iterable[str]) -> set[int]:
 def labelled_threads(db: sqlite3.Connection, ids: Iterable[str]) -> set[int]:
     if not db.execute("SELECT 1 FROM labels").fetchone():
         return set()
-    return threads_of(db, [key for (key,) in db.execute(f"SELECT id FROM labels WHERE id {AMONG}", among(ids))])
+    return threads_of(
+        db, [key for (key,) in db.execute(f"SELECT id FROM labels WHERE id {AMONG}", among(ids))]
+    )
 
 
 def settle(db: sqlite3.Connection, threads: Collection[int]) -> None:

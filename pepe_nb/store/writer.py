@@ -40,7 +40,7 @@ def write_traces(
         merged: The ids of those that were made from the stored copy and more, and so always replace it.
         replaces: For a trace's id, the ids of others that are now part of it.
     """
-    replaces = replaces or {}
+    replaces = {trace.id: trace.replaces for trace in traces if trace.replaces} | dict(replaces or {})
     batch = _Batch(db, secrets, run)
     batch.look_up(traces, [old for olds in replaces.values() for old in olds])
     added = [batch.take(trace, merged, replaces.get(trace.id, ())) for trace in traces]
@@ -111,9 +111,7 @@ class _Batch:
                 self._stored[stored.trace.id], self._places[stored.trace.id] = stored, stored.place
                 self._put(stored.trace)
 
-    def take(
-        self, trace: Trace, merged: Collection[str], replaces: Iterable[str]
-    ) -> bool:
+    def take(self, trace: Trace, merged: Collection[str], replaces: Iterable[str]) -> bool:
         if trace.id in self._gone:
             return False
         if (old := self._traces.get(trace.id)) and trace.id not in merged and _has_less(trace, old):
