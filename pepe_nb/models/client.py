@@ -34,7 +34,7 @@ WIRES: dict[str, Wire] = {
 }  # fmt: skip
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "pepe-nb"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
-_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated|only (?:be set to )?1\b")
+_UNSUPPORTED = re.compile(r"unsupported|not support|unknown parameter|deprecated|only (?:be set to )?1\b")
 _NEEDS_RESPONSES = re.compile(
     r"tools\b.*\bnot supported\b.*/chat/completions|\b(?:use|only.*) /?v1/responses"
 )
@@ -111,7 +111,7 @@ class Client:
         else:
             answer, asked, body, seconds = await self._send(request, outgoing)
             # A cut-off answer is stored too: it is what the model said, and it replays as the same error.
-            if self._cache and (keep is None or keep(answer)) and not self._holds_a_key(body):
+            if self._cache is not None and (keep is None or keep(answer)) and not self._holds_a_key(body):
                 self._cache.put(self._key(asked, repeat), body, seconds)
         answer.usage = Step(
             "usage", self.model.name, at=at, seconds=seconds, tokens_in=answer.tokens_in,
@@ -155,7 +155,7 @@ class Client:
     ) -> Answer | None:
         if path := self.model.recordings and Path(self.model.recordings):
             get = _recordings(path, path.stat().st_mtime_ns).get
-        elif self._cache:
+        elif self._cache is not None:
             get = self._cache.get
         else:
             return None
@@ -209,7 +209,8 @@ class Client:
                     self.pace.slow_down(wait)
                 if not fault.retry or retries >= self.model.max_retries:
                     tries = f", after {retries + 1} tries" if retries else ""
-                    raise Fault(f"{fault}{tries}", fault.scope) from None
+                    moved = f"; {self._notes['api']}" if "api" in self._notes and fault.status == 404 else ""
+                    raise Fault(f"{fault}{tries}{moved}", fault.scope) from None
                 retries += 1
                 await asyncio.sleep(wait)
             else:
@@ -287,11 +288,9 @@ class Client:
             return False
         if "max_tokens" in sent and "max_completion_tokens" in said:
             self._refused["max_tokens"] = "max_completion_tokens"
-        elif "temperature" in sent and "temperature" in said:
-            self._refused["temperature"] = None
-            self._notes["temperature"] = (
-                f"{self.model.name} does not take a temperature, so it ran without one"
-            )
+        elif setting := next((key for key in ("temperature", "seed") if key in sent and key in said), None):
+            self._refused[setting] = None
+            self._notes[setting] = f"{self.model.name} does not take a {setting}, so it ran without one"
         elif "include" in sent and re.search("encrypted.content|\\binclude\\b", said):
             self._refused["include"] = None  # it doesn't reason
         else:

@@ -67,12 +67,33 @@ def test_a_refund_fires_once_however_often_it_is_replayed(ws, server):
 
 
 @pytest.mark.parametrize(("name", "order"), [("refund", "8"), ("erase", "7")])
-def test_a_call_with_no_recording_gets_an_error_and_is_flagged(ws, server, name, order):
+def test_an_action_with_no_recording_counts_as_done(ws, server, name, order):
     server.answer = call_then_quote(name, order=order)
-    row = replay(ws, desk(server, refund, erase), expect={"tool_called": name})
-    assert row.reply.startswith("Error: there is no recorded result") and not row.passed
+    agent = desk(server, refund, erase)
+    wrong = replay(ws, agent, expect={"actions": [{"name": "refund", "args": {"order": "7"}}]})
+    assert (wrong.status, wrong.reply) == ("failed", '{"status": "ok"}')
+    assert replay(ws, agent, expect={"actions": [{"name": name, "args": {"order": order}}]}).passed
     with pytest.warns(pn.PepeWarning, match=f"{name} had no recorded result"):
-        ws.run("s", agent=desk(server, refund, erase), tool_results="recorded", progress=False)
+        ws.run("s", agent=agent, tool_results="recorded", progress=False)
+
+
+def test_a_lookup_with_no_recording_gets_an_error(ws, server):
+    def find_order(order: str):
+        FIRED.append(order)
+
+    server.answer = call_then_quote("find_order", order="8")
+    row = replay(ws, desk(server, find_order), recording("find_order"))
+    assert row.reply.startswith("Error: there is no recorded result") and not row.passed
+
+
+def test_an_action_that_differs_only_where_the_case_is_free_gets_its_recorded_result(ws, server):
+    ticket = recording("open_ticket", "T-81", args={"order": "7", "text": "It is late."})
+    expect = {"actions": [{"name": "open_ticket", "args": {"order": "7"}, "ignore": ["text"]}]}
+    replies = []
+    for order in "78":
+        server.answer = call_then_quote("open_ticket", order=order, text="Late delivery.")
+        replies.append(replay(ws, desk(server), ticket, expect=expect).reply)
+    assert replies == ["T-81", '{"status": "ok"}']
 
 
 def test_even_an_allowed_shell_does_not_run(ws, server, tmp_path):
@@ -80,7 +101,7 @@ def test_even_an_allowed_shell_does_not_run(ws, server, tmp_path):
     row = result(
         ws, desk(server, "bash"), {"tool_called": "bash"}, tool_results="recorded", allow_tools="bash"
     )
-    assert not row.passed and not (tmp_path / "ran").exists()
+    assert row.tools == ["bash"] and not (tmp_path / "ran").exists()
 
 
 def test_repeated_calls_get_their_results_in_order_and_defaults_may_be_spelt_out(ws, server):
@@ -88,7 +109,7 @@ def test_repeated_calls_get_their_results_in_order_and_defaults_may_be_spelt_out
         *[call("refund", order="7", notify=True)] * 3, call("refund", order="7", notify=False), say(".")
     )
     row = replay(ws, desk(server, refund), recording(result="one"), recording(result="two"))
-    assert [step.text[:6] for step in ws.trace(row.trace_id).calls] == ["one", "two", "two", "Error:"]
+    assert [step.text[:6] for step in ws.trace(row.trace_id).calls] == ["one", "two", "two", '{"stat']
 
 
 def test_a_clipped_recording_is_said_to_be(ws, server):

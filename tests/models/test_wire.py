@@ -187,7 +187,8 @@ def test_a_response_with_no_answer_is_retried_and_then_an_error(ws, server, agen
 
 def test_a_refusal_is_the_reply(ws, server, agent):
     server.script(say(None, refusal="I can't."))
-    assert ws.ask("When?", agent()).reply == "I can't."
+    trace = ws.ask("When?", agent())
+    assert (trace.reply, trace.refused) == ("I can't.", True)
 
 
 @pytest.mark.parametrize(

@@ -71,18 +71,19 @@ class FakePepe:
             self.joins.append((topic, payload["session"]))
             refusal = self.join_error and {"status": "error", "response": {"reason": self.join_error}}
             send(join_ref, ref, topic, "phx_reply", refusal or {"status": "ok", "response": {"history": []}})
-            *head, payload = json.loads(connection.recv())
-            assert (head[0], *head[2:]) == (join_ref, topic, "prompt")
-            self.prompts.append(payload["text"])
-            for item in self.answer(payload["text"]):
-                if item == DROP:
-                    connection.socket.shutdown(socket.SHUT_RDWR)
-                    return
-                if item == HEARTBEAT:
-                    _, ref, *rest = json.loads(connection.recv())
-                    assert rest == ["phoenix", "heartbeat", {}]
-                    send(None, ref, "phoenix", "phx_reply", {"status": "ok", "response": {}})
-                else:
-                    send(join_ref, None, topic, *item)
-            for _ in connection:  # the client is the one to hang up
-                pass
+            for frame in connection:  # the client is the one to hang up
+                *head, payload = json.loads(frame)
+                if head[3] == "heartbeat":
+                    continue
+                assert (head[0], *head[2:]) == (join_ref, topic, "prompt")
+                self.prompts.append(payload["text"])
+                for item in self.answer(payload["text"]):
+                    if item == DROP:
+                        connection.socket.shutdown(socket.SHUT_RDWR)
+                        return
+                    if item == HEARTBEAT:
+                        _, ref, *rest = json.loads(connection.recv())
+                        assert rest == ["phoenix", "heartbeat", {}]
+                        send(None, ref, "phoenix", "phx_reply", {"status": "ok", "response": {}})
+                    else:
+                        send(join_ref, None, topic, *item)

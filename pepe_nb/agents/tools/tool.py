@@ -131,10 +131,11 @@ def hints_of(function: Any, annotations: dict[str, Any]) -> dict[str, Any]:
 
 
 def tool_name(function: Any) -> str:
-    name = getattr(function, TOOL_NAME, None) or getattr(_inner(function), "__name__", "")
-    if not callable(function) or not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+    given, own = getattr(_inner(function), TOOL_NAME, None), getattr(_inner(function), "__name__", "")
+    name = getattr(function, TOOL_NAME, given) or (own if re.fullmatch(r"[\w.-]+", own) else None)
+    if not callable(function) or not name:
         raise PepeError(
-            f"{function!r:.80} can't be a tool. Pass a function whose name is ASCII letters, digits, _ or -, "
+            f"{function!r:.80} can't be a tool. Pass a function that has a name, a JSON schema, a pn.Mcp "
             "or the name of a built-in tool."
         )
     return str(name)
