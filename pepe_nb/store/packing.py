@@ -119,7 +119,8 @@ def _written(trace: Trace) -> list[str | None]:
     session, error, prompt, reply = trace.session, trace.error, trace.prompt, trace.reply
     return [
         session and clean(session), error and clean(error), verdict,
-        dumps(trace.meta) if trace.meta else None, prompt and clean(prompt), reply and clean(reply), dumps(data),
+        dumps(trace.meta) if trace.meta else None, prompt and clean(prompt), reply and clean(reply),
+        dumps(data),
     ]  # fmt: skip
 
 
