@@ -129,3 +129,32 @@ def test_run_script_takes_code_or_a_file_inside_the_workspace(use, folder):
     )
     assert [step.text for step in steps[:2]] == ["exit_status=0\n42", "exit_status=0\n$HOME; x"]
     assert steps[2].status == "denied"
+
+
+@posix
+def test_a_looping_link_is_no_way_out(use, folder):
+    (folder / "link").symlink_to(folder.parent / "outside.txt")
+    (folder / "loop").symlink_to("loop")
+    (folder / "up").symlink_to(folder.parent)
+    (folder / "hidden").symlink_to("loop/../link")
+    steps = use(
+        *(
+            call("read_file", path=path)
+            for path in ("loop/../link", "hidden", "loop", "loop/../up/outside.txt")
+        ),
+        call("list_dir", path="loop/../up"),
+    )
+    assert all(step.status != "ok" and "private" not in step.text for step in steps)
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
+def test_a_child_that_leaves_the_process_group_ends_with_the_call(use, tmp_path):
+    starts = ("timeout 9", "setsid", "env -i timeout 9")
+    children = [
+        f"{start} sh -c 'echo >> {tmp_path}/began; sleep 1; echo > {tmp_path}/late' &" for start in starts
+    ]
+    wait = f"until [ $(wc -l < {tmp_path}/began) = 3 ]; do sleep 0.01; done"
+    (tmp_path / "began").touch()
+    [step] = use(call("bash", command=" ".join([*children, wait])))
+    time.sleep(1.2)
+    assert step.text == "exit_status=0\n" and not (tmp_path / "late").exists()

@@ -140,3 +140,38 @@ def test_a_remark_beside_a_call_is_not_the_reply(ws, server):
     remark["choices"][0]["message"]["content"] = "I will refund you."
     server.script(remark, say(""))
     assert result(ws, agent_with(server, "list_dir"), {"contains": "refund"}).status == "failed"
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "\nArgs:\n    order (int): Its number,\n        as printed.\n\nReturns:\n    order: Not this.",
+        "Args:\n    order: Its number, as printed.",
+        "\nParameters\n----------\norder : int\n    Its number,\n    as printed.\n\nReturns\n-------\nstr\n    Text.",
+        "\n:param int order: Its number,\n    as printed.\n:returns: Text.",
+    ],
+)
+def test_a_docstring_in_any_common_style_describes_the_parameters(ws, server, section):
+    def find(order: int):
+        pass
+
+    find.__doc__ = f"Find an order.\n\nNote: it is slow.\n{section}"
+    ws.ask("Q", agent_with(server, find))
+    described = server.requests[0]["tools"][0]["function"]
+    assert described["description"] == "Find an order.\n\nNote: it is slow."
+    assert described["parameters"]["properties"]["order"]["description"] == "Its number, as printed."
+
+
+def test_a_trace_keeps_the_prompt_every_tool_and_each_steps_details(ws, server):
+    @pn.tool(name="orders.find", kind="lookup")
+    def find():
+        return {"error": "no such order"}
+
+    server.answer = call_then_quote("orders_find")
+    trace = ws.trace(ws.ask("Q", agent_with(server, find, ship, "write_file", system_prompt="Be brief.")).id)
+    assert (trace.system_prompt, trace.finish) == ("Be brief.", "stop")
+    assert list(trace.tool_schemas) == ["orders.find", "ship", "write_file"]
+    assert trace.tool_kinds == {"orders.find": "lookup", "write_file": "action"}
+    usage, step = trace.steps[:2]
+    assert (step.name, step.id, step.status, usage.tokens_in) == ("orders.find", "call_1", "error", 20)
+    assert usage.at <= step.at and usage.seconds > 0 and step.seconds > 0

@@ -120,3 +120,28 @@ def test_an_address_that_is_not_pepe(ws, server):
         run(ws, pn.PepeServer(server.url))
     with pytest.raises(pn.PepeError, match="Pass any token separately"):
         pn.PepeServer("http://127.0.0.1:4000?token=x")
+
+
+@pytest.mark.parametrize(
+    ("output", "status"),
+    [
+        ("Error: cat: /etc/shadow: Permission denied", "error"),
+        ("Error: the API said: not authorized, approval needed", "error"),
+        ('{"error": "denied"}', "error"),
+        ("Error: the user did not authorize running `bash`.", "denied"),
+        ("Error: `bash` did not run - it needs a human's OK", "denied"),
+        ("Error: unknown tool bash", "unknown"),
+    ],
+)
+def test_only_pepes_own_words_are_a_denial(ws, pepe, remote, output, status):
+    pepe.answer = lambda prompt: [*used("bash", output), done("No.")]
+    assert ws.ask("Go.", remote).calls[0].status == status
+
+
+def test_a_conversation_is_one_session_and_its_actions_are_warned_of(ws, pepe, remote):
+    pepe.answer = lambda prompt: [*(used("refund", order=7) if prompt == "Yes." else ()), done("Sure?")]
+    expect = {"actions": [{"name": "refund", "args": {"order": 7}}]}
+    ws.save_cases("s", [{"prompt": "Refund 7.", "later_prompts": ["Yes.", "Bye."], "expect": expect}])
+    with pytest.warns(pn.PepeWarning, match="will really run: refund"):
+        assert ws.run("s", agent=remote, progress=False).passed.all()
+    assert (len(pepe.joins), pepe.prompts) == (1, ["Refund 7.", "Yes.", "Bye."])
