@@ -1,12 +1,119 @@
 """Labels on traces and conversations."""
 
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from pepe_nb.errors import warn
+from pepe_nb.front.filters import filtered
+from pepe_nb.front.ids import Ids, ids_of
 from pepe_nb.front.part import Part
+from pepe_nb.store.filters import EVERYTHING, TraceFilter
+from pepe_nb.store.verdicts import Label
+from pepe_nb.text import shorten
 
 if TYPE_CHECKING:
-    pass
+    from pandas import DataFrame
+
+LABELS = {"id": "str", "label": "str", "note": "str", "tags": "object", "by": "str", "at": "time"}
+_SHOWN_CHARS = 500
 
 
 class Labelling(Part):
-    pass
+    def label(
+        self,
+        ids: Ids,
+        label: str | None,
+        note: str | None = None,
+        tags: str | Iterable[str] | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Mark traces or conversations as good or bad. It wins over their source's verdict.
+
+        Args:
+            ids: An id or its start, a trace or a conversation; or a list or a frame of them.
+            label: `good` or `bad`. None clears people's labels, or with a note or tags keeps only those.
+            note: What went wrong, in your words. `find=` searches it. By default your earlier note stays.
+            tags: The kinds of fault, to count later. By default your earlier tags stay.
+            by: Who says so; by default your user name.
+        """
+        self._home.traces.labels.set(ids_of(ids), label, note, tags, by)
+
+    @filtered
+    def labels(
+        self, ids: "Ids | None" = None, *, where: TraceFilter, every: bool = False, limit: int | None = None
+    ) -> "DataFrame":
+        """One row for each labelled trace or conversation, with the label that counts. People's come first.
+
+        Args:
+            ids: Give the label that counts for each of these, even where it was put on its conversation
+                or on one of its turns.
+            every: Also list the labels that were overruled: a source's, or an earlier person's.
+            limit: Only the first so many.
+        """
+        from pepe_nb.analysis.frames import build_frame
+
+        store = self._home.traces
+        if ids is None:
+            found = store.labels.all(where, every=every)
+        else:
+            keys = store.full_ids(ids_of(ids), labelled=True)
+            if every:
+                found = store.labels.all(replace(where, ids=keys), every=True)
+            else:
+                counted = store.labels.of_all(keys).items()
+                found = store.labels.matching([replace(each, id=key) for key, each in counted if each], where)
+        return build_frame(map(label_row, found[:limit]), LABELS)
+
+    def export_labels(self, path: str | os.PathLike[str], ids: "Ids | None" = None) -> Path:
+        """Write every person's and source's labels to a file that `import_labels` reads, and return its path.
+
+        Args:
+            path: Ends in `.csv`, `.xlsx`, `.jsonl` or `.parquet`.
+            ids: Only these traces or conversations, with an empty row to fill in for each that has no label.
+        """
+        from pepe_nb.analysis.frames import build_frame
+        from pepe_nb.reports.export import export
+
+        store = self._home.traces
+        keys = None if ids is None else store.full_ids(ids_of(ids), labelled=True)
+        given: dict[str, list[dict[str, Any]]] = {key: [] for key in keys or ()}
+        for each in store.labels.all(EVERYTHING, every=True):
+            if keys is None or each.id in given:
+                given.setdefault(each.id, []).append(label_row(each) | {"from_source": not each.person})
+        chosen = TraceFilter(ids=list(given))
+        said = {
+            row["id"]: {key: shorten(row[key] or "", _SHOWN_CHARS) for key in ("prompt", "reply")}
+            for table in ("traces", "conversations")
+            for row in store.listing(table, chosen)
+        }
+        blank = [{"from_source": False}]
+        rows = ({"id": key} | row | said.get(key, {}) for key, own in given.items() for row in own or blank)
+        return export(
+            build_frame(rows, LABELS | {"from_source": "bool", "prompt": "str", "reply": "str"}), path
+        )
+
+    def import_labels(self, path: "str | os.PathLike[str] | DataFrame", by: str | None = None) -> "DataFrame":
+        """Add the labels in a table with the columns `id` and `label`, and any of `note`, `tags`, `by`, `at`.
+
+        Args:
+            path: A DataFrame, or a `.csv`, `.xlsx`, `.jsonl` or `.parquet` file.
+            by: Who gave the labels that name nobody; by default your user name.
+
+        Returns:
+            People's labels in the table, with a column `change`: `added`, `changed`, `same`, or `older`
+            where that person's label here is newer and stays.
+        """
+        from pepe_nb.analysis.frames import build_frame
+        from pepe_nb.store.label_rows import merge_labels, read_rows
+
+        changes, notes = merge_labels(self._home.traces, read_rows(path), by)
+        warn(notes)
+        rows = (label_row(label) | {"change": change} for label, change in changes)
+        return build_frame(rows, LABELS | {"change": "str"})
+
+
+def label_row(label: Label) -> dict[str, Any]:
+    return {key: getattr(label, key) for key in LABELS} | {"tags": list(label.tags)}

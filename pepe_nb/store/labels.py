@@ -27,12 +27,12 @@ def user_name() -> str:
 
 
 def verdict_of(label: object) -> str | None:
-    word = label.strip().lower() if isinstance(label, str) else label
-    if word is not None and word not in ("good", "bad"):
+    word = None if label is None else str(label).strip().lower()
+    if word not in ("good", "bad", None):
         raise PepeError(
             f'A label is "good" or "bad", not {label!r:.40}. Put other words in its note or tags.'
         )
-    return word and str(word)  # type: ignore[return-value]
+    return word
 
 
 class Labels:
@@ -68,13 +68,16 @@ class Labels:
         if not every:
             counted = self.of_all(label.id for label in given)
             given = [replace(label, id=key) for key, label in counted.items() if label]
+        return sorted(self.matching(given, where), key=lambda label: (not label.person, -(label.at or 0)))
+
+    def matching(self, given: list[Label], where: TraceFilter) -> list[Label]:
         if where.label is not None:  # of the row, which may be overruled or have outlived its trace
             wanted = wanted_labels(where.label)
             given = [label for label in given if label.label in wanted]
         if (where := replace(where, label=None)) != EVERYTHING:
             matching = {*self._traces.ids(where), *self._traces.conversation_ids(where)}
             given = [label for label in given if label.id in matching]
-        return sorted(given, key=lambda label: (not label.person, -(label.at or 0)))
+        return given
 
     def set(
         self,

@@ -241,10 +241,14 @@ class TraceIndex:
         more = len(problems) - 5
         return problems[:5] + ([f"{more:,} more of Pepe's traces could not be read."] if more > 0 else [])
 
+    def known(self, ids: Iterable[str]) -> set[str]:
+        keys = list(ids)
+        return {key for tables in self._mirror.both() for key in tables.locate(keys)}
+
     def full_ids(self, ids: Iterable[str], *, labelled: bool = False) -> list[str]:
         """The ids that these are, start or were replaced by. `labelled` allows one with only a label left."""
         keys = [clean(str(key).strip()) for key in ids]
-        known = {key for tables in self._mirror.both() for key in tables.locate(keys)}
+        known = self.known(keys)
         if labelled:
             with self._database.read() as db:
                 known |= {label.id for label in verdicts.by_people(db, keys)}
