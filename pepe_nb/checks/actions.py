@@ -7,7 +7,7 @@ from pydantic.json_schema import WithJsonSchema
 
 from pepe_nb.checks.base import Outcome, Setting, builtin
 from pepe_nb.checks.kinds import ACTION
-from pepe_nb.checks.matching import differences, inlined, matcher_of, matcher_problem, pair_up, show
+from pepe_nb.checks.matching import differences, inlined, matcher_of, matcher_problem, pair_up, show, with_results
 from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
@@ -88,7 +88,7 @@ def _problem(value: Any) -> str | None:
 )
 def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     """These successful actions, each as often, with these arguments, in any order, and no others."""
-    wanted = wanted_actions(value)
+    wanted = wanted_actions(with_results(value, run.calls))
     named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
     lines, notes = [], []
     by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pepe_nb.checks import json_reply
 from pepe_nb.checks.base import Filled, Outcome, Phrase, always, builtin
-from pepe_nb.checks.matching import differences, matcher_problem
+from pepe_nb.checks.matching import differences, matcher_problem, with_results
 from pepe_nb.checks.phrases import quote
 from pepe_nb.checks.replies import plain, replies
 from pepe_nb.text import shorten
@@ -153,7 +153,7 @@ def json_field(wanted: Annotated[dict[Filled, Any], Field(min_length=1)], run: T
     found = []
     for path, value in wanted.items():
         try:
-            found += differences(_at(reply, path), value, path)
+            found += differences(_at(reply, path), with_results(value, run.calls), path)
         except LookupError:
             found.append(f"{path} is missing")
     return not found or f"in the reply, {'; '.join(found)}"

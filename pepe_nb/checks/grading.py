@@ -28,7 +28,7 @@ UNPROVEN = (
     "list the agent's tools with pn.FunctionAgent(function, tools=[...])"
 )
 _PEPE_KEYS = (*PHRASE_KEYS, "matches", "tool_called", "tool_not_called")
-_UNSEEN = "can't see this agent's tool calls; mark each tool with @pn.tool, or return a Trace or messages"
+UNSEEN = "can't see this agent's tool calls; mark each tool with @pn.tool, or return a Trace or messages"
 _NO_SETTING = Setting()
 
 
@@ -240,9 +240,9 @@ def _as_verdict(key: str, expected: Any, returned: Any, run: Trace) -> Verdict:
     kind, (passed, reason, score, notes) = CHECKS[key], _as_outcome(key, expected, returned)
     # A call that was seen is proof. The absence of one is not, where calls can't be seen.
     if kind.tools and not run.tools_visible and passed == kind.forbids:
-        passed, reason = False, f"{key} {as_text(expected)}: {_UNSEEN}"
+        passed, reason = False, f"{key} {as_text(expected)}: {UNSEEN}"
     elif kind.forbids and not passed and not run.tools_visible and kind.positive(expected):
-        reason = f"{reason}\n{_UNSEEN}"
+        reason = f"{reason}\n{UNSEEN}"
     elif kind.forbids and passed and not run.tools_proven:
         notes = [*notes, UNPROVEN]
     verdict = Verdict(assertion=key, expected=expected, passed=passed, reason=reason)

@@ -1,6 +1,7 @@
 """How a JSON value differs from the one that a case expects."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,27 @@ from pepe_nb.checks.phrases import regex_problem
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import same_json
 from pepe_nb.text import plural, shorten
-from pepe_nb.traces.step import as_text
+from pepe_nb.traces.step import Step, as_text
 
 ANY = {"$any": True}
-_MATCHERS = {"$any": bool, "$one_of": list, "$matches": str, "$any_order": list}
+_MATCHERS = {"$any": bool, "$one_of": list, "$matches": str, "$any_order": list, "$from": str}
+
+
+class _Maker(str):
+    """A tool's name, with what it returned in the run at hand."""
+
+    results: str
+
+
+def with_results(wanted: Any, calls: list[Step]) -> Any:
+    """The expected value, with each `$from` told what its tool returned."""
+    if matcher_of(wanted) == "$from":
+        maker = _Maker(wanted["$from"])
+        maker.results = "\n".join(call.text or "" for call in calls if call.name == maker and call.status == "ok")
+        return {"$from": maker}
+    if isinstance(wanted, dict):
+        return {key: with_results(item, calls) for key, item in wanted.items()}
+    return [with_results(item, calls) for item in wanted] if isinstance(wanted, list) else wanted
 
 
 def matcher_of(wanted: Any) -> str | None:
@@ -23,7 +41,10 @@ def matcher_problem(wanted: Any) -> str | None:
     """What is wrong with any matcher inside the value."""
     if key := matcher_of(wanted):
         if len(wanted) > 1 or not isinstance(wanted[key], _MATCHERS[key]) or not wanted[key]:
-            forms = '{"$one_of": [1, 2]}, {"$matches": "^A"}, {"$any_order": [1, 2]} or {"$any": true}'
+            forms = (
+                '{"$one_of": [1, 2]}, {"$matches": "^A"}, {"$any_order": [1, 2]}, {"$from": "tool"} '
+                'or {"$any": true}'
+            )
             return f"{show(wanted)} is not one of {forms}"
         if key == "$matches":
             return regex_problem(wanted[key])
@@ -145,6 +166,9 @@ def _allowed(actual: Any, wanted: dict[str, Any], schema: Any, listed: bool) -> 
             for each in given
         ]
         return len(pair_up(fits)) == len(given)
+    if key == "$from":
+        whole = rf"(?<![\w-]){re.escape(as_text(actual))}(?![\w-])"
+        return actual not in (None, "") and bool(re.search(whole, getattr(given, "results", "")))
     if key == "$matches":
         if (found := actual is not None and regex.attempt(given, as_text(actual))) is None:
             raise PepeError(f"the pattern /{given}/ takes too long on {show(actual)}. Simplify it.")
@@ -158,6 +182,8 @@ def _described(wanted: Any) -> str:
             return shorten(" or ".join(map(_described, wanted["$one_of"])), 300)
         case "$matches":
             return f"a match for /{wanted['$matches']}/"
+        case "$from":
+            return f"a value that {wanted['$from']} returned"
         case "$any_order":
             return f"{show(wanted['$any_order'])} in any order"
     return show(wanted)

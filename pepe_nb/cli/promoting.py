@@ -1,22 +1,29 @@
-"""`pepe-nb eval add`."""
+"""`pepe-nb eval add`, `pepe-nb tools` and `pepe-nb tools mark`."""
 
-from typing import TYPE_CHECKING, Annotated
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import import_checks, split_commas
-from pepe_nb.cli.output import command_line, note, print_json, stdout_kept_for_json
-from pepe_nb.cli.traces import find_trace
+from pepe_nb.cli.output import aligned, command_line, note, print_json, stdout_kept_for_json
+from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
+from pepe_nb.text import plural, shorten
 
 if TYPE_CHECKING:
-    pass
+    from pepe_nb.front.drafts import Promotion
+    from pepe_nb.home import Home
 
 
 def add(
-    trace_id: Annotated[str, Argument(metavar="TRACE_ID", help="An id from pepe-nb traces, or its start.")],
-    suite: Annotated[str, Option(metavar="NAME", help="The suite to add it to.")] = "recorded",
+    ids: Annotated[
+        list[str],
+        Argument(metavar="ID...", help="Traces' or conversations' ids, or their starts; - reads them from stdin."),
+    ],
+    suite: Annotated[str, Option(metavar="NAME", help="The suite to add to.")] = "recorded",
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="By default the start of the prompt.")
     ] = None,
@@ -30,39 +37,128 @@ def add(
         str | None, Option(metavar="TEXT", help="The whole prompt, where the trace's is clipped.")
     ] = None,
     keep_tool_results: Annotated[
-        bool, Option("--keep-tool-results", help="Store the tools' results, for --tool-results recorded.")
+        bool, Option("--keep-tool-results", help="Keep the context, tools and results, for a faithful replay.")
     ] = False,
+    actions: Annotated[
+        bool | None, Option("--actions/--no-actions", help="Assert its actions; the default for a conversation.")
+    ] = None,
+    expect: Annotated[
+        str | None,
+        Option(metavar="JSON_OR_FILE", help="For one that went wrong: the checks for what should have happened."),
+    ] = None,
+    known_failure: Annotated[
+        bool, Option("--known-failure", help="The case fails no gate until it has been fixed.")
+    ] = False,
+    redact: Annotated[bool, Option("--redact", help="Swap personal data for stand-ins.")] = False,
+    update: Annotated[bool, Option("--update", help="Add to the case if the suite holds it already.")] = False,
+    judge_model: Annotated[
+        str | None, Option(metavar="NAME", help="Who grades a judge check in --expect.")
+    ] = None,
     project: flags.Project = None,
     checks: flags.Checks = None,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
-    """Keep a run that went right as a case."""
-    from pepe_nb.home import Home
-    from pepe_nb.runs.options import listed
+    """Keep traces or conversations as cases."""
+    from pepe_nb.front.drafts import promote, promote_one
+    from pepe_nb.suites.promotion import Choices
+    from pepe_nb.workspace import Workspace
 
     with stdout_kept_for_json(as_json):
         import_checks(checks)
-        place = Home(home)
-        case, suite, added, notes = place.promote(
-            find_trace(place, trace_id, project),
-            suite,
-            name=name,
-            contains=split_commas(contains),
-            prompt=prompt,
-            keep_tool_results=keep_tool_results,
-        )
-        say(f"✓ {'added to' if added else 'already in'} {suite}: {case.name}", "green")
-        say(f"  agent: {case.agent or '(the default agent)'}")
-        tools = ", ".join(listed(case.expect.get("tool_called")))
-        say(f"  asserts it still calls: {tools or '(no tools ran)'}")
-        if phrases := listed(case.expect.get("contains")):
-            say("  asserts the reply contains: " + ", ".join(f'"{phrase}"' for phrase in phrases))
+        place = Workspace(home)._home
+        choices = Choices(
+            name=name, contains=split_commas(contains) or None, prompt=prompt, actions=actions,
+            keep_tool_results=keep_tool_results, expect=_read_expect(expect), known_failure=known_failure,
+            redact=redact, update=update, judge_model=judge_model,
+        )  # fmt: skip
+        sources = _in_project(place, sys.stdin.read().split() if ids == ["-"] else ids, project)
+        if len(ids) == 1 and ids != ["-"]:
+            promotion = promote_one(place, sources[0], suite, choices)
+            suite, notes, written = promotion.suite, promotion.notes, _as_json(promotion)
+            _describe(promotion)
+        else:
+            promotions, refused, notes = promote(place, sources, suite, choices)
+            written = {"cases": list(map(_as_json, promotions)), "refused": refused}
+            added = sum(promotion.added for promotion in promotions)
+            say(f"✓ added {plural(added, 'case')} to {suite}, of {len(sources):,} given", "green")
         typed = f"{suite}.json" if suite in ("list", "add", "help") else suite
         say(f"  run it with: {command_line(home, 'eval', typed)}")
         note(*notes)
     if as_json:
-        print_json({"suite": suite, "added": added, "case": case.to_dict()})
+        print_json(written)
 
 
-COMMANDS = {"eval add": add}
+def tools(as_json: flags.Json = False, home: flags.Home = None) -> None:
+    """List the tools in your traces, each as a lookup or an action."""
+    from pepe_nb.front.promoting import TOOLS, tool_rows
+    from pepe_nb.workspace import Workspace
+
+    rows = tool_rows(Workspace(home)._home)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        for line in aligned([list(TOOLS), *([shorten(str(row[key]), 80) for key in TOOLS] for row in rows)]):
+            say(line)
+    else:
+        say("No trace here has any tools.")
+
+
+def mark_tools(
+    lookups: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Tools that change nothing: names, or patterns such as 'get_*'.")
+    ] = None,
+    actions: Annotated[list[str] | None, Option(metavar="A,B", help="Tools that change something.")] = None,
+    clear: Annotated[list[str] | None, Option(metavar="A,B", help="Marks to remove.")] = None,
+    home: flags.Home = None,
+) -> None:
+    """Say which tools only look things up, and which act."""
+    from pepe_nb.workspace import Workspace
+
+    ws = Workspace(home)
+    ws.mark_tools(split_commas(lookups), split_commas(actions), clear=split_commas(clear))
+    say(f"✓ saved in {ws.home / 'evals' / 'tool_kinds.toml'}", "green")
+
+
+def _read_expect(given: str | None) -> Any:
+    from pepe_nb.jsonio import parse_json, read_json
+
+    if given is None:
+        return None
+    return parse_json(given, "--expect") if given.lstrip().startswith(("{", "[")) else read_json(Path(given))
+
+
+def _in_project(home: "Home", ids: list[str], project: str | None) -> list[Any]:
+    sources = home.traces.find_all(ids)
+    for source in sources if project is not None else ():
+        if (actual := getattr(source, "turns", [source])[0].project) != project:
+            where = f"It is in {actual!r}" if actual else "It has no project"
+            raise PepeError(f"{source.id} was not found in project {project!r}. {where}; leave the flag out.")
+    return sources
+
+
+def _as_json(promotion: "Promotion") -> dict[str, Any]:
+    return {"suite": promotion.suite, "added": promotion.added, "case": promotion.case.to_dict()}
+
+
+def _describe(promotion: "Promotion") -> None:
+    from pepe_nb.checks.grading import assertions_of
+    from pepe_nb.checks.matching import show
+
+    case = promotion.case
+    what = "added to" if promotion.added else "updated in" if promotion.changed else "already in"
+    say(f"✓ {what} {promotion.suite}: {case.name}", "green")
+    say(f"  agent: {case.agent or '(the default agent)'}")
+    wanted: dict[str, list[Any]] = {}
+    for key, value in assertions_of(case.expect):
+        wanted.setdefault(key, []).extend(value if key == "actions" and isinstance(value, list) else [value])
+    if "tool_called" in wanted or not wanted.keys() - {"contains"}:
+        say(f"  asserts it still calls: {', '.join(wanted.pop('tool_called', [])) or '(no tools ran)'}")
+    if phrases := wanted.pop("contains", None):
+        say("  asserts the reply contains: " + ", ".join(f'"{phrase}"' for phrase in phrases))
+    for key, values in wanted.items():
+        for text in map(show, values) if values else ["none"]:
+            say(f"  asserts {key}: {text}")
+
+
+COMMANDS = {"eval add": add, "tools": tools, "tools mark": mark_tools}

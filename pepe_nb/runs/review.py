@@ -4,19 +4,20 @@ from contextlib import suppress
 from typing import Any
 
 from pepe_nb.checks.checks import CHECKS
-from pepe_nb.checks.grading import Verdict, assertions_of, failures, grade
+from pepe_nb.checks.grading import Verdict, assertions_of, failures, grade, without_models
+from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.result import Result
-from pepe_nb.suites.case import Case, case_hash, case_ids, messages_of, recorded_tools
+from pepe_nb.suites.case import Case, case_hash, case_ids, earlier_of, setting_for
+from pepe_nb.suites.conduct import conduct_of
 from pepe_nb.suites.editing import OpenSuite
 from pepe_nb.suites.files import Entry, parse_cases
-from pepe_nb.suites.promotion import assertable_tools, make_case
-from pepe_nb.traces.step import Step
+from pepe_nb.suites.promotion import as_run, assertable_tools, recordings_of
+from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 
 _FROM_FILE = "as the suite file has it"
-_REPLY_CHECKS = ("contains", "not_contains", "matches", "json_schema")
 
 
 def recorded_run(home: Home, case: Case) -> Trace | None:
@@ -24,19 +25,28 @@ def recorded_run(home: Home, case: Case) -> Trace | None:
     if case.recorded is None:
         return None
     with suppress(PepeError):
-        trace = home.traces.get(case.from_trace or "")
-        if (trace.reply or "") == case.recorded:  # they differ once a new behaviour has been accepted
-            return trace
+        run = as_run(home.traces.find(case.accepted_from or case.from_trace or ""))
+        # They differ in a redacted case, and where 0.1.0 accepted a new behaviour.
+        if (run.reply or "") == case.recorded and _could_be_behind(case, run):
+            return run
+    calls = [
+        Step("tool", call.name, as_text(call.result), call.args, "error" if call.error else "ok")
+        for call in case.tool_results or []
+    ]
     return Trace(
-        id="recorded", source=_FROM_FILE, prompt=case.prompt, reply=case.recorded, history=messages_of(case),
-        steps=[Step("tool", name) for name in recorded_tools(case)],
+        id="recorded", source=_FROM_FILE, prompt=case.prompt, reply=case.recorded, earlier=earlier_of(case),
+        steps=calls, tools_visible=case.tool_results is not None,
     )  # fmt: skip
 
 
-def verdicts_on(case: Case, run: Trace) -> list[Verdict]:
-    """The verdicts that need no model. A run rebuilt from the case can vouch only for its reply."""
-    keys = _REPLY_CHECKS if run.source == _FROM_FILE else CHECKS.keys() - {"judge"}
-    return grade({key: value for key, value in case.expect.items() if key in keys}, run)
+def verdicts_on(case: Case, run: Trace, kinds: ToolKinds | None = None) -> list[Verdict]:
+    """The verdicts that need no model. A run rebuilt from the case vouches only for what the case kept."""
+    expect = without_models(case.expect)
+    if run.source == _FROM_FILE:
+        has_text = not case.later_prompts  # of a conversation, only the last reply is kept
+        known = [key for key, kind in CHECKS.items() if (kind.text and has_text) or (kind.tools and run.tools_visible)]
+        expect = {key: value for key, value in expect.items() if key in known}
+    return grade(expect, run, setting_for(case, kinds or ToolKinds()))
 
 
 def locate(suite: OpenSuite, result: Result) -> int:
@@ -48,9 +58,11 @@ def locate(suite: OpenSuite, result: Result) -> int:
     raise PepeError("This case has been edited or removed since the run. Run it again first.")
 
 
-def accepted(entry: Entry, result: Result, run: Trace) -> Entry:
-    """The case with a failed run as its recording: failed checks go, and the run's tools are asserted."""
+def accepted(entry: Entry, result: Result, run: Trace, kinds: ToolKinds | None = None) -> Entry:
+    """The case with a failed run as its recording: failed checks go, and what the run did is asserted."""
     case = Case(**entry)
+    if run.problem:
+        raise PepeError(f"This run can't be accepted: {run.problem}.")
     if not run.tools_visible and any(CHECKS[key].tools for key in case.expect):
         raise PepeError("This agent's tool calls could not be seen, so its behaviour is not known.")
     held: dict[str, list[Any]] = {}
@@ -61,13 +73,23 @@ def accepted(entry: Entry, result: Result, run: Trace) -> Entry:
         key: values if CHECKS[key].many and isinstance(case.expect[key], list) else case.expect[key]
         for key, values in held.items()
     }
-    if tools := list(dict.fromkeys(held.get("tool_called", []) + assertable_tools(run))):
+    if case.expect.get("actions") is not None:  # lookups stay free
+        conduct, _ = conduct_of(run, setting_for(case, kinds or ToolKinds()))
+        expect = conduct | expect
+    elif tools := list(dict.fromkeys(held.get("tool_called", []) + assertable_tools(run))):
         expect["tool_called"] = tools
     if "max_tool_calls" in case.expect.keys() - expect.keys():
         expect["max_tool_calls"] = len(run.tools)
-    new = entry | {"expect": expect, "recorded": run.reply or ""}
+    new = {key: value for key, value in entry.items() if key not in ("known_failure", "from_failure")}
+    new |= {"expect": expect, "recorded": run.reply or "", "accepted_from": run.id}
     if case.tool_results is not None:
-        new["tool_results"] = make_case(run, keep_tool_results=True)[0].to_dict()["tool_results"]
-    if reasons := failures(verdicts_on(Case(**new), run)):
+        new["tool_results"] = recordings_of(run)
+    if reasons := failures(verdicts_on(Case(**new), run, kinds)):
         raise PepeError(f"This run can't be accepted: {reasons[0]}.")
     return new
+
+
+def _could_be_behind(case: Case, run: Trace) -> bool:
+    """False where the case's calls are no longer the run's."""
+    kept = case.tool_results
+    return kept is None or [call.args for call in kept] == [call["args"] for call in recordings_of(run)]

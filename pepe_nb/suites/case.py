@@ -30,6 +30,8 @@ _SHAPES: dict[str, Callable[[Any], bool]] = {
     ),
     "meta": lambda value: isinstance(value, dict) and all(isinstance(key, str) for key in value),
     "known_failure": lambda value: isinstance(value, bool),
+    "from_failure": lambda value: isinstance(value, bool),
+    "accepted_from": lambda value: isinstance(value, str),
     "skip": lambda value: isinstance(value, bool | str),
 }
 
@@ -74,6 +76,8 @@ class Case(_Part):
         meta: Fields that become columns of the case's results, as its unknown keys do.
         known_failure: It fails today, and that does not fail a gate.
         skip: True or a reason, to leave it out of runs.
+        from_failure: What it was promoted from went wrong, and fails it.
+        accepted_from: The id of the replay whose behaviour was accepted in place of the first one's.
     """
 
     name: str = ""
@@ -92,6 +96,8 @@ class Case(_Part):
     meta: dict[str, Any] | None = None
     known_failure: bool = False
     skip: bool | str = False
+    from_failure: bool = False
+    accepted_from: str | None = None
 
     def __init__(self, /, **data: Any) -> None:
         _catch_misplaced_keys(data)

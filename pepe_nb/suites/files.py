@@ -14,7 +14,7 @@ from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import parse_json, read_json, write_atomically
 from pepe_nb.suites import setups
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.text import clean, map_text, shorten
+from pepe_nb.text import clean, hide, known_secrets, map_text, may_hold, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it
 
@@ -92,6 +92,7 @@ class SuiteFiles:
             parse_cases(before, str(path))
             entries = [copy.deepcopy(entry) for entry in before]  # one by one, as cases share their setup
             yield entries
+            _hide_keys(entries, before)
             parse_cases(entries, f"Not saved: suite {name!r}")
             if _compact(entries) != _compact(before) or (create and not path.exists()):
                 short, spares = setups.said_once(entries, written, path)
@@ -184,6 +185,23 @@ def _compact(entries: Any, indent: int | None = None) -> str:
         return json.dumps(entries, indent=indent, sort_keys=True, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise PepeError(f"Not saved: a case holds a value that JSON can't ({error}).") from None
+
+
+def without_keys(entry: Entry, secrets: list[str]) -> Entry:
+    """The case with these keys hidden, but for checks that may be looking for a leak of one."""
+    if not (found := may_hold(repr(entry), secrets)):
+        return entry
+    safe: Entry = map_text(entry, lambda text: hide(text, found))
+    if isinstance(expect := entry.get("expect"), dict):
+        safe["expect"] |= {key: expect[key] for key in ("not_contains", "matches") if key in expect}
+    return safe
+
+
+def _hide_keys(entries: list[Any], before: list[Entry]) -> None:
+    secrets = known_secrets()
+    for index, entry in enumerate(entries):
+        if isinstance(entry, dict) and (safe := without_keys(entry, secrets)) != entry and entry not in before:
+            entries[index] = safe
 
 
 def _json_files(folder: Path) -> dict[str, Path]:

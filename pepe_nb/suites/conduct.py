@@ -1,0 +1,96 @@
+"""The checks that hold an agent to what a good run did."""
+
+import re
+from typing import Any
+
+from pepe_nb.checks.actions import REJECTED
+from pepe_nb.checks.answers import numbers_in
+from pepe_nb.checks.base import Setting
+from pepe_nb.checks.kinds import ACTION, Kind
+from pepe_nb.checks.matching import inlined
+from pepe_nb.checks.replies import replies
+from pepe_nb.jsonio import try_json
+from pepe_nb.suites.arguments import Shown
+from pepe_nb.suites.notes import Note
+from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.trace import Trace
+
+CONDUCT_KEYS = ("actions", "min_tool_calls", "number")
+IDLE_PASSES = Note(
+    "No action is expected and no lookup is asserted, so an agent that does nothing passes. "
+    "Give the case phrases that a reply must contain."
+)
+_CALCULATOR = re.compile(r"calc(?:ulat|\b|_)|compute", re.I)
+
+
+def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]]:
+    """An `expect` block for the run's actions, and what it leaves free."""
+    actions, notes = _actions(run, setting)
+    expect: dict[str, Any] = {"actions": actions}
+    kinds = {name: setting.kind_of(name, run) for name in run.tools}
+    lookups = {name: kind for name, kind in kinds.items() if kind.kind != ACTION}
+    looked = [call for call in run.calls if call.name in lookups and call.ran and not call.nested]
+    if all(action.get("optional") for action in actions):
+        # Good runs differ in what they look up, but few look up nothing.
+        expect |= {"min_tool_calls": 1} if looked else {}
+        notes += [] if looked else [IDLE_PASSES]
+    if (figure := _figure_told(run, looked, actions)) is not None:
+        expect["number"] = figure
+    return expect, [*_kind_notes(lookups), *notes]
+
+
+def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[Note]]:
+    shown = Shown(run.system_prompt or "")
+    for message in run.earlier:
+        (shown.hear if message.role == "user" else shown.see)(message.text)
+        for call in message.calls:
+            shown.see(call.text)
+    shown.hear(run.prompt)
+    actions, notes = [], []
+    for step in run.steps:
+        name = step.name or ""
+        if step.kind == "user":
+            shown.hear(step.text)
+        elif step.kind != "tool":
+            continue
+        elif setting.kind_of(name, run).kind != ACTION:
+            shown.see(step.text)
+        elif step.status in REJECTED:
+            notes.append(Note("An attempt that the tool rejected is not asserted: {}.", (name,)))
+        else:
+            action: dict[str, Any] = {"name": name}
+            if isinstance(step.args, dict):
+                schema = inlined(setting.parameters_of(name, run))
+                action["args"], free = shown.pinned(step, schema, run.at)
+                action |= {"ignore": ignored} if (ignored := [key for key in free if key in step.args]) else {}
+                paths = tuple(f"{name}.{path} ({why})" for path, why in free.items())
+                notes += [Note("Left out, since a replay can't repeat them: {}.", paths)] if free else []
+            else:
+                notes.append(Note("Any arguments pass for {}, since the trace doesn't hold them whole.", (name,)))
+            if step.nested or not step.ran:
+                action["optional"] = True
+                notes.append(Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,)))
+            actions.append(action)
+            shown.see_made(step)
+    return actions, notes
+
+
+def _figure_told(run: Trace, lookups: list[Step], actions: list[dict[str, Any]]) -> int | float | None:
+    """The last figure that a calculator gave, if it went to the user and into no action: it is the answer."""
+    sums = [try_json(call.text or "") for call in lookups if _CALCULATOR.search(call.name or "")]
+    if not sums or type(sums[-1]) not in (int, float):
+        return None
+    figure = numbers_in(f"{abs(sums[-1]):.2f}")[:1]
+    told = {number for reply in replies(run) for number in numbers_in(reply)}
+    if not figure or not figure[0] or figure[0] not in told or figure[0] in numbers_in(as_text(actions)):
+        return None
+    return int(figure[0]) if figure[0] == int(figure[0]) else float(figure[0])
+
+
+def _kind_notes(lookups: dict[str, Kind]) -> list[Note]:
+    stated, guessed = (tuple(name for name in lookups if lookups[name].stated is sure) for sure in (True, False))
+    notes = [
+        Note("Left free as lookups: {}.", stated),
+        Note("Left free as lookups, by a guess from their names that ws.mark_tools can correct: {}.", guessed),
+    ]
+    return [note for note in notes if note.items]
