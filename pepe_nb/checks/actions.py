@@ -1,13 +1,21 @@
 """The `actions` check: the agent did these things, and nothing else."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
 from pydantic.json_schema import WithJsonSchema
 
 from pepe_nb.checks.base import Outcome, Setting, builtin
 from pepe_nb.checks.kinds import ACTION
-from pepe_nb.checks.matching import differences, inlined, matcher_of, matcher_problem, pair_up, show, with_results
+from pepe_nb.checks.matching import (
+    differences,
+    inlined,
+    matcher_of,
+    matcher_problem,
+    pair_up,
+    show,
+    with_results,
+)
 from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
@@ -47,6 +55,20 @@ def done(run: Trace, setting: Setting) -> list[Step]:
     """The run's successful actions."""
     succeeded = (call for call in run.calls if call.status == "ok")
     return [call for call in succeeded if setting.kind_of(call.name or "", run).kind == ACTION]
+
+
+def same_action(expect: Mapping[str, Any], name: str, args: Any, recorded: Any) -> bool:
+    """Whether two calls of a tool differ only in what the case leaves free, such as prose or a fresh id."""
+    try:
+        wanted = [
+            each
+            for each in wanted_actions(expect.get("actions") or [])
+            if each.name == name and each.args is not None
+        ]
+    except (ValueError, TypeError):  # it is a check of the user's own
+        return False
+    calls = [Step("tool", name, args=args), Step("tool", name, args=recorded)]
+    return any(not any(_gaps(call, each, None) for call in calls) for each in wanted)
 
 
 def _read(item: Any) -> Wanted:

@@ -78,7 +78,7 @@ async def judge(wanted: Filled | dict[str, Filled | float], run: Trace, setting:
 
 
 def _fitted(run: Trace) -> tuple[str, bool]:
-    """The record, and whether anything was cut. The longest texts are cut first, and no message is dropped."""
+    """The record, and whether it was cut. The longest texts are cut first, and no message is dropped."""
     secrets = known_secrets()  # a key that was cut in two could no longer be found
     for longest in (_RECORD_CHARS >> halved for halved in range(_RECORD_CHARS.bit_length())):
         cuts: list[int] = []

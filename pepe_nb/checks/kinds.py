@@ -39,6 +39,7 @@ _CHANGES = frozenset(
     upsert wipe write
     """.split()  # noqa: SIM905
 )
+_ONLY_VERBS = {"add", "append", "insert", "clear", "purge", "push", "pop", "rebuild", "reindex", "subscribe"}
 # Even after a verb of looking, these are not the name of what is looked at: `find_replace`.
 _NEVER_A_THING = {"create", "delete", "remove", "replace", "modify", "upsert", "destroy", "erase", "wipe"}
 
@@ -122,7 +123,8 @@ def _verb_of_looking(words: list[str]) -> str | None:
         if join in _JOINS and after not in _LOOKS_FIRST:
             return None
     if words[0] in _LOOKS_FIRST:
-        return None if len(words) == 2 and words[0] == "list" and words[1] in _CHANGES else words[0]
+        # `list_add_item` and `search.reindex` act on a list and on a search.
+        return None if words[0] != "get" and _ONLY_VERBS.intersection(words[1:2]) else words[0]
     for place, word in enumerate(words):
         if word in _CHANGES:
             return None

@@ -26,7 +26,9 @@ def with_results(wanted: Any, calls: list[Step]) -> Any:
     """The expected value, with each `$from` told what its tool returned."""
     if matcher_of(wanted) == "$from":
         maker = _Maker(wanted["$from"])
-        maker.results = "\n".join(call.text or "" for call in calls if call.name == maker and call.status == "ok")
+        maker.results = "\n".join(
+            call.text or "" for call in calls if call.name == maker and call.status == "ok"
+        )
         return {"$from": maker}
     if isinstance(wanted, dict):
         return {key: with_results(item, calls) for key, item in wanted.items()}
@@ -168,7 +170,9 @@ def _allowed(actual: Any, wanted: dict[str, Any], schema: Any, listed: bool) -> 
         return len(pair_up(fits)) == len(given)
     if key == "$from":
         whole = rf"(?<![\w-]){re.escape(as_text(actual))}(?![\w-])"
-        return actual not in (None, "") and bool(re.search(whole, getattr(given, "results", "")))
+        return actual not in (None, "") and (
+            not isinstance(given, _Maker) or bool(re.search(whole, given.results))
+        )
     if key == "$matches":
         if (found := actual is not None and regex.attempt(given, as_text(actual))) is None:
             raise PepeError(f"the pattern /{given}/ takes too long on {show(actual)}. Simplify it.")

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 def add(
     ids: Annotated[
         list[str],
-        Argument(metavar="ID...", help="Traces' or conversations' ids, or their starts; - reads them from stdin."),
+        Argument(
+            metavar="ID...", help="Traces' or conversations' ids, or their starts; - reads them from stdin."
+        ),
     ],
     suite: Annotated[str, Option(metavar="NAME", help="The suite to add to.")] = "recorded",
     name: Annotated[
@@ -37,20 +39,26 @@ def add(
         str | None, Option(metavar="TEXT", help="The whole prompt, where the trace's is clipped.")
     ] = None,
     keep_tool_results: Annotated[
-        bool, Option("--keep-tool-results", help="Keep the context, tools and results, for a faithful replay.")
+        bool,
+        Option("--keep-tool-results", help="Keep the context, tools and results, for a faithful replay."),
     ] = False,
     actions: Annotated[
-        bool | None, Option("--actions/--no-actions", help="Assert its actions; the default for a conversation.")
+        bool | None,
+        Option("--actions/--no-actions", help="Assert its actions; the default for a conversation."),
     ] = None,
     expect: Annotated[
         str | None,
-        Option(metavar="JSON_OR_FILE", help="For one that went wrong: the checks for what should have happened."),
+        Option(
+            metavar="JSON_OR_FILE", help="For one that went wrong: the checks for what should have happened."
+        ),
     ] = None,
     known_failure: Annotated[
         bool, Option("--known-failure", help="The case fails no gate until it has been fixed.")
     ] = False,
     redact: Annotated[bool, Option("--redact", help="Swap personal data for stand-ins.")] = False,
-    update: Annotated[bool, Option("--update", help="Add to the case if the suite holds it already.")] = False,
+    update: Annotated[
+        bool, Option("--update", help="Add to the case if the suite holds it already.")
+    ] = False,
     judge_model: Annotated[
         str | None, Option(metavar="NAME", help="Who grades a judge check in --expect.")
     ] = None,
@@ -106,7 +114,8 @@ def tools(as_json: flags.Json = False, home: flags.Home = None) -> None:
 
 def mark_tools(
     lookups: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Tools that change nothing: names, or patterns such as 'get_*'.")
+        list[str] | None,
+        Option(metavar="A,B", help="Tools that change nothing: names, or patterns such as 'get_*'."),
     ] = None,
     actions: Annotated[list[str] | None, Option(metavar="A,B", help="Tools that change something.")] = None,
     clear: Annotated[list[str] | None, Option(metavar="A,B", help="Marks to remove.")] = None,

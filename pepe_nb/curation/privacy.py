@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError
@@ -71,7 +71,17 @@ _GAP = r"[ .()\xa0\u202f\u2010-\u2015-]{0,2}"
 _AS_TYPED = str.maketrans("\xa0\u202f\u2010\u2011\u2012\u2013", "  ----")
 # What makes a case work, and says nothing of a person.
 _CASE_PLUMBING = ("from_trace", "accepted_from", "agent", "tool_kinds")
-_PLUMBING = {"role", "type", "id", "tool_call_id", "name", "ignore", "tool_called", "tool_not_called", "tool_order"}
+_PLUMBING = {
+    "role",
+    "type",
+    "id",
+    "tool_call_id",
+    "name",
+    "ignore",
+    "tool_called",
+    "tool_not_called",
+    "tool_order",
+}
 _DATA = {"args", "arguments", "result", "meta", "tool_args", "json_field"}
 
 
@@ -104,7 +114,7 @@ def redacted_entry(entry: Entry, redact: bool | Callable[[str], str]) -> Entry:
 
 
 def _checked(redact: Callable[[str], str]) -> Callable[[str], str]:
-    @lru_cache(maxsize=None)  # the same text gets the same answer, even from a function that invents them
+    @cache  # the same text gets the same answer, even from a function that invents them
     def change(text: str) -> str:
         try:
             changed = redact(text)
@@ -184,7 +194,9 @@ def _stand_in(found: _Found, count: int) -> str:
 
 def _all_in(entry: Entry) -> list[_Found]:
     # The system prompt comes first, so that cases which share it still do with their stand-ins.
-    keys = sorted(entry.keys() - _CASE_PLUMBING, key=lambda key: (key not in ("system_prompt", "tool_schemas"), key))
+    keys = sorted(
+        entry.keys() - _CASE_PLUMBING, key=lambda key: (key not in ("system_prompt", "tool_schemas"), key)
+    )
     texts = dict.fromkeys(text for key in keys for text in _texts(entry[key], key))
     found = [each for text in texts for each in _found_in(text)]
     found += [_Found(KEY, secret) for secret in known_secrets() if any(secret in text for text in texts)]
@@ -217,7 +229,9 @@ def _found_in(text: str) -> tuple[_Found, ...]:
     text = text.translate(_AS_TYPED)
     found = []
     for host in _EMAILS.finditer(text) if "@" in text else ():
-        mailbox = _MAILBOX.search(re.sub(r"[^\x00-\u052f]", " ", before := text[max(0, host.start() - 64) : host.start()]))
+        mailbox = _MAILBOX.search(
+            re.sub(r"[^\x00-\u052f]", " ", before := text[max(0, host.start() - 64) : host.start()])
+        )
         if (mailbox := mailbox or _MAILBOX.search(before)) and host[0] != _MAIL_HOST:
             found.append(_Found(EMAIL, (mailbox[0] + host[0]).lower()))
     keys = (key[key.lastgroup or 0] for key in _KEYS.finditer(text))

@@ -1,7 +1,6 @@
 """Promotion in a home, as the Workspace, the command line and the widgets all do it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from pepe_nb.checks.base import Setting
@@ -67,7 +66,7 @@ def add(home: Home, drafts: Iterable[Draft], suite: str, choices: Choices | None
     """Write the drafts that the suite doesn't hold yet, all at once.
 
     Args:
-        choices: What they were drafted with, to be applied to cases that are there, or said to have no effect.
+        choices: What they were drafted with. A case that is there already takes them only with `update`.
     """
     suite, choices = suite_name(suite), choices or Choices()
     promotions = []
@@ -78,7 +77,9 @@ def add(home: Home, drafts: Iterable[Draft], suite: str, choices: Choices | None
             notes = [*findings]
             if sensitive:
                 notes.append(Note(_STILL_PERSONAL if choices.redact else _PERSONAL, tuple(sensitive)))
-            if (place := places.setdefault(case.from_trace or f" {len(entries)}", len(entries))) == len(entries):
+            if (place := places.setdefault(case.from_trace or f" {len(entries)}", len(entries))) == len(
+                entries
+            ):
                 if hides and not entries:
                     notes.append(Note(f"Your new suite {suite!r} hides the bundled suite of that name."))
                 entries.append(case.to_dict())
@@ -181,4 +182,4 @@ class _Drafter:
         )
 
     def _judged_bad(self, run: Trace) -> bool:
-        raise NotImplementedError
+        raise PepeError("Add a check that needs no judge, and that the recorded run fails.")

@@ -13,13 +13,12 @@ from pepe_nb.front.drafts import add as add
 from pepe_nb.front.drafts import draft as draft
 from pepe_nb.front.drafts import promote as promote
 from pepe_nb.front.drafts import promote_one
-from pepe_nb.front.ids import ids_of
+from pepe_nb.front.ids import Ids, items_of
 from pepe_nb.front.part import Part
 from pepe_nb.home import Home
 from pepe_nb.runs.options import Names
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.promotion import Choices as Choices
-from pepe_nb.suites.promotion import Source
 from pepe_nb.text import plural
 from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.trace import Trace
@@ -34,7 +33,7 @@ TOOLS = {"name": "str", "kind": "str", "why": "str", "calls": "int64", "errors":
 
 class Promoting(Part):
     def tools(self) -> "pd.DataFrame":
-        """A row for each tool in your traces: `name`, `kind` ("lookup" or "action"), `why`, `calls`, `errors`.
+        """Each tool in your traces: `name`, `kind` ("lookup" or "action"), `why`, `calls`, `errors`.
 
         A lookup changes nothing, so the `actions` check leaves it free. A mark wins over the tool's own
         declaration, and that over a guess from its name.
@@ -67,7 +66,7 @@ class Promoting(Part):
     ) -> list[Case]: ...  # fmt: skip
     def promote(
         self,
-        trace: "str | Trace | Conversation | pd.DataFrame | Iterable[str | Trace | Conversation]",
+        trace: Ids,
         suite: str = "recorded",
         name: str | None = None,
         contains: Names | None = None,
@@ -109,13 +108,13 @@ class Promoting(Part):
             actions=actions, expect=expect, known_failure=known_failure, redact=redact, update=update,
             judge_model=judge_model,
         )  # fmt: skip
-        if isinstance(trace, str | Source) or not isinstance(trace, Iterable):
-            promotion = promote_one(self._home, trace, suite, choices)
+        sources = items_of(trace)
+        is_row = getattr(trace, "ndim", 0) == 1 and "id" in getattr(trace, "index", ())
+        if is_row or isinstance(trace, str) or not isinstance(trace, Iterable):
+            promotion = promote_one(self._home, sources[0], suite, choices)
             warn(promotion.notes)
             return promotion.case
-        # A Trace in a list may not be in the store.
-        many: Iterable[Any] = ids_of(trace) if hasattr(trace, "to_dict") else trace
-        promoted = promote(self._home, many, suite, choices)
+        promoted = promote(self._home, sources, suite, choices)
         warn(promoted.notes)
         return [promotion.case for promotion in promoted.promotions]
 
@@ -169,7 +168,7 @@ def _still_asserted(home: Home, lookups: list[str]) -> list[str]:
             if freed := {name for name in marked if kinds.of(name).kind == LOOKUP}:
                 count = plural(sum(bool(names & freed) for names in named), "case")
                 notes.append(
-                    f"In suite {suite!r}, {', '.join(sorted(freed))} is still asserted as an action by {count}. "
-                    "Promote them again with actions=True and update=True."
+                    f"In suite {suite!r}, {', '.join(sorted(freed))} is still asserted as an action "
+                    f"by {count}. Promote them again with actions=True and update=True."
                 )
     return notes

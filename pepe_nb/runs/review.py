@@ -44,7 +44,11 @@ def verdicts_on(case: Case, run: Trace, kinds: ToolKinds | None = None) -> list[
     expect = without_models(case.expect)
     if run.source == _FROM_FILE:
         has_text = not case.later_prompts  # of a conversation, only the last reply is kept
-        known = [key for key, kind in CHECKS.items() if (kind.text and has_text) or (kind.tools and run.tools_visible)]
+        known = [
+            key
+            for key, kind in CHECKS.items()
+            if (kind.text and has_text) or (kind.tools and run.tools_visible)
+        ]
         expect = {key: value for key, value in expect.items() if key in known}
     return grade(expect, run, setting_for(case, kinds or ToolKinds()))
 

@@ -11,7 +11,19 @@ from pepe_nb.traces.step import Step, as_text
 
 _KEY_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PROSE_KEYS = {
-    *("summary", "note", "notes", "message", "msg", "body", "text", "content", "comment", "comments", "reason"),
+    *(
+        "summary",
+        "note",
+        "notes",
+        "message",
+        "msg",
+        "body",
+        "text",
+        "content",
+        "comment",
+        "comments",
+        "reason",
+    ),
     *("description", "details", "explanation", "justification", "rationale", "memo", "thought", "feedback"),
     *("question", "prompt", "instructions", "remarks", "task", "answer", "reply", "response", "context"),
 }
@@ -21,7 +33,9 @@ _SET_KEYS = {"ids", "tags", "labels", "recipients", "attendees", "emails", "to",
 _ID_KEYS = {"id", "ids", "number", "ref", "reference", "key", "token", "code", "url"}
 _FRESH_KEY = re.compile(r"idempoten|nonce|dedup|\b(?:correlation|trace) id")
 _CLOCK_KEY = re.compile(r"\b(?:timestamp|ts|now|created|updated|modified|requested|submitted|logged|sent)\b")
-_RANDOM = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{16}", re.I)
+_RANDOM = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{16}", re.I
+)
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, Japanese, Chinese
 _SENTENCE = 6  # words
 _ABOUT_NOW = timedelta(minutes=5)

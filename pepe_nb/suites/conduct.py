@@ -62,14 +62,20 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
             if isinstance(step.args, dict):
                 schema = inlined(setting.parameters_of(name, run))
                 action["args"], free = shown.pinned(step, schema, run.at)
-                action |= {"ignore": ignored} if (ignored := [key for key in free if key in step.args]) else {}
+                action |= (
+                    {"ignore": ignored} if (ignored := [key for key in free if key in step.args]) else {}
+                )
                 paths = tuple(f"{name}.{path} ({why})" for path, why in free.items())
                 notes += [Note("Left out, since a replay can't repeat them: {}.", paths)] if free else []
             else:
-                notes.append(Note("Any arguments pass for {}, since the trace doesn't hold them whole.", (name,)))
+                notes.append(
+                    Note("Any arguments pass for {}, since the trace doesn't hold them whole.", (name,))
+                )
             if step.nested or not step.ran:
                 action["optional"] = True
-                notes.append(Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,)))
+                notes.append(
+                    Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,))
+                )
             actions.append(action)
             shown.see_made(step)
     return actions, notes
@@ -88,9 +94,13 @@ def _figure_told(run: Trace, lookups: list[Step], actions: list[dict[str, Any]])
 
 
 def _kind_notes(lookups: dict[str, Kind]) -> list[Note]:
-    stated, guessed = (tuple(name for name in lookups if lookups[name].stated is sure) for sure in (True, False))
+    stated, guessed = (
+        tuple(name for name in lookups if lookups[name].stated is sure) for sure in (True, False)
+    )
     notes = [
         Note("Left free as lookups: {}.", stated),
-        Note("Left free as lookups, by a guess from their names that ws.mark_tools can correct: {}.", guessed),
+        Note(
+            "Left free as lookups, by a guess from their names that ws.mark_tools can correct: {}.", guessed
+        ),
     ]
     return [note for note in notes if note.items]

@@ -200,7 +200,11 @@ def without_keys(entry: Entry, secrets: list[str]) -> Entry:
 def _hide_keys(entries: list[Any], before: list[Entry]) -> None:
     secrets = known_secrets()
     for index, entry in enumerate(entries):
-        if isinstance(entry, dict) and (safe := without_keys(entry, secrets)) != entry and entry not in before:
+        if (
+            isinstance(entry, dict)
+            and (safe := without_keys(entry, secrets)) != entry
+            and entry not in before
+        ):
             entries[index] = safe
 
 

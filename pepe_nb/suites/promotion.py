@@ -60,7 +60,9 @@ class Choices:
         object.__setattr__(self, "stated", read_expect(expect))
 
 
-def refusal(source: Source, prompt: str | None = None, *, failure: bool = False, vouched: bool = False) -> str | None:
+def refusal(
+    source: Source, prompt: str | None = None, *, failure: bool = False, vouched: bool = False
+) -> str | None:
     """Why this can't be promoted, or None if it can.
 
     Args:
@@ -184,7 +186,7 @@ def _checks(run: Trace, choices: Choices, setting: Setting) -> tuple[dict[str, A
         if by_default and (taken := tuple(call.name or "" for call in done(run, setting))):
             text = (
                 "The agent took an action ({}), and this case checks only the names of its tools. With "
-                "actions=True (--actions) it would catch a wrong argument, or an action that nobody asked for."
+                "actions=True (--actions) it would catch a wrong argument, or an unasked action."
             )
             notes += [Note(text, taken)] if run.tools_visible else []
     elif choices.expect is None:
@@ -196,7 +198,9 @@ def _checks(run: Trace, choices: Choices, setting: Setting) -> tuple[dict[str, A
         notes = [note for note in notes if note != IDLE_PASSES]
     if asserts_nothing(expect):
         why = " (no tools ran)" if run.tools_visible else " (its tool calls can't be seen)"
-        text = "This case asserts nothing{}, so any reply passes. Give it phrases that the reply must contain."
+        text = (
+            "This case asserts nothing{}, so any reply passes. Give it phrases that the reply must contain."
+        )
         notes.insert(0, Note(text.format("" if assertable_tools(run) else why)))
     if choices.expect is None and (run.reply or expect):
         reasons = tuple(failures(grade(without_models(expect), run, setting)))
@@ -223,7 +227,11 @@ def _recording(call: Step) -> Entry:
     result = try_json(call.text or "", call.text) if call.is_json else call.text
     flags = {"error": call.status == "error", "clipped": call.clipped}
     returned = {"raised": False} if flags["error"] and call.reason != "raised" else {}
-    return {"name": call.name, "args": call.args, "result": result} | {k: True for k in flags if flags[k]} | returned
+    return (
+        {"name": call.name, "args": call.args, "result": result}
+        | {k: True for k in flags if flags[k]}
+        | returned
+    )
 
 
 def _unasserted(run: Trace, named: set[str]) -> Iterator[Note]:

@@ -11,6 +11,7 @@ from pepe_nb import limits
 
 VERDICTS = json.loads((Path(__file__).parents[1] / "data" / "verdicts.json").read_bytes())
 PEPE_KEYS = {"contains", "not_contains", "matches", "tool_called", "tool_not_called"}
+FOUND_ONCE_PLAIN = (["cafe\u0301"], ["file"], ["\xb5m"], ["can't"], ["10 kg"])
 
 
 def verdict(entry):
@@ -21,7 +22,11 @@ def verdict(entry):
 def test_the_verdict_and_its_text_are_pepes(group):
     for entry in (entry for entry in VERDICTS if entry["group"] == group):
         expect = entry["expect"] or {}
-        if expect.keys() - PEPE_KEYS:
+        if "equals" in expect:  # Pepe ignores it
+            assert verdict(entry) == ['reply was "Your parcel leaves Lisbon on Tuesday.", expected "no"']
+        elif group == "case" and expect.get("contains") in FOUND_ONCE_PLAIN:
+            assert (verdict(entry), len(entry["failures"])) == ([], 1)
+        elif expect.keys() - PEPE_KEYS:
             with pytest.raises(pn.PepeError, match="unknown expect key"):
                 verdict(entry)
         elif expect.get("matches") == r"a\Cb":

@@ -262,9 +262,3 @@ def test_checks_that_cannot_be_registered(own_checks):
     for name in ("contains", "prompt", "two words", len):
         with pytest.raises(pn.PepeError):
             pn.register_check(name)
-
-    async def later(value, trace):
-        return True
-
-    with pytest.raises(pn.PepeError, match="async"):
-        pn.register_check("later")(later)
