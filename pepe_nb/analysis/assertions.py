@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from pepe_nb.analysis.frames import build_frame
-from pepe_nb.analysis.table import UNANSWERED, attempts, lists, typed
+from pepe_nb.analysis.frames import RESULTS, build_frame
+from pepe_nb.analysis.table import ANSWERED, attempts, lists, typed
 from pepe_nb.errors import PepeError
 from pepe_nb.text import clean
 
 _KEYS = ("run_id", "suite", "case", "case_id", "agent", "model", "repeat", "status", "trace_id")
-_CHECK = {"assertion": "str", "expected": "object", "passed": "bool", "reason": "str"}
+_CHECK = {"assertion": "str", "expected": "object", "passed": "bool", "reason": "str", "score": "float64"}
 
 
 def assertions(results: pd.DataFrame) -> pd.DataFrame:
@@ -16,11 +16,13 @@ def assertions(results: pd.DataFrame) -> pd.DataFrame:
 
     Returns:
         The result's keys and `status`, then `assertion` (`contains`, `tool_called`, ...), `expected`,
-        `passed` and `reason`. The checks of an errored or cancelled result are not passed. A case with no
-        checks has no rows.
+        `passed`, `reason` and `score` (for a check that gives a number), then `variant` and the cases' own
+        columns. The checks of an errored, cancelled or skipped result are not passed, and have no score. A
+        case with no checks has no rows.
     """
     table = _per_check(attempts(results))
-    return typed(table[[*(key for key in _KEYS if key in results), *_CHECK]])
+    own = [name for name in results if name not in {*RESULTS, *_CHECK} and not str(name).startswith("_")]
+    return typed(table[[*(key for key in _KEYS if key in results), *_CHECK, "variant", *own]])
 
 
 def observations(results: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -43,5 +45,7 @@ def _per_check(table: pd.DataFrame) -> pd.DataFrame:
         for check in checks
     )
     found = build_frame(rows, _CHECK)
-    found["passed"] &= ~owners["status"].isin(UNANSWERED)
+    answered = owners["status"].isin(ANSWERED)
+    found["passed"] &= answered
+    found["score"] = found["score"].where(answered)
     return owners.assign(**{name: found[name] for name in _CHECK})

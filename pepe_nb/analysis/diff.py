@@ -1,56 +1,83 @@
 """What changed between two runs, case by case."""
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import pandas as pd
 
-from pepe_nb.analysis.frames import build_frame
-from pepe_nb.analysis.table import UNANSWERED, Row, detailed, rows_of
-from pepe_nb.jsonio import digest
+from pepe_nb.analysis.agents import AGENT, label
+from pepe_nb.analysis.frames import RESULT_DEFAULTS, build_frame
+from pepe_nb.analysis.table import (
+    ANSWERED,
+    UNANSWERED,
+    By,
+    Row,
+    detailed,
+    names_in,
+    own_checks,
+    require_columns,
+    rows_of,
+)
 
-CHANGES = ("regressed", "flaky", "fixed", "edited", "new", "removed", "same")
+CHANGES = ("regressed", "flaky", "fixed", "edited", "new", "removed", "skipped", "same")
 _COLUMNS = {
     "suite": "str", "case": "str", "model": "str", "change": "str", "reason": "str", "errored": "bool",
     "pass_rate_before": "float64", "pass_rate_after": "float64", "tools_before": "object",
-    "tools_after": "object", "case_id": "str",
+    "tools_after": "object", "case_id": "str", "variant": "str", "calls_before": "object",
+    "calls_after": "object", "known_failure": "bool",
 }  # fmt: skip
 # Stricter than 0.05 because every case of a suite is tested.
 _SHIFT_ALPHA = 0.01
 
 
-def diff(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
-    """One row per case and model, regressions first.
+def diff(before: pd.DataFrame, after: pd.DataFrame, by: By = None) -> pd.DataFrame:
+    """One row per case, variant and model, regressions first.
 
-    Models pair by name, except that two runs of one model each always pair. `change` is one of:
+    Variants and models pair by name, except that a run of one always pairs with a run of one. `change` is:
 
-    - `regressed`, `fixed`: it always passed and now always fails, or the reverse, or with many repeats its
-      pass rate moved beyond chance.
-    - `flaky`: no steady verdict. Its repeats disagree, or errors left one side with no answer.
+    - `regressed`: it, or one of its checks that is unchanged, always passed and now always fails; or with
+      many repeats its pass rate fell beyond chance. `fixed` is the reverse, for the whole case.
+    - `flaky`: no steady verdict. Its repeats disagree, it passed when `confirm=` tried it again, or errors
+      left one side with no answer.
     - `edited`: its prompt, agent, history or checks changed, so the verdicts aren't comparable.
-    - `new`, `removed`, `same`.
+    - `new`, `removed`, `skipped`, `same`.
+
+    Args:
+        before: The earlier results.
+        after: The later results.
+        by: Further columns to keep apart, pair on and show, such as a temperature or a topic.
 
     Returns:
-        `suite`, `case`, `model`, `change`, `reason` (with the failing check), `errored` (an attempt on either
-        side errored or was cancelled, which is never taken for a change of behaviour), `pass_rate_before`,
-        `pass_rate_after`, `tools_before`, `tools_after` and `case_id`.
+        `suite`, `case`, `model`, `change`, `reason` (the failing checks, with an action's differences),
+        `errored` (an attempt on either side errored or was cancelled, which is never taken for a change of
+        behaviour), `pass_rate_before`, `pass_rate_after`, `tools_before`, `tools_after`, `case_id`,
+        `variant`, `calls_before` and `calls_after` (with arguments), `known_failure`, and the `by` columns.
     """
-    return build_frame((pair.to_row() for pair in pair_up(detailed(before), detailed(after))), _COLUMNS)
+    old, new = detailed(before), detailed(after)
+    more = [name for name in names_in(by) if name not in _COLUMNS]
+    require_columns(new, more)
+    rows = (
+        {name: pair.latest.get(name) for name in more} | pair.to_row() for pair in pair_up(old, new, more)
+    )
+    return build_frame(rows, _COLUMNS | dict.fromkeys(more, "infer"))
 
 
 class Tries:
-    """A case's attempts on one model, in one of the two tables."""
+    """One agent's attempts at a case, in one of the two tables."""
 
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
-        self.answered = [row for row in rows if row["status"] not in UNANSWERED]
+        self.answered = [row for row in rows if row["status"] in ANSWERED]
         self.passes = sum(row["passed"] for row in rows)
-        self.errors = len(rows) - len(self.answered)
+        self.errors = sum(row["status"] in UNANSWERED for row in rows)
+        self.skipped = not self.answered and not self.errors
         # The attempt that says most: a failure, else a pass, else an error.
-        self.shown = min(rows, key=lambda row: (row["status"] in UNANSWERED, row["passed"]))
+        self.shown = min(rows, key=lambda row: (row["status"] not in ANSWERED, row["passed"]))
         self.hash = self.shown["case_hash"]
+        self.lists_checks = not self.shown.get("_no_checks")
 
     @property
     def rate(self) -> float:
@@ -65,11 +92,19 @@ class Tries:
     def error(self) -> str:
         return next(why_not(row) for row in self.rows if row["status"] in UNANSWERED)
 
+    @property
+    def passed_again(self) -> bool:
+        """Whether a failure passed when `confirm=` tried it again."""
+        return any(row["flaky"] for row in self.answered)
+
     @cached_property
-    def checks(self) -> str:
-        # The check named "reply" is added for an empty reply; it is not the case's own.
-        own = [check for check in self.shown["checks"] if check["assertion"] != "reply"]
-        return digest(sorted(digest(check["assertion"], check.get("expected")) for check in own))
+    def checks(self) -> frozenset[str]:
+        return frozenset(own_checks(self.shown["checks"]))
+
+    @cached_property
+    def passes_by_check(self) -> Counter[str]:
+        verdicts = (item for row in self.answered for item in own_checks(row["checks"]).items())
+        return Counter(key for key, check in verdicts if check.get("passed"))
 
 
 @dataclass
@@ -88,85 +123,153 @@ class Pair:
     @property
     def unanswered(self) -> bool:
         """Whether errors left a side with no verdict."""
-        return any(side and not side.answered for side in (self.before, self.after))
+        return any(side and side.errors and not side.answered for side in (self.before, self.after))
+
+    @cached_property
+    def edited(self) -> bool:
+        if not self.before or not self.after:
+            return False
+        if self.before.hash and self.after.hash:
+            return bool(self.before.hash != self.after.hash)
+        checks = self.before.checks, self.after.checks
+        return _asks_otherwise(self.before, self.after) or (all(checks) and checks[0] != checks[1])
 
     @cached_property
     def change(self) -> str:
         before, after = self.before, self.after
-        if not before or not after:
-            return "new" if after else "removed"
-        if _edited(before, after):
-            return "edited"
+        if not after or after.skipped:
+            return "skipped" if after else "removed"
+        if not before or before.skipped:
+            return "new"
         if self.unanswered:
+            return "edited" if self.edited else "flaky"
+        if self._broke(before, after):
+            return "regressed"
+        if after.passed_again:
             return "flaky"
-        steady = {before.rate, after.rate} <= {0, 1}
-        if before.rate != after.rate and (steady or _beyond_chance(before, after)):
-            return "regressed" if after.rate < before.rate else "fixed"
-        return "same" if steady else "flaky"
+        if self.edited:
+            return "edited"
+        if _fell(after, after.passes, before, before.passes):
+            return "fixed"
+        return "same" if {before.rate, after.rate} <= {0, 1} else "flaky"
+
+    @property
+    def blocks(self) -> bool:
+        """Whether it fails a gate. A case that is marked as a known failure never does."""
+        return self.change == "regressed" and not self.latest["known_failure"]
+
+    def _broke(self, before: Tries, after: Tries) -> bool:
+        if after.rate == 1 or (self.edited and _asks_otherwise(before, after)):
+            return False
+        # Without the checks of both sides, nothing shows that the edit is to blame.
+        whole = not (self.edited and before.lists_checks and after.lists_checks and _gave_a_reply(after))
+        if whole and _fell(before, before.passes, after, after.passes):
+            return True
+        return any(
+            _fell(before, before.passes_by_check[key], after, after.passes_by_check[key])
+            for key in before.checks & after.checks
+        )
 
     @property
     def reason(self) -> str:
         before, after = self.before, self.after
-        if not after:
-            return "not in the later run"
+        if not after or after.skipped:
+            return "skipped in the later run" if after else "not in the later run"
         parts = []
         if after.errors:
             share = f" in {after.errors} of {len(after.rows)} attempts" if len(after.rows) > 1 else ""
             parts.append(f"error{share}: {after.error}")
         if before and not before.answered:
-            parts.append(f"no earlier verdict, only an error: {before.error}")
-        if self.change == "edited":
-            parts.append("the case was edited")
-        elif before and not self.unanswered and not {before.rate, after.rate} <= {0, 1}:
+            parts.append(
+                "skipped before" if before.skipped else f"no earlier verdict, only an error: {before.error}"
+            )
+        elif before and after.answered and not self.edited and not {before.rate, after.rate} <= {0, 1}:
             was, now = (f"{side.passes} of {len(side.answered)}" for side in (before, after))
             parts.append(f"passed {was}, now {now}")
+        if after.passed_again:
+            parts.append("it passed when tried again")
+        if before and self.edited:
+            parts.append("the case was edited" + self._despite_the_edit(before, after))
+        elif before and self.change == "regressed" and not before.passes:
+            parts.append("it was failing, and now fails a check that it passed")
         if after.failure:
             parts.append(f"still failing: {after.failure}" if self.change == "same" else after.failure)
-        elif before and before.failure and self.change != "edited" and after.answered:
+        elif before and before.failure and not self.edited and after.answered:
             parts.append(f"was: {before.failure}")
-        for key in ("case", "model"):
+        for key in ("case", *AGENT):
             if before and before.shown[key] != after.shown[key]:
                 parts.append(f"the {key} was named {before.shown[key]}")
         return "; ".join(parts)
 
+    def _despite_the_edit(self, before: Tries, after: Tries) -> str:
+        if self.change != "regressed":
+            return ""
+        if before.lists_checks and after.lists_checks:
+            return ", but it fails a check that was not"
+        return ", and without the column checks nothing shows that the edit is why it fails"
+
     def to_row(self) -> Row:
-        row = {key: self.latest[key] for key in ("suite", "case", "model", "case_id")}
+        row = {key: self.latest[key] for key in ("suite", "case", *AGENT, "case_id", "known_failure")}
         row |= {"change": self.change, "reason": self.reason, "errored": False}
         for name, side in (("before", self.before), ("after", self.after)):
-            row[f"tools_{name}"] = side.shown["tools"] if side else []
-            if side:
-                row[f"pass_rate_{name}"] = side.passes / len(side.rows)
+            for key in ("tools", "calls"):
+                row[f"{key}_{name}"] = side.shown[key] if side else []
+            if side and not side.skipped:
+                row[f"pass_rate_{name}"] = side.passes / (len(side.answered) + side.errors)
                 row["errored"] |= bool(side.errors)
         return row
 
 
-def pair_up(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
+class Baseline:
+    """Earlier results, ready to say of each new result whether it looks like a regression."""
+
+    def __init__(self, results: pd.DataFrame) -> None:
+        table = detailed(results)
+        self._named = [name for name in AGENT if table[name].nunique() > 1]
+        self._known: defaultdict[Hashable, list[Tries]] = defaultdict(list)
+        for side in _tries(table, []):
+            for key in self._keys(side):
+                self._known[key].append(side)
+
+    def regressed(self, result: Mapping[str, Any]) -> bool:
+        """Whether a failure is worth trying again: on its own, it would fail the gate."""
+        if result["status"] != "failed":
+            return False
+        now = Tries([{**RESULT_DEFAULTS, **result, "passed": False, "flaky": False}])
+        return any(Pair(old, now).blocks for key in self._keys(now) for old in self._known.get(key, ()))
+
+    def _keys(self, side: Tries) -> list[Hashable]:
+        place = tuple(side.shown[name] for name in ("suite", *self._named))
+        return [(place, "name", side.shown["case"]), (place, "content", side.hash or side.shown["prompt"])]
+
+
+def pair_up(before: pd.DataFrame, after: pd.DataFrame, by: Sequence[str] = ()) -> list[Pair]:
     """Match the cases of two `detailed` tables, by the surest evidence first."""
-    old, new = _tries(before), _tries(after)
-    one_each = before["model"].nunique() == after["model"].nunique() == 1
+    old, new = _tries(before, by), _tries(after, by)
+    named = [name for name in AGENT if not before[name].nunique() == after[name].nunique() == 1]
     hashed = all(side.hash for side in (*old, *new))
 
     def content(side: Tries) -> Hashable:
         return side.hash if hashed else side.shown["prompt"] and (side.shown["prompt"], side.checks)
 
     evidence: list[Callable[[Tries], Hashable]] = [
-        lambda side: (side.shown["case"], side.shown["case_id"], content(side)),
+        lambda side: (side.shown["case"], side.shown["case_id"], content(side), _values(side.shown, by)),
         lambda side: (side.shown["case"], content(side)),  # twins are numbered, so they can trade ids
-        lambda side: (side.shown["case"], side.shown["case_id"]),
+        lambda side: (side.shown["case"], side.shown["case_id"], _values(side.shown, by)),
         lambda side: (side.shown["case"],),
         content,
+        lambda side: side.shown["prompt"],  # renamed, with its checks edited too
     ]
+    places = {side: _values(side.shown, ["suite", *named]) for side in (*old, *new)}
     partner: dict[Tries, Tries] = {}
     for key_of in evidence:
         taken = set(partner.values())
         waiting: defaultdict[Hashable, deque[Tries]] = defaultdict(deque)
         for side in old:
             if side not in taken and (key := key_of(side)):
-                waiting[side.shown["suite"], one_each or side.shown["model"], key].append(side)
+                waiting[places[side], key].append(side)
         for side in new:
-            if side not in partner and (
-                queue := waiting.get((side.shown["suite"], one_each or side.shown["model"], key_of(side)))
-            ):
+            if side not in partner and (queue := waiting.get((places[side], key_of(side)))):
                 partner[side] = queue.popleft()
 
     taken = set(partner.values())
@@ -176,8 +279,13 @@ def pair_up(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
 
 
 def unit_of(row: Row) -> Hashable:
-    """What a case's repeats on one model share. Twins that differ only in their checks stay apart."""
-    return row["_case"], row["model"], row["case_hash"]
+    """What one agent's repeats of a case share. Twins that differ only in their checks stay apart."""
+    return row["_case"], row["_agent"], row["case_hash"]
+
+
+def agent_of(row: Row) -> str:
+    """A row's model, after its variant if it has one."""
+    return label(row[name] for name in AGENT if name == "model" or row[name] != RESULT_DEFAULTS[name])
 
 
 def why_not(row: Row) -> str:
@@ -188,26 +296,38 @@ def why_not(row: Row) -> str:
     return "; ".join(dict.fromkeys(str(text) for text in failures if text)) or str(row["status"])
 
 
-def _tries(table: pd.DataFrame) -> list[Tries]:
+def _tries(table: pd.DataFrame, by: Sequence[str]) -> list[Tries]:
     grouped = defaultdict(list)
     for row in rows_of(table):
-        grouped[unit_of(row)].append(row)
+        grouped[unit_of(row), _values(row, by)].append(row)
     return [Tries(rows) for rows in grouped.values()]
 
 
-def _edited(before: Tries, after: Tries) -> bool:
-    if before.hash and after.hash:
-        return bool(before.hash != after.hash)
+def _values(row: Row, names: Sequence[str]) -> Hashable:
+    return tuple(str(row.get(name)) for name in names)
+
+
+def _asks_otherwise(before: Tries, after: Tries) -> bool:
+    """Whether the question itself changed, so that no check means what it did."""
     old, new = before.shown, after.shown
     keys = ("prompt", "case_id") if old["case"] == new["case"] else ("prompt",)
-    if any(old[key] and new[key] and old[key] != new[key] for key in keys):
+    return any(old[key] and new[key] and old[key] != new[key] for key in keys)
+
+
+def _gave_a_reply(side: Tries) -> bool:
+    return not any(
+        check["assertion"] == "reply" and not check.get("passed") for check in side.shown["checks"]
+    )
+
+
+def _fell(before: Tries, was: int, after: Tries, now: int) -> bool:
+    """Whether `was` passes before and `now` passes after are a real drop."""
+    old, new = len(before.answered), len(after.answered)
+    if was * new <= now * old:
+        return False
+    if (was, now) == (old, 0) and not after.passed_again:
         return True
-    return bool(old["checks"] and new["checks"] and before.checks != after.checks)
-
-
-def _beyond_chance(before: Tries, after: Tries) -> bool:
-    counts = [(side.passes, len(side.answered) - side.passes) for side in (before, after)]
-    return _fisher(*counts) < _SHIFT_ALPHA
+    return _fisher((was, old - was), (now, new - now)) < _SHIFT_ALPHA
 
 
 @cache

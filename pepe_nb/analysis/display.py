@@ -41,6 +41,10 @@ def duration(seconds: float | None) -> str:
     return MISSING if seconds is None else f"{_rounded(seconds)} s"
 
 
+def number(value: float | None) -> str:
+    return MISSING if value is None else ("−" if value < 0 else "") + _rounded(abs(value))
+
+
 def count(value: int | None) -> str:
     return MISSING if value is None else f"{value:,}"
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from pepe_nb.analysis.frames import results_frame
+from pepe_nb.analysis import long_prompts
+from pepe_nb.analysis.frames import RESULTS, build_frame, results_frame
 from pepe_nb.analysis.table import Row, attempts, typed
 from pepe_nb.errors import PepeError, require
 from pepe_nb.jsonio import parse_json, read_bounded
 
-_SMALLER = "Export fewer runs, or drop the columns reply, recorded and calls, which a baseline doesn't need."
+_SMALLER = "Export fewer runs, or drop the columns reply, recorded, calls and transcript."
 
 
 def read_results(path: str | PathLike[str]) -> pd.DataFrame:
@@ -25,14 +26,23 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
     if data.startswith(b"PAR1") or ending == ".parquet":
         table = _from_parquet(data, source)
     elif rows := (_from_json if ending == ".json" else _from_jsonl)(data, source):
-        table = pd.DataFrame(rows, dtype=object).infer_objects()
+        table = _from_rows(rows)
     else:
         table = results_frame([])
     try:
         attempts(table)
-        return typed(table)
+        return typed(long_prompts.restored(table))
     except PepeError as error:
         raise PepeError(f"{source} does not hold results. {error}") from None
+
+
+def _from_rows(rows: list[Row]) -> pd.DataFrame:
+    # `eval --json` keeps a case's own columns under `meta`.
+    spread = "meta" if all(isinstance(row.get("meta"), dict) for row in rows) else None
+    names = dict.fromkeys(name for row in rows for name in row if name != spread)
+    columns = {name: "object" if name in RESULTS else "infer" for name in names}
+    table = build_frame(rows, columns, spread=spread)
+    return table.assign(**{name: table[name].infer_objects() for name in columns if name in RESULTS})
 
 
 def _from_json(data: bytes, source: Path) -> list[Row]:

@@ -6,6 +6,7 @@ from numbers import Integral
 
 import pandas as pd
 
+from pepe_nb.analysis.agents import kept_apart
 from pepe_nb.analysis.assertions import observations
 from pepe_nb.analysis.frames import build_frame
 from pepe_nb.analysis.table import By, names_in, number_groups
@@ -18,19 +19,19 @@ def pass_k(results: pd.DataFrame, k: int | Iterable[int] | None = None, by: By =
     """The unbiased pass^k and pass@k, one row per group and k.
 
     Args:
-        results: Any table with `suite`, `case`, `model` and `passed`. A case's rows on one model are its
-            repeats, across runs too.
+        results: Any table with `suite`, `case`, `model` and `passed`. A case's rows from one agent are its
+            repeats, across runs too. Skipped cases are left out.
         k: One number or several. By default, from 1 to the most repeats that a case has.
-        by: A column or several, or None for all results together.
+        by: A column or several, or None for all results together. `model` brings `variant` along
+            where one model ran as several agents.
 
     Returns:
         The `by` columns, `k`, `pass_k` (the chance that all of k tries pass), `pass_at_k` (that one does)
         and `cases`. Both chances are missing if any case in the group has fewer than k repeats.
     """
-    names = names_in(by)
-    table = observations(results, names)
-    keys = number_groups(table, names)
-    unit = ["_group", "_case", "model"]
+    table = observations(results, names_in(by))
+    keys = number_groups(table, kept_apart(table, by))
+    table, unit = table[table["status"] != "skipped"], ["_group", "_case", "_agent"]
     passes = table.groupby([*unit, "_attempt"], sort=False, observed=True)["passed"].all()
     tallies = passes.groupby(level=unit, sort=False, observed=True).agg(["size", "sum"])
     sizes = range(1, max(tallies["size"], default=0) + 1) if k is None else _checked(k)

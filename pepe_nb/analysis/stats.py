@@ -25,11 +25,51 @@ def wilson(rate: Floats, cases: Floats) -> tuple[Floats, Floats]:
     return np.clip((centre - margin) / scale, 0, rate), np.clip((centre + margin) / scale, rate, 1)
 
 
-def paired_test(gaps: Floats) -> tuple[float, float, float]:
-    """The interval for the mean of per-case gaps, and the p-value for there being no gap.
+def mean_interval(values: Floats, *, scored: bool = False) -> tuple[float, float]:
+    """Student's interval, stretched on the side of a long tail by Hall's correction for skew.
 
-    The interval is Student's, after adding a win and a loss as large as the largest seen, which is Bonett
-    and Price's adjustment for paired proportions carried over to repeats.
+    Args:
+        values: One for each case. A single one has no interval.
+        scored: They are a check's scores, so if all are from 0 to 1, no others are possible.
+    """
+    from scipy import special
+
+    cases = len(values)
+    if cases < 2:
+        return math.nan, math.nan
+    mean, spread = values.mean(), values.std(ddof=1)
+    t = special.stdtrit(cases - 1, 1 - ALPHA / 2)
+    reach = np.array([-t, t])
+    skew = ((values - mean) ** 3).mean() / spread**3 if spread > 1e-12 * abs(mean) else 0
+    if abs(bend := skew / (6 * math.sqrt(cases))) > 1e-9:
+        reach = np.append(reach, (np.cbrt(1 + 6 * bend * (reach - bend)) - 1) / (2 * bend))
+    low, high = (mean - extreme(reach) * spread / math.sqrt(cases) for extreme in (np.max, np.min))
+    if scored and values.min() >= 0 and values.max() <= 1:
+        if 2 * np.unique(values, return_counts=True)[1].max() > cases:
+            # Mostly one score: the spread says little, and this share of unlike cases could have been missed.
+            missed = 1 - (ALPHA / 2) ** (1 / cases)
+            low, high = min(low, mean * (1 - missed)), max(high, mean + (1 - mean) * missed)
+        high = min(high, 1.0)
+    return float(max(low, 0) if values.min() >= 0 else low), float(high)
+
+
+def paired_test(gaps: Floats) -> tuple[float, float, float]:
+    """The interval for the mean of per-case gaps in pass rate, and the p-value for there being no gap."""
+    low, high, p_value = _paired(gaps)
+    return max(-1.0, low), min(1.0, high), p_value
+
+
+def paired_means(gaps: Floats, largest_value: float) -> tuple[float, float, float]:
+    """`paired_test` for gaps in any unit. Where all are zero, a gap as large as a value is allowed for."""
+    unit = np.abs(gaps).max() or largest_value
+    low, high, p_value = _paired(gaps / (unit or 1))
+    return low * unit, high * unit, p_value
+
+
+def _paired(gaps: Floats) -> tuple[float, float, float]:
+    """Student's interval after adding a win and a loss as large as the largest seen, and the exact test.
+
+    That is Bonett and Price's adjustment for paired proportions, carried over to gaps of any size.
     """
     from scipy import special
 
@@ -37,11 +77,11 @@ def paired_test(gaps: Floats) -> tuple[float, float, float]:
     padded = np.append(gaps, [largest, -largest])
     mean, error, freedom = padded.mean(), padded.std() / math.sqrt(len(padded)), len(padded) - 1
     margin = special.stdtrit(freedom, 1 - ALPHA / 2) * error
-    p_value = sign_flip_test(gaps)
+    low, high, p_value = float(mean - margin), float(mean + margin), sign_flip_test(gaps)
+    # The two can disagree near the edge, and then the more cautious one speaks for both.
     if not np.isin(np.abs(gaps), (0, largest)).all():
-        # Gaps of mixed sizes can pass the exact test while the interval holds zero. A verdict needs both.
         p_value = max(p_value, 2 * special.stdtr(freedom, -abs(mean) / error))
-    return max(-1.0, mean - margin), min(1.0, mean + margin), p_value
+    return (low, high, p_value) if p_value < ALPHA else (min(low, 0.0), max(high, 0.0), p_value)
 
 
 def sign_flip_test(gaps: Floats) -> float:
@@ -85,6 +125,19 @@ def cases_needed(gaps: Floats, comparisons: int) -> int:
     spread = math.sqrt(max(square - gap**2, 0))
     z = _quantile(1 - ALPHA / comparisons / 2)
     needed = ((z * math.sqrt(square) + _quantile(_POWER) * spread) / gap) ** 2
-    needed = max(needed + 2 * (np.abs(gaps).max() or 1) / gap, len(gaps) + 1)
+    return _roughly(max(needed + 2 * (np.abs(gaps).max() or 1) / gap, len(gaps) + 1))
+
+
+def cases_for_margin(gaps: Floats, margin: float, half_width: float) -> int:
+    """About how many cases in all would rule out a loss beyond the margin, four times in five."""
+    room = margin + gaps.mean()
+    if gaps.any():
+        needed = ((_Z + _quantile(_POWER)) * gaps.std() / room) ** 2 + 3 * np.abs(gaps).max() / room
+    else:  # a tie's interval narrows in step with the number of cases
+        needed = (len(gaps) + 2) * half_width / room
+    return _roughly(max(needed, len(gaps) + 1))
+
+
+def _roughly(needed: float) -> int:
     step = 10 ** max(0, len(str(math.ceil(needed))) - 2)  # two digits are all that it deserves
     return int(math.ceil(needed / step) * step)

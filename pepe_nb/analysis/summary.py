@@ -1,4 +1,4 @@
-"""Pass rates with intervals, errors, latency and cost, by any columns."""
+"""Pass rates and means with intervals, errors, latency and cost, by any columns."""
 
 from typing import Any
 
@@ -6,50 +6,59 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pepe_nb.analysis import stats
+from pepe_nb.analysis.agents import kept_apart
 from pepe_nb.analysis.assertions import observations
-from pepe_nb.analysis.stats import wilson
+from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.table import By, names_in, number_groups, numbers
 
 
-def summary(results: pd.DataFrame, by: By = "model") -> pd.DataFrame:
+def summary(results: pd.DataFrame, by: By = "model", metric: str | None = None) -> pd.DataFrame:
     """One row per group, in order of appearance.
 
     The case is the unit: its repeats are averaged first, and the 95% interval is Wilson's on the number of
-    cases. Errored and cancelled attempts count as not passed.
+    cases. Errored and cancelled attempts count as not passed; skipped ones are counted, but not in the rate.
 
     Args:
         results: Any table with `suite`, `case`, `model` and `passed`.
         by: A column or several, or None for one overall row. With `assertion`, the rate is of checks.
+            `model` brings `variant` along where one model ran as several agents.
+        metric: A check that gives a score, or `seconds`, `cost`, `tokens_in`, `tokens_out`, `tokens` or
+            another column of numbers.
 
     Returns:
         The `by` columns, `cases`, `attempts`, `errors`, `cancelled`, `pass_rate`, `ci_low`, `ci_high`,
-        `seconds_median`, `seconds_p95`, the totals `tokens_in`, `tokens_out` and `cost`, and `cost_per_pass`
-        (cost over passed attempts). A total is missing unless every attempt's part of it is known.
+        `seconds_median`, `seconds_p95`, the totals `tokens_in`, `tokens_out` and `cost`, `cost_per_pass`
+        (cost over passed attempts) and `skipped`. A total is missing unless every attempt's part of it is
+        known. A metric adds `mean`, `mean_low`, `mean_high`, and `measured`, the cases that have a value.
     """
-    names = names_in(by)
-    table = observations(results, names)
+    table = observations(results, names_in(by))
+    names = kept_apart(table, by)
     keys = number_groups(table, names)
-    group, passed = table["_group"].to_numpy(), table["passed"].to_numpy()
-    case_rows, case_rates = _pass_rates(group, table["_case"].to_numpy(), passed)
-    cases = np.bincount(group[case_rows])
-    rate = np.bincount(group[case_rows], case_rates) / cases
-    low, high = wilson(rate, cases)
+    rates = _per_case(table, Metric().values(table)).groupby(level="_group")
+    rate = rates.mean().to_numpy()
+    low, high = stats.wilson(rate, np.maximum(rates.count().to_numpy(), 1))
 
     # Several checks of one attempt can be in a group; its time and cost count once.
-    rows, shares = _pass_rates(group, table["_attempt"].to_numpy(), passed)
-    group, status = group[rows], table["status"].to_numpy()[rows]
+    tries = table.groupby(["_group", "_attempt"], sort=False)
+    rows = tries.cumcount().to_numpy() == 0
+    group, status = table["_group"].to_numpy()[rows], table["status"].to_numpy()[rows]
+
+    def count(wanted: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(group, wanted).astype(np.int64)
 
     def total(name: str) -> NDArray[Any]:
         # One NaN makes the sum NaN, so a partial sum never poses as a total.
-        return np.bincount(group, numbers(table, name)[rows]).astype(float)
+        sums = np.bincount(group, np.where(status == "skipped", 0, numbers(table, name)[rows]))
+        return np.where(np.isnan(rate), np.nan, sums)
 
     seconds = pd.Series(numbers(table, "seconds")[rows]).groupby(group)
-    cost, passes = total("cost"), np.bincount(group, shares == 1)
+    cost, passes = total("cost"), count(tries["passed"].all().to_numpy())
     figures = {
-        "cases": cases,
+        "cases": rates.size().to_numpy(),
         "attempts": np.bincount(group),
-        "errors": np.bincount(group, status == "error").astype(np.int64),
-        "cancelled": np.bincount(group, status == "cancelled").astype(np.int64),
+        "errors": count(status == "error"),
+        "cancelled": count(status == "cancelled"),
         "pass_rate": rate,
         "ci_low": low,
         "ci_high": high,
@@ -59,16 +68,28 @@ def summary(results: pd.DataFrame, by: By = "model") -> pd.DataFrame:
         "tokens_out": pd.array(total("tokens_out").round(), dtype="Int64"),
         "cost": cost,
         "cost_per_pass": cost / np.where(passes > 0, passes, np.nan),
+        "skipped": count(status == "skipped"),
     }
+    if metric is not None:
+        figures |= _means(table, Metric(metric))
     kept = {name: values for name, values in figures.items() if name not in names}
     return pd.concat([keys, pd.DataFrame(kept)], axis=1)
 
 
-def _pass_rates(
-    group: NDArray[Any], unit: NDArray[Any], passed: NDArray[Any]
-) -> tuple[NDArray[Any], NDArray[Any]]:
-    """For each unit (a case or an attempt) of each group: its first row, and its share of passes."""
-    _, first, number = np.unique(
-        group * (unit.max(initial=0) + 1) + unit, return_index=True, return_inverse=True
-    )
-    return first, np.bincount(number, passed) / np.bincount(number)
+def _per_case(table: pd.DataFrame, values: NDArray[Any]) -> "pd.Series[float]":
+    """Each case's mean in each group. Agents weigh the same, however many repeats each had."""
+    keys = [table[name] for name in ("_group", "_case", "_agent")]
+    return pd.Series(values, table.index, float).groupby(keys).mean().groupby(level=[0, 1]).mean()
+
+
+def _means(table: pd.DataFrame, metric: Metric) -> dict[str, NDArray[Any]]:
+    cases = _per_case(table, metric.values(table)).groupby(level="_group")
+    scored = metric.sign > 0
+    ends = np.array([stats.mean_interval(part.dropna().to_numpy(), scored=scored) for _, part in cases])
+    low, high = ends.reshape(-1, 2).T
+    return {
+        "mean": cases.mean().to_numpy(),
+        "mean_low": low,
+        "mean_high": high,
+        "measured": cases.count().to_numpy(),
+    }

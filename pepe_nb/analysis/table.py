@@ -10,19 +10,25 @@ from numpy.typing import NDArray
 
 from pepe_nb.analysis.frames import RESULT_DEFAULTS, RESULTS, build_frame
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import try_json
+from pepe_nb.jsonio import digest, try_json
 from pepe_nb.text import clean, shorten
 
 By = str | Sequence[str] | None
 Row = dict[str, Any]
 
+ANSWERED = ("passed", "failed")
 UNANSWERED = ("error", "cancelled")
 _KEYS = ("suite", "case", "model")
+_DEFAULT = RESULT_DEFAULTS["variant"]
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
 def attempts(results: pd.DataFrame) -> pd.DataFrame:
-    """A checked copy with a fresh index, a boolean `passed`, a `status`, and cases numbered in `_case`."""
+    """A checked copy with a fresh index, a boolean `passed`, a `status` and a `variant`.
+
+    Cases are numbered in `_case`, and agents in `_agent`. Where one name covers several agents, as in a
+    concat of runs, each gets a variant of its own, and `_variant` keeps the name as it came.
+    """
     if not isinstance(results, pd.DataFrame):
         raise PepeError(
             f"Expected a DataFrame of results, not {type(results).__name__}. "
@@ -35,17 +41,39 @@ def attempts(results: pd.DataFrame) -> pd.DataFrame:
         )
     refuse_repeated_columns(results)
     table = results.reset_index(drop=True)
-    for name in _KEYS:
+    table.attrs = {}  # pandas copies them at every step
+    if "variant" not in table:
+        table["variant"] = _DEFAULT
+    for name in (*_KEYS, "variant"):
         if table[name].dtype == object or table[name].hasnans:
-            keys = ["(none)" if is_missing(key) else _cleaned(key) for key in table[name]]
+            blank = _DEFAULT if name == "variant" else "(none)"
+            keys = [blank if is_missing(key) else _cleaned(key) for key in table[name]]
             table[name] = pd.Series(keys, dtype=object)
     status = np.where(_booleans(table["passed"]), "passed", "failed").astype(object)
     if "status" in table:
-        status = np.where(table["status"].isin(UNANSWERED), table["status"], status)
+        status = np.where(table["status"].isin((*UNANSWERED, "skipped")), table["status"], status)
     table["status"], table["passed"] = pd.Series(status, dtype=object), status == "passed"
-    identity = [table[name] for name in ("suite", "case", "case_id") if name in table]
-    table["_case"] = _numbered(identity, len(table))
+    table["_case"] = numbered(table, [name for name in ("suite", "case", "case_id") if name in table])
+    if "_variant" not in table:
+        table["_variant"] = table["variant"]
+        _name_versions(table)
+    table["_agent"] = numbered(table, ["variant", "model"])
     return table
+
+
+def case_versions(table: pd.DataFrame) -> NDArray[Any]:
+    """A number for each row that differs where its case was edited."""
+    if "case_hash" in table and not table["case_hash"].hasnans:
+        return numbered(table, ["case_hash"])
+    cells = lists(table["checks"]) if "checks" in table else [[]]
+    if not all(cells):  # with a side unknown, nothing shows an edit
+        return np.zeros(len(table), np.int64)
+    return pd.factorize(pd.Series([digest(sorted(own_checks(cell))) for cell in cells], dtype=object))[0]
+
+
+def own_checks(checks: list[Row]) -> dict[str, Row]:
+    """A case's verdicts, by what each asserts. The one named `reply` is not its own."""
+    return {digest(c["assertion"], c.get("expected")): c for c in checks if c["assertion"] != "reply"}
 
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:
@@ -59,9 +87,11 @@ def typed(table: pd.DataFrame) -> pd.DataFrame:
 def detailed(results: pd.DataFrame) -> pd.DataFrame:
     """`attempts` with every column of the results frame; those that the table lacks are blank."""
     table = attempts(results)
+    if "_no_checks" not in table:  # as in a trimmed baseline, where a blank cell means unknown
+        table["_no_checks"] = "checks" not in table
     if "repeat" not in table:
-        table["repeat"] = table.groupby(["_case", "model"], observed=True).cumcount() + 1
-    return typed(table.reindex(columns=[*RESULTS, "_case"]))
+        table["repeat"] = table.groupby(["_case", "_agent"]).cumcount() + 1
+    return typed(table.reindex(columns=list(dict.fromkeys([*RESULTS, *table.columns]))))
 
 
 def rows_of(table: pd.DataFrame) -> list[Row]:
@@ -77,13 +107,28 @@ def names_in(by: By) -> list[str]:
 
 def number_groups(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Number each row's group in `_group`, in order of appearance, and return a row of keys per group."""
-    known = [str(name) for name in table if not str(name).startswith("_")]
-    for name in by:
-        if name not in table:
-            raise PepeError(f"Can't group by {unknown('column', str(name), {*known, 'assertion'})}")
-    keys = [table[name].map(_hashable) if table[name].dtype == object else table[name] for name in by]
-    table["_group"] = group = _numbered(keys, len(table))
+    require_columns(table, by)
+    table["_group"] = group = numbered(table, by)
     return table[by].take(np.unique(group, return_index=True)[1]).reset_index(drop=True)
+
+
+def numbered(table: pd.DataFrame, names: Sequence[str]) -> NDArray[Any]:
+    """A number for each distinct combination of these columns, missing values too, in order of appearance."""
+    combined = np.zeros(len(table), np.int64)
+    for name in names:
+        try:
+            codes = pd.factorize(table[name])[0]
+        except TypeError:  # lists and dicts
+            codes = pd.factorize(table[name].map(_hashable))[0]
+        combined = pd.factorize(combined * (len(table) + 1) + codes + 1)[0]
+    return combined
+
+
+def require_columns(table: pd.DataFrame, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in table:
+            known = [str(column) for column in table if not str(column).startswith("_")]
+            raise PepeError(f"Can't group by {unknown('column', str(name), {*known, 'assertion'})}")
 
 
 def numbers(table: pd.DataFrame, name: str) -> NDArray[Any]:
@@ -102,10 +147,9 @@ def lists(column: "pd.Series[Any]") -> list[list[Any]]:
                 "Save results with pn.export, which keeps them, or drop the column."
             )
         found.append(list(value))
-    if column.name in ("checks", "calls"):
-        key = "assertion" if column.name == "checks" else "name"
-        if not all(isinstance(item, dict) and key in item for items in found for item in items):
-            raise PepeError(f'Each item in the column {column.name} should be a dict with "{key}".')
+    key = {"checks": "assertion", "calls": "name", "transcript": "role"}.get(str(column.name))
+    if key and not all(isinstance(item, dict) and key in item for items in found for item in items):
+        raise PepeError(f'Each item in the column {column.name} should be a dict with "{key}".')
     return found
 
 
@@ -131,12 +175,47 @@ def refuse_repeated_columns(table: pd.DataFrame) -> None:
         raise PepeError(f"The table has two columns named {name!r}. Rename or drop one.")
 
 
-def _numbered(keys: "list[pd.Series[Any]]", rows: int) -> NDArray[Any]:
-    """A number for each distinct combination of keys, missing ones too, in order of appearance."""
-    combined = np.zeros(rows, np.int64)
-    for key in keys:
-        combined = pd.factorize(combined * (rows + 1) + pd.factorize(key)[0] + 1)[0]
-    return combined
+def _name_versions(table: pd.DataFrame) -> None:
+    """Rename the variants in which one case, on one model, was answered by more than one agent."""
+    identity = [name for name in ("agent", "agent_hash") if name in table and not table[name].hasnans]
+    slots = pd.DataFrame({
+        "variant": numbered(table, ["variant"]),
+        "run": numbered(table, ["run_id"] if "run_id" in table else []),
+        "slot": numbered(table, ["variant", "model", "_case"]),
+        "agent": numbered(table, identity),
+    })  # fmt: skip
+    if not (clashes := slots.groupby("slot")["agent"].transform("nunique") > 1).any():
+        return
+    # A suite's cases may each have their own agent, so a version is a set of runs that agree case by case.
+    slots["nth"] = slots.groupby(["run", "slot"])["agent"].rank(method="dense")
+    table["variant"] = table["variant"].astype(object)
+    for _, variant in slots[slots["variant"].isin(slots["variant"][clashes])].groupby("variant"):
+        versions: list[tuple[dict[int, int], list[int]]] = []
+        for _, run in variant.groupby(["run", "nth"], sort=False):
+            seen = dict(zip(run["slot"], run["agent"], strict=True))
+            fits = (
+                v for v in versions if all(v[0].get(slot, agent) == agent for slot, agent in seen.items())
+            )
+            if (version := next(fits, None)) is None:
+                versions.append(version := ({}, []))
+            version[0].update(seen)
+            version[1].extend(run.index)
+        firsts = table.loc[[rows[0] for _, rows in versions]]
+        for (_, rows), name in zip(versions, _version_names(firsts), strict=True):
+            table.loc[rows, "variant"] = name
+
+
+def _version_names(firsts: pd.DataFrame) -> list[str]:
+    rows = rows_of(firsts)
+    choices = [
+        [row.get("run_name") for row in rows],
+        [row.get("agent") for row in rows],
+        [row.get("run_name") or (row.get("run_id") and f"run {row['run_id']}") for row in rows],
+        [f"version {number}" for number, _ in enumerate(rows, 1)],
+    ]
+    names = next(names for names in choices if all(names) and len(set(names)) == len(names))
+    variant = rows[0]["variant"]
+    return [str(name) if variant == _DEFAULT else f"{variant} ({name})" for name in names]
 
 
 def _typed(column: "pd.Series[Any]", dtype: str) -> "pd.Series[Any]":

@@ -29,40 +29,43 @@ class Outcome:
         junit: Path | None,
         reports: list[Path],
         exports: list[Path],
+        by: list[str] | None = None,
     ) -> None:
         if min_pass_rate is not None and not 0 <= min_pass_rate <= 1:
             raise PepeError(f"--min-pass-rate is from 0 to 1, such as 0.9, not {min_pass_rate:g}.")
-        self._min_pass_rate, self._junit, self._reports, self._exports = (
-            min_pass_rate,
-            junit,
-            reports,
-            exports,
-        )
+        self._min_pass_rate, self._by = min_pass_rate, by or None
+        self._junit, self._reports, self._exports = junit, reports, exports
         self._paths = [*([junit] if junit else []), *reports, *exports]
         files.check_writable(self._paths, keep=baseline)
         for path in reports:
             files.check_report(path)
         for path in exports:
             files.check_export(path)
-        self._baseline = None if baseline is None else files.load_results(home, baseline)
+        self.baseline = None if baseline is None else files.load_results(home, baseline)
 
     def check_baseline_covers(self, planned: Rows) -> None:
-        """Refuse a baseline that no result of this run could be compared with."""
-        if self._baseline is None:
+        """Refuse a baseline that no result of this run could be compared with, or a column that it lacks."""
+        if self.baseline is None and not self._by:
             return
         from pepe_nb.analysis.diff import pair_up
         from pepe_nb.analysis.frames import results_frame
         from pepe_nb.analysis.gates import baseline_faults
-        from pepe_nb.analysis.table import detailed
+        from pepe_nb.analysis.table import detailed, require_columns
 
-        if faults := baseline_faults(pair_up(detailed(self._baseline), detailed(results_frame(planned)))):
+        table = detailed(results_frame(planned))
+        require_columns(table, self._by or ())
+        if self.baseline is not None and (faults := baseline_faults(pair_up(detailed(self.baseline), table))):
             raise PepeError(f"Nothing was run: {faults[0]}.")
 
     def settle(self, rows: Rows, *, interrupted: bool = False) -> int:
         """Apply the gates, write the files, and return the exit code."""
         say(f"run {rows[0]['run_id']}", "dim", error=True)
         passed = all(row["status"] == "passed" for row in rows)
-        gated = self._baseline is not None or self._min_pass_rate is not None
+        # An ordinary run is settled without loading pandas.
+        excused = any(
+            row.get("known_failure") or row.get("flaky") or row["status"] == "skipped" for row in rows
+        )
+        gated = excused or self.baseline is not None or self._min_pass_rate is not None
         if gated or self._paths:
             from pepe_nb.analysis.frames import results_frame
 
@@ -74,14 +77,22 @@ class Outcome:
         return 0 if passed else FAILED
 
     def _gate(self, results: "DataFrame") -> bool:
+        from pepe_nb.analysis.diff import pair_up
         from pepe_nb.analysis.display import percent
-        from pepe_nb.analysis.gates import gate
+        from pepe_nb.analysis.gates import gate, notices
+        from pepe_nb.analysis.table import detailed
 
-        reasons = gate(results, baseline=self._baseline, min_pass_rate=self._min_pass_rate)
-        met = [] if self._baseline is None else ["no regressions or errors since the baseline"]
+        table = detailed(results)
+        for notice in notices(
+            table, [] if self.baseline is None else pair_up(detailed(self.baseline), table)
+        ):
+            say(f"! {notice}", "yellow")
+        reasons = gate(table, baseline=self.baseline, min_pass_rate=self._min_pass_rate, by=self._by)
+        met = [] if self.baseline is None else ["no regressions or errors since the baseline"]
         if self._min_pass_rate is not None:
             met.append(f"the pass rate is at least {percent(self._min_pass_rate, 2)}")
-        say(*(("gate failed:", "red") if reasons else (f"gate passed: {', and '.join(met)}", "green")))
+        grounds = ", and ".join(met) or "nothing else failed"
+        say(*(("gate failed:", "red") if reasons else (f"gate passed: {grounds}", "green")))
         for reason in reasons:
             say(f"  {reason}")
         return not reasons
@@ -94,7 +105,7 @@ class Outcome:
         writes: list[Callable[[], Path]] = []
         if self._junit:
             writes.append(partial(export, results, self._junit, "junit"))
-        writes += [partial(report, results, path, self._baseline) for path in self._reports]
+        writes += [partial(report, results, path, self.baseline) for path in self._reports]
         if interrupted:  # half a run must not replace a good baseline
             note(*(f"{path} was not written, since the run was interrupted." for path in self._exports))
         else:

@@ -1,105 +1,177 @@
 """Each kind of chart, drawn from a `detailed` table."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from rich.cells import cell_len
 
-from pepe_nb.analysis.assertions import assertions
-from pepe_nb.analysis.display import INK, dollars, duration, percent, rate_colour
+from pepe_nb.analysis import agents
+from pepe_nb.analysis.assertions import observations
+from pepe_nb.analysis.display import INK, percent, rate_colour
+from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.pass_k import pass_k
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import UNANSWERED, rows_of
+from pepe_nb.analysis.table import ANSWERED, UNANSWERED, By, names_in, rows_of
 from pepe_nb.errors import PepeError
 from pepe_nb.reports import figure
-from pepe_nb.reports.figure import BLUE, LITERAL, MUTED, ORANGE, RULE, Chart, new_chart
+from pepe_nb.reports.figure import BLUE, LITERAL, MOST_ROWS, MUTED, ORANGE, RULE, Chart, new_chart
 from pepe_nb.reports.scoreboard import rate_grid
 from pepe_nb.text import plural
 
-_ROW = 0.38  # inches, enough for a name on two lines
-_MOST_ROWS = 30
 _ERRORS = "(error or cancelled)"
+_RATE = ("pass_rate", "ci_low", "ci_high", "cases")
 
 
-def models(table: pd.DataFrame) -> Chart:
-    rates = summary(table).sort_values("pass_rate", ascending=False, kind="stable")
-    subtitle = "Lines are 95% intervals. Errors count as not passed."
-    chart, axes = new_chart("Pass rate by model", subtitle, 0.4 + _ROW * len(rates))
-    places = range(len(rates))
-    axes.hlines(places, rates["ci_low"], rates["ci_high"], color=BLUE, linewidth=2.5, alpha=0.45)
-    axes.plot(rates["pass_rate"], places, "o", color=BLUE, markersize=8)
-    figure.rate_axis(axes, "x")
-    figure.name_rows(axes, rates["model"].tolist())
-    for place, row in enumerate(rows_of(rates)):
-        text = f"{percent(row['pass_rate'])} of {plural(row['cases'], 'case')}"
-        axes.text(1.01, place, text, transform=axes.get_yaxis_transform(), va="center", size=9, color=INK)
+@dataclass
+class View:
+    """What to draw: the results, the columns that get a mark each, the figure, and the width in inches."""
+
+    results: pd.DataFrame
+    by: By
+    metric: Metric
+    width: float
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return agents.kept_apart(self._rows, names_in(self.by) or agents.agent_columns(self._rows))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows that ran, with their group's name in `_mark`."""
+        return self._rows.assign(_mark=agents.labels(self._rows, self.columns))
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        return observations(self.results[self.results["status"] != "skipped"], names_in(self.by))
+
+    @property
+    def noun(self) -> str:
+        return " and ".join(name.removesuffix("_id") for name in self.columns)
+
+    @property
+    def what(self) -> str:
+        return f"mean {self.metric.name}" if self.metric.name else "pass rate"
+
+    @property
+    def heading(self) -> str:
+        return self.what[0].upper() + self.what[1:]
+
+    def figures(self, table: pd.DataFrame, *more: str) -> pd.DataFrame:
+        """Each mark's `value`, with its interval from `low` to `high`, on so many `cases`."""
+        found = summary(table, ["_mark", *more], self.metric.name)
+        source = ("mean", "mean_low", "mean_high", "measured") if self.metric.name else _RATE
+        named = dict(zip(source, ("value", "low", "high", "cases"), strict=True))
+        return found[["_mark", *more, *source]].rename(columns=named).dropna(subset="value")
+
+    def value_axis(self, axes: Axes, which: str) -> None:
+        if not self.metric.name:
+            return figure.rate_axis(axes, which)
+        axis = axes.xaxis if which == "x" else axes.yaxis
+        axis.set_major_locator(MaxNLocator(figure.most_ticks(axes), steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: self.metric.text(round(value, 12))))
+        return axis.grid(True, color=RULE, linewidth=0.8)
+
+
+def models(view: View) -> Chart:
+    title = f"{view.heading} by {view.noun}"
+    found = view.figures(view.table).sort_values("value", ascending=view.metric.sign < 0, kind="stable")
+    if found.empty:
+        return figure.blank_chart(title, f"No {view.metric.name} is known.", view.width)
+    subtitle = "Lines are 95% intervals. Errors " + (
+        "are left out." if view.metric.name else "count as not passed."
+    )
+    if len(found) > MOST_ROWS:
+        subtitle += f" The {MOST_ROWS} weakest of {len(found):,}."
+    found = found.tail(MOST_ROWS)
+    names, places = found["_mark"].tolist(), range(len(found))
+    chart, axes = new_chart(title, subtitle, 0.4 + figure.rows_height(names, view.width), view.width)
+    axes.hlines(places, found["low"], found["high"], color=BLUE, linewidth=2.5, alpha=0.45)
+    axes.plot(found["value"], places, "o", color=BLUE, markersize=8)
+    view.value_axis(axes, "x")
+    figure.name_rows(axes, names)
+    joint, narrow = "on" if view.metric.name else "of", figure.is_narrow(view.width)
+    notes = (
+        view.metric.text(row["value"]) + ("" if narrow else f" {joint} {plural(row['cases'], 'case')}")
+        for row in rows_of(found)
+    )
+    figure.note_rows(axes, notes)
     return chart
 
 
-def heatmap(table: pd.DataFrame) -> Chart:
-    rates = rate_grid(table, "suite")
+def heatmap(view: View) -> Chart:
+    topics = agents.about_cases(view.table, view.by)
+    across = [name for name in view.columns if name not in topics] or agents.agent_columns(view.table)
+    rates, down = rate_grid(view.table, topics or "suite", across), ", ".join(topics) or "suite"
+    rates.index = pd.Index([agents.label(key if isinstance(key, tuple) else [key]) for key in rates.index])
     subtitle = "From orange (0%) to blue (100%)."
-    if len(rates) > _MOST_ROWS:
-        subtitle += f" The {_MOST_ROWS} weakest of {len(rates):,} suites."
-        rates = rates.loc[rates.mean(axis=1).nsmallest(_MOST_ROWS).index]
+    if len(rates) > MOST_ROWS:
+        subtitle += f" The {MOST_ROWS} weakest of {len(rates):,}."
+        rates = rates.iloc[rates.mean(axis=1).argsort(kind="stable")[:MOST_ROWS]]
     colours = {cell: rate_colour(rate) for cell, rate in np.ndenumerate(rates) if not np.isnan(rate)}
     texts = {cell: percent(rate) for cell, rate in np.ndenumerate(rates)}
-    return _grid("Pass rate by suite and model", subtitle, rates, texts, colours)
+    return _grid(
+        f"Pass rate by {down} and {agents.noun(across)}", subtitle, rates, texts, colours, view.width
+    )
 
 
-def failures(table: pd.DataFrame) -> Chart:
-    title = "Failures by assertion type"
-    unanswered = table["status"].isin(UNANSWERED)
-    checks = assertions(table[~unanswered])
+def failures(view: View) -> Chart:
+    title, table = "Failures by assertion type", view.table
+    checks = observations(table[table["status"].isin(ANSWERED)], ["assertion"])
     # An error fails every check, which says nothing about any of them.
-    errors = table.loc[unanswered, ["model"]].assign(assertion=_ERRORS)
-    failed = pd.concat([checks.loc[~checks["passed"], ["model", "assertion"]], errors], ignore_index=True)
+    errors = table.loc[table["status"].isin(UNANSWERED), ["_mark"]].assign(assertion=_ERRORS)
+    failed = pd.concat([checks.loc[~checks["passed"], ["_mark", "assertion"]], errors], ignore_index=True)
     if failed.empty:
         why = "Nothing failed." if table["passed"].all() else "These results don't say which checks failed."
-        return figure.blank_chart(title, why)
-    totals = failed["assertion"].value_counts().head(_MOST_ROWS)
+        return figure.blank_chart(title, why, view.width)
+    totals = failed["assertion"].value_counts().head(MOST_ROWS)
     subtitle = "Failed checks. Attempts that got no answer are counted apart."
-    names = table["model"].unique()
+    names, kinds = table["_mark"].unique(), totals.index.tolist()
     if len(names) == 1:
-        chart, axes = new_chart(title, subtitle, 0.2 + _ROW * len(totals))
-        tones = [MUTED if kind == _ERRORS else ORANGE for kind in totals.index]
+        chart, axes = new_chart(title, subtitle, 0.2 + figure.rows_height(kinds, view.width), view.width)
+        tones = [MUTED if kind == _ERRORS else ORANGE for kind in kinds]
         bars = axes.barh(range(len(totals)), totals, height=0.6, color=tones)
         axes.bar_label(bars, [f"{count:,}" for count in totals], padding=4, size=9, color=INK)
-        axes.set(xticks=[], xlim=(0, totals.max() * 1.1))
-        figure.name_rows(axes, totals.index.tolist())
+        axes.set(xticks=[], xlim=(0, totals.max() * 1.2))
+        figure.name_rows(axes, kinds)
         return chart
-    counts = pd.crosstab(failed["assertion"], failed["model"]).reindex(index=totals.index, columns=names)
+    counts = pd.crosstab(failed["assertion"], failed["_mark"]).reindex(index=totals.index, columns=names)
     counts = counts.fillna(0).astype(int)
     most = counts.to_numpy().max()
     colours = {cell: rate_colour(0.5 - count / most / 2) for cell, count in np.ndenumerate(counts)}
-    return _grid(title, subtitle, counts, {cell: f"{n:,}" for cell, n in np.ndenumerate(counts)}, colours)
+    texts = {cell: f"{count:,}" for cell, count in np.ndenumerate(counts)}
+    return _grid(title, subtitle, counts, texts, colours, view.width)
 
 
-def cost(table: pd.DataFrame) -> Chart:
-    means = table.groupby("model")["cost"].mean()
+def cost(view: View) -> Chart:
+    label = "Mean cost of an attempt" + (", estimated" if view.table["cost_estimated"].any() else "")
     missing = "No cost is known: the provider reported none, and the models have no prices."
-    return _trade_off(table, means, "Cost", "Mean cost of an attempt", missing, dollars)
+    return _trade_off(view, Metric("cost"), "mean", "Cost", label, missing)
 
 
-def latency(table: pd.DataFrame) -> Chart:
-    medians = table.groupby("model")["seconds"].median()
-    return _trade_off(table, medians, "Latency", "Median time of an attempt", "No times are known.", duration)
+def latency(view: View) -> Chart:
+    label = "Median time of an attempt"
+    return _trade_off(view, Metric("seconds"), "median", "Latency", label, "No times are known.")
 
 
-def reliability(table: pd.DataFrame) -> Chart:
-    curves = pass_k(table).dropna(subset="pass_k")
-    names = curves["model"].unique().tolist()
+def reliability(view: View) -> Chart:
+    curves = pass_k(view.table, by="_mark").dropna(subset="pass_k")
+    names = curves["_mark"].unique().tolist()
     subtitle = "The chance that a case passes on all of k tries."
     if curves["k"].max() == 1:
         subtitle += " Run with more repeats to see a curve."
-    chart, axes = new_chart("Reliability (pass^k)", subtitle, figure.legend_height(names))
+    chart, axes = new_chart(
+        "Reliability (pass^k)", subtitle, figure.legend_height(names, view.width), view.width
+    )
     lines = [
         axes.plot(curve["k"], curve["pass_k"], linewidth=1.6, **figure.mark(index))[0]
-        for index, (_, curve) in enumerate(curves.groupby("model", sort=False))
+        for index, (_, curve) in enumerate(curves.groupby("_mark", sort=False))
     ]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlim(0.7, curves["k"].max() + 0.3)
@@ -109,72 +181,67 @@ def reliability(table: pd.DataFrame) -> Chart:
     return chart
 
 
-def history(table: pd.DataFrame) -> Chart:
-    if table["run_id"].isna().any():
+def history(view: View) -> Chart:
+    if view.table["run_id"].isna().any():
         raise PepeError(
             "A history needs a run_id on every row. Use pd.concat on the results of several runs."
         )
-    starts = table.groupby("run_id", sort=False)["at"].min().sort_values(kind="stable")
-    rates = summary(table, ["model", "run_id"])
-    rates["place"] = starts.index.get_indexer(pd.Index(rates["run_id"]))
-    names = rates["model"].unique().tolist()
+    # An agent keeps its line as it changes from run to run: that is what a history is for.
+    table = view.table.assign(variant=view.table["_variant"])
+    by = [name for name in names_in(view.by) if name not in ("run_id", "run_name")] or agents.agent_columns(
+        table
+    )
+    table["_mark"] = agents.labels(table, agents.kept_apart(table, ["run_id", *by])[1:])
+    runs = table.groupby("run_id", sort=False).agg(at=("at", "min"), name=("run_name", "first"))
+    runs = runs.sort_values("at", kind="stable")
+    found = view.figures(table, "run_id")
+    found["place"] = runs.index.get_indexer(pd.Index(found["run_id"]))
+    names = found["_mark"].unique().tolist()
     few = len(names) <= 3
     subtitle = "Oldest run first; times are UTC." + (" Upright lines are 95% intervals." if few else "")
-    chart, axes = new_chart("Pass rate over runs", subtitle, figure.legend_height(names))
+    height = figure.legend_height(names, view.width)
+    chart, axes = new_chart(f"{view.heading} over runs", subtitle, height, view.width)
     lines = []
-    for index, (_, part) in enumerate(rates.groupby("model", sort=False)):
-        runs, mark = part.sort_values("place"), figure.mark(index)
-        places = runs["place"] + (0.06 * (index - (len(names) - 1) / 2) if few else 0)
-        lines += axes.plot(places, runs["pass_rate"], lw=1.6, ms=6 if len(starts) < 30 else 3, **mark)
+    for index, (_, part) in enumerate(found.groupby("_mark", sort=False)):
+        points, mark = part.sort_values("place"), figure.mark(index)
+        places = points["place"] + (0.06 * (index - (len(names) - 1) / 2) if few else 0)
+        lines += axes.plot(places, points["value"], lw=1.6, ms=6 if len(runs) < 30 else 3, **mark)
         if few:
-            axes.vlines(places, runs["ci_low"], runs["ci_high"], color=mark["color"], alpha=0.3)
-    ticks = range(len(starts) - 1, -1, -int(np.ceil(len(starts) / 6)))[::-1]
-    shown = starts.iloc[list(ticks)]
-    dates = ["" if pd.isna(at) else f"\n{at:%d %b}\n{at:%H:%M}" for at in shown]
-    ids = figure.labels(run[:8] for run in shown.index)
-    axes.set_xticks(ticks, [run + date for run, date in zip(ids, dates, strict=True)], size=8, **LITERAL)
-    axes.set_xlim(-0.5, len(starts) - 0.5)
-    figure.rate_axis(axes, "y")
+            axes.vlines(places, points["low"], points["high"], color=mark["color"], alpha=0.3)
+    ticks = range(len(runs) - 1, -1, -int(np.ceil(len(runs) / figure.most_ticks(axes))))[::-1]
+    shown = rows_of(runs.iloc[list(ticks)].reset_index())
+    dates = [f"\n{run['at']:%d %b}\n{run['at']:%H:%M}" if run["at"] else "" for run in shown]
+    ids = figure.labels((run["name"] or run["run_id"][:8] for run in shown), 12)
+    axes.set_xticks(ticks, [run + date for run, date in zip(ids, dates, strict=True)], **LITERAL)
+    axes.set_xlim(-0.5, len(runs) - 0.5)
+    view.value_axis(axes, "y")
     figure.add_legend(axes, lines, names)
     return chart
 
 
-def _trade_off(
-    table: pd.DataFrame,
-    values: "pd.Series[float]",
-    what: str,
-    label: str,
-    missing: str,
-    write: Callable[[float], str],
-) -> Chart:
-    title = f"{what} against pass rate"
-    rates = summary(table)
-    rates["value"] = rates["model"].map(values)
-    known = rates.dropna(subset="value")
+def _trade_off(view: View, spent: Metric, average: str, what: str, label: str, missing: str) -> Chart:
+    title = f"{what} against {view.what}"
+    found = view.figures(view.table)
+    found["spent"] = found["_mark"].map(view.table.groupby("_mark")[str(spent.name)].agg(average))
+    known = found.dropna(subset="spent")
     if known.empty:
-        return figure.blank_chart(title, missing)
-    subtitle = "Up and to the left is better. Lines are 95% intervals."
-    if len(known) < len(rates):
-        subtitle += f" Not shown: {plural(len(rates) - len(known), 'model')} of unknown {what.lower()}."
-    names = known["model"].tolist()
-    chart, axes = new_chart(title, subtitle, figure.legend_height(names))
+        return figure.blank_chart(title, missing, view.width)
+    subtitle = (
+        f"{'Up' if view.metric.sign > 0 else 'Down'} and to the left is better. Lines are 95% intervals."
+    )
+    if unknown := len(found) - len(known):
+        subtitle += f" Not shown: {plural(unknown, agents.noun(view.columns))} of unknown {what.lower()}."
+    names = known["_mark"].tolist()
+    chart, axes = new_chart(title, subtitle, figure.legend_height(names, view.width), view.width)
     dots = []
-    for index, row in zip(known.index, rows_of(known), strict=True):
+    for index, (x, y, low, high) in zip(
+        known.index, known[["spent", "value", "low", "high"]].to_numpy(), strict=True
+    ):
         mark: dict[str, Any] = figure.mark(index) | {"linestyle": ""}
-        axes.vlines(row["value"], row["ci_low"], row["ci_high"], color=mark["color"], alpha=0.35)
-        dots += axes.plot(row["value"], row["pass_rate"], markersize=8, **mark)
-    low, high = known["value"].min(), known["value"].max()
-    if 0 < low < high / 30:
-        axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(numticks=6), minor_locator=NullLocator())
-        label += " (log scale)"
-    else:
-        axes.set_xlim(-0.03 * (high or 1), 1.1 * (high or 1))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
-    axes.grid(True, axis="x", color=RULE, linewidth=0.8)
-    axes.set_xlabel(label, size=9, color=MUTED)
-    figure.rate_axis(axes, "y")
+        axes.vlines(x, low, high, color=mark["color"], alpha=0.35)
+        dots += axes.plot(x, y, markersize=8, **mark)
+    figure.amount_axis(axes, known["spent"].min(), known["spent"].max(), spent.text, label)
+    view.value_axis(axes, "y")
     figure.add_legend(axes, dots, names)
     return chart
 
@@ -185,22 +252,30 @@ def _grid(
     values: pd.DataFrame,
     texts: dict[tuple[int, ...], str],
     colours: dict[tuple[int, ...], str],
+    width: float,
 ) -> Chart:
     """Labelled cells, with the longer of the table's two sides running down, where names have room."""
-    turned = len(values.columns) > max(4, len(values))
+    narrow = figure.is_narrow(width)
+    turned = len(values.columns) > max(2 if narrow else 4, len(values))
     down, across = (values.columns, values.index) if turned else (values.index, values.columns)
-    upright = len(across) <= 6
-    heads = figure.labels(across, min(28, 64 // len(across)), 4) if upright else figure.labels(across, 28, 1)
-    head = 0.15 * max(text.count("\n") + 1 for text in heads) if upright else 0.06 * max(map(len, heads))
-    width = max(figure.WIDTH, 3.2 + 0.48 * len(across))
-    chart, axes = new_chart(title, subtitle, 0.25 + head + _ROW * len(down), width)
+    room = 28 if narrow else 64  # characters, across all the headings
+    upright = len(across) <= (2 if narrow else 6)
+    heads = (
+        figure.labels(across, min(28, room // len(across)), 4) if upright else figure.labels(across, 28, 1)
+    )
+    head = (
+        0.15 * max(text.count("\n") + 1 for text in heads) if upright else 0.075 * max(map(cell_len, heads))
+    )
+    width = max(width, (1.6 if narrow else 3.2) + 0.45 * len(across))
+    chart, axes = new_chart(title, subtitle, 0.25 + head + figure.rows_height(down.tolist(), width), width)
     for cell, text in texts.items():
         y, x = cell[::-1] if turned else cell
         _cell(axes, x, y, text, colours.get(cell, "white"))
-    tilt: dict[str, Any] = {} if upright else {"rotation": 50, "ha": "left", "rotation_mode": "anchor"}
+    slant = {"rotation": 90} if narrow else {"rotation": 50, "ha": "left", "rotation_mode": "anchor"}
+    tilt: dict[str, Any] = {} if upright else slant
     axes.xaxis.tick_top()
-    axes.set_xticks(range(len(across)), heads, size=8.5, **tilt, **LITERAL)
-    axes.set_xlim(-0.5, max(len(across), 3) - 0.5)
+    axes.set_xticks(range(len(across)), heads, size=9, **tilt, **LITERAL)
+    axes.set_xlim(-0.5, max(len(across), 2 if narrow else 3) - 0.5)
     axes.tick_params(length=0)
     figure.name_rows(axes, down.tolist())
     return chart
@@ -212,7 +287,8 @@ def _cell(axes: Axes, x: int, y: int, text: str, colour: str) -> None:
     axes.text(x, y, text, ha="center", va="center", size=9, color=INK, in_layout=False)
 
 
-CHARTS: dict[str, Callable[[pd.DataFrame], Chart]] = {
+WITH_A_METRIC = ("models", "cost", "latency", "history")
+CHARTS: dict[str, Callable[[View], Chart]] = {
     "models": models,
     "heatmap": heatmap,
     "assertions": failures,

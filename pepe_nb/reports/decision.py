@@ -5,13 +5,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pepe_nb.analysis.compare import against
+from pepe_nb.analysis.compare import Contest, Match, excludes_zero
 from pepe_nb.analysis.diff import Pair
-from pepe_nb.analysis.display import percent, points
+from pepe_nb.analysis.display import percent
 from pepe_nb.analysis.gates import baseline_faults, slides
+from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import UNANSWERED, Row, rows_of
+from pepe_nb.analysis.table import UNANSWERED, rows_of
 from pepe_nb.text import plural, shorten
+
+_AGAIN = "Run again before deciding"
+# A rival that can't be judged yet might be the best, so it comes before those that are no better.
+_ORDER = ("better", "as good", "run again", "inconclusive", "worse")
 
 
 @dataclass
@@ -21,58 +26,87 @@ class Decision:
     grounds: str
 
 
-def about_one_model(table: pd.DataFrame) -> Decision:
-    (row,) = rows_of(summary(table))
-    cases, name = row["cases"], _name(row["model"])
-    good = int(table.groupby("_case")["passed"].all().sum())
+def about_cases(table: pd.DataFrame) -> Decision:
+    """For results in which nothing is compared. `_who` names each row's agent."""
+    run = table[table["status"] != "skipped"]
+    if run.empty:
+        return Decision("unsure", "Nothing was tested", "every case was skipped")
+    (row,) = rows_of(summary(run, by=None))
+    cases, names = row["cases"], run["_who"].unique()
+    who = _name(names[0]) if len(names) == 1 else f"{len(names)} agents, each on its own cases,"
+    good = int(run.groupby("_case")["passed"].all().sum())
     interval = f"95% interval {percent(row['ci_low'])} to {percent(row['ci_high'])}"
     always = " on every repeat" if row["attempts"] > cases else ""
-    grounds = f"{name} passed {good:,} of {plural(cases, 'case')}{always}"
+    grounds = f"{who} passed {good:,} of {plural(cases, 'case')}{always}"
     grounds += f" (pass rate {percent(row['pass_rate'])}, {interval})"
-    if unanswered := _unanswered(table):
+    if skipped := table["_case"].nunique() - cases:
+        grounds += f", with {skipped:,} more skipped"
+    if unanswered := _unanswered(run):
         grounds += f", and {unanswered}"
     if good == cases:
-        return Decision("good", "Everything passed", grounds)
-    if not (table["status"] == "failed").any():
-        return Decision("unsure", "Run again before deciding", grounds)
-    return Decision("bad", f"{plural(cases - good, 'case')} to look at", grounds)
+        return Decision("good", "Everything that ran passed" if skipped else "Everything passed", grounds)
+    excused = (run["status"] == "failed") & (run["known_failure"] | run["flaky"])
+    wrong = run[~run["passed"] & ~excused]
+    if wrong.empty:
+        return Decision("good", "No new failures", f"{grounds}; the rest are known failures or flaky")
+    if not (wrong["status"] == "failed").any():
+        return Decision("unsure", _AGAIN, grounds)
+    return Decision("bad", f"{plural(wrong['_case'].nunique(), 'case')} to look at", grounds)
 
 
-def about_models(table: pd.DataFrame, comparison: pd.DataFrame) -> Decision:
-    rows = rows_of(comparison.dropna(subset="delta").sort_values("delta", ascending=False, kind="stable"))
-    baseline = comparison["baseline"].iloc[0]
-    name = _name(baseline)
-    if not rows:
-        return Decision("unsure", "Nothing to compare", f"no other model ran the same cases as {name}")
-    better = [row for row in rows if row["verdict"] == "better"]
-    unsettled = [row for row in rows if row["verdict"] == "inconclusive"]
-    best = (better or unsettled or rows)[0]
-    other = _name(best["model"])
-    if _rests_on_errors(table, best):
-        grounds = f"{_unanswered(table)}, and the verdict on {other} against {name} depends on them"
-        return Decision("unsure", "Run again before deciding", grounds)
-    if better:
-        among = f", the largest gain of {len(better)} better models" if len(better) > 1 else ""
-        return Decision("good", f"Switch to {other}", f"it is better than {name} by {_gap(best)}{among}")
-    if not unsettled:
-        closest = "every other model tested is worse, even " if len(rows) > 1 else ""
-        verb = "" if closest else " is worse"
-        return Decision("bad", f"Keep {name}", f"{closest}{other}{verb} by {_gap(best)}")
-    side = "ahead of" if best["delta"] > 0 else "behind"
-    standing = f"{other} is {side} {name} by {_gap(best)}, which could be chance"
-    if len(rows) > 1:
-        standing += f" among {len(rows)} comparisons"
-    more = f"about {best['cases_needed']:,} cases would settle it"
-    if not best["delta"]:
-        standing = f"{other} and {name} tie on {plural(best['cases'], 'case')} ({_interval(best)})"
-        more = f"it would take about {best['cases_needed']:,} cases to show a small gap"
-    return Decision("unsure", "The comparison is inconclusive", f"{standing}; {more}")
+def candidate(contest: Contest) -> Match | None:
+    """The rival that the decision is about; None if no rival shares a case with the baseline."""
+
+    def rank(match: Match) -> tuple[int, bool, float]:
+        gain = (match.row["delta"] or 0) * contest.metric.sign
+        if match.row["verdict"] == "as good":  # then the cheapest is the one to take
+            gain = _saving(match, "cost") or _saving(match, "seconds") or 0
+        return _ORDER.index(match.row["verdict"]), not match.row["cases"], -gain
+
+    rivals = [match for match in contest.matches if match.rival["_case"].isin(match.base["_case"]).any()]
+    return min(rivals, key=rank, default=None)
+
+
+def about_rivals(contest: Contest, best: Match, lost: int, gained: int) -> Decision:
+    """For a comparison. Switching to `best` would break `lost` cases and fix `gained`."""
+    row, metric, noun = best.row, contest.metric, contest.noun
+    other, name, verdict = _name(best.name), _name(best.against), row["verdict"]
+    verdicts = Counter(match.row["verdict"] for match in contest.matches)
+    if verdict == "run again":
+        errors = _unanswered(pd.concat([best.rival, best.base]))
+        return Decision(
+            "unsure", _AGAIN, f"{errors}, and the verdict on {other} against {name} depends on them"
+        )
+    if not row["cases"]:
+        return Decision("unsure", "These results can't be compared", row["note"].removesuffix("."))
+    gap = f"{_by(best, metric)} on {plural(row['cases'], 'case')} ({_interval(best, metric)})"
+    aside = f"; it would break {plural(lost, 'case')} and fix {gained:,}" if lost else ""
+    if waiting := verdicts["run again"]:
+        aside += f"; run again to judge {plural(waiting, f'other {noun}')} that errors left undecided"
+    if verdict == "better":
+        among = f", the largest gain of {verdicts['better']} better {noun}s" if verdicts["better"] > 1 else ""
+        return Decision("good", f"Switch to {other}", f"it is better than {name} by {gap}{among}{aside}")
+    if verdict == "as good":
+        assert contest.margin is not None
+        ruled_out = (
+            f"{plural(row['cases'], 'case')} rule out a loss of more than {metric.size(contest.margin)}"
+        )
+        grounds = f"{_savings(best)}{ruled_out} ({_interval(best, metric)}){aside}"
+        return Decision("good", f"{other} is as good as {name}", grounds)
+    if verdict == "worse":
+        compared = sum(bool(match.row["cases"]) for match in contest.matches)
+        everyone = compared == len(contest.matches) > 1
+        who = f"every other {noun} tested is worse, even {other}" if everyone else f"{other} is worse"
+        return Decision("bad", f"Keep {_name(row['baseline'])}", f"{who} by {gap}")
+    return Decision("unsure", "The comparison is inconclusive", _unsettled(contest, best, gap))
 
 
 def about_changes(table: pd.DataFrame, pairs: list[Pair]) -> Decision:
     counts = Counter(change_label(pair) for pair in pairs)
     others = [f"{count:,} {change}" for change, count in counts.items() if change != "regressed"]
-    noun = "case" if table["model"].nunique() == 1 else "case-model pair"
+    noun = "case" if table.groupby("_case")["_agent"].nunique().max() == 1 else "case-agent pair"
+    if (table["status"] == "skipped").all():
+        return about_cases(table)
     if regressed := counts["regressed"]:
         rest = f" (the rest: {', '.join(others)})" if others else ""
         grounds = f"{regressed:,} of {plural(len(pairs), noun)} regressed since the baseline{rest}"
@@ -82,26 +116,59 @@ def about_changes(table: pd.DataFrame, pairs: list[Pair]) -> Decision:
     if faults := baseline_faults(pairs):
         return Decision("unsure", "The baseline does not cover this run", faults[0])
     if unanswered := _unanswered(table):
-        return Decision("unsure", "Run again before deciding", f"no answer got worse, but {unanswered}")
+        return Decision("unsure", _AGAIN, f"no answer got worse, but {unanswered}")
     grounds = f"{plural(len(pairs), noun)} against the baseline ({', '.join(others)})"
-    if failing := sum(pair.after.passes < len(pair.after.rows) for pair in pairs if pair.after):
+    if failing := sum(bool(pair.after.failure) for pair in pairs if pair.after):
         grounds += f", though {failing:,} did not pass"
+    if removed := counts["removed"]:
+        return Decision("unsure", f"No regressions, but {plural(removed, noun)} removed", grounds)
     return Decision("good", "No regressions", grounds)
 
 
 def change_label(pair: Pair) -> str:
-    """The pair's change, with a name of its own for one that errors left undecided."""
+    """The pair's change, with names of their own for one that errors left undecided and an expected one."""
+    if pair.change == "regressed" and not pair.blocks:
+        return "known to fail"
     return "errored" if pair.change == "flaky" and pair.unanswered else pair.change
 
 
-def _rests_on_errors(table: pd.DataFrame, row: Row) -> bool:
-    answered = table[~table["status"].isin(UNANSWERED)]
-    if len(answered) == len(table):
-        return False
-    if not {row["model"], row["baseline"]} <= set(answered["model"]):
-        return True
-    verdicts = against(answered, row["baseline"]).set_index("model")["verdict"]
-    return bool(verdicts[row["model"]] != row["verdict"])
+def _unsettled(contest: Contest, best: Match, gap: str) -> str:
+    row, metric = best.row, contest.metric
+    other, name, needed = _name(best.name), _name(best.against), row["cases_needed"]
+    if row["delta"]:
+        doubt = "which could be chance"
+        if excludes_zero(row):
+            doubt = f"which is too little to single it out among {len(contest.matches)} rivals"
+        side = "ahead of" if row["delta"] * metric.sign > 0 else "behind"
+        standing = f"{other} is {side} {name} by {gap}, {doubt}"
+    else:
+        standing = f"{other} and {name} tie on {plural(row['cases'], 'case')} ({_interval(best, metric)})"
+    if contest.margin is None and not row["delta"]:
+        return f"{standing}; give a margin to learn whether it is as good"
+    return standing + (f"; about {needed:,} cases would settle it" if needed else "")
+
+
+def _saving(match: Match, column: str) -> float | None:
+    """The share of the baseline's cost or time that the rival saves, on the cases that both have it for."""
+    ours, theirs = (
+        pd.Series(Metric(column).values(side), side["_case"]).groupby(level=0).mean()
+        for side in (match.rival, match.base)
+    )
+    both = (ours + theirs).dropna().index
+    return float(1 - ours[both].sum() / theirs[both].sum()) if theirs[both].sum() else None
+
+
+def _savings(match: Match) -> str:
+    parts = []
+    for column, verb, what in (("cost", "costs", ""), ("seconds", "takes", " time")):
+        if (share := _saving(match, column)) is not None:
+            amount = f"{percent(abs(share))} {'less' if share > 0 else 'more'}"
+            estimated = column == "cost" and any(
+                side["cost_estimated"].any() for side in (match.rival, match.base)
+            )
+            amount = "the same" if abs(share) < 0.005 else f"an estimated {amount}" if estimated else amount
+            parts.append(f"{verb} {amount}{what}")
+    return f"it {' and '.join(parts)}; " if parts else ""
 
 
 def _unanswered(table: pd.DataFrame) -> str:
@@ -109,15 +176,12 @@ def _unanswered(table: pd.DataFrame) -> str:
     return f"{plural(count, 'attempt')} ended in an error or did not finish" if count else ""
 
 
-def _gap(row: Row) -> str:
-    size = points(abs(row["delta"])).removeprefix("+")
-    return (
-        f"{size} {'point' if size == '1' else 'points'} on {plural(row['cases'], 'case')} ({_interval(row)})"
-    )
+def _by(match: Match, metric: Metric) -> str:
+    return metric.size(match.row["delta"]) + (f" in mean {metric.name}" if metric.name else "")
 
 
-def _interval(row: Row) -> str:
-    return f"95% interval {points(row['ci_low'])} to {points(row['ci_high'])}"
+def _interval(match: Match, metric: Metric) -> str:
+    return f"95% interval {metric.gap(match.row['ci_low'])} to {metric.gap(match.row['ci_high'])}"
 
 
 def _name(model: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from pepe_nb.analysis import long_prompts
 from pepe_nb.analysis.table import refuse_repeated_columns
 from pepe_nb.errors import PepeError, require, unknown
 from pepe_nb.jsonio import write_atomically
@@ -29,7 +30,8 @@ def export(frame: pd.DataFrame, path: str | PathLike[str], format: str | None = 
         format: `csv`, `xlsx`, `parquet`, `jsonl` or `junit`, to override the path's ending.
 
     In CSV and xlsx, lists and dicts are JSON, and text that a spreadsheet would run as a formula gets a
-    leading apostrophe. JSON Lines and Parquet load back with `read_results`.
+    leading apostrophe. JSON Lines and Parquet load back with `read_results`. A long system prompt is
+    written once, and later rows refer to it.
     """
     target = Path(path).expanduser()
     name = (format or target.suffix).lower().removeprefix(".")
@@ -39,7 +41,9 @@ def export(frame: pd.DataFrame, path: str | PathLike[str], format: str | None = 
             f"Can't export to {target}: {unknown('format', name, _WRITERS)} "
             "End the name in .csv, .xlsx, .parquet, .jsonl or .xml, or pass format=."
         )
-    write_atomically(target, write(_flat(frame)))
+    table = _flat(frame)
+    # Parquet stores a repeated text once by itself.
+    write_atomically(target, write(table if write is _to_parquet else long_prompts.once(table)))
     return target
 
 
@@ -55,6 +59,7 @@ def _flat(frame: Any) -> pd.DataFrame:
         " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in table.columns
     ]
     table = table.set_axis(names, axis=1)
+    table.attrs = {}  # Parquet would carry them along unseen
     refuse_repeated_columns(table)
     # Row numbers left by a filter or a concat mean nothing; labels do.
     numbered = table.index.names == [None] and pd.api.types.is_integer_dtype(table.index)

@@ -2,19 +2,23 @@
 
 import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from rich.cells import cell_len
 
 from pepe_nb.analysis.display import INK
 from pepe_nb.analysis.table import distinct
 from pepe_nb.text import printable
 
 WIDTH = 8.0
+PHONE_WIDTH = 3.9  # inches: on a 390 px screen, 9 pt text is still 11 px
+ROW = 0.38  # inches, enough for a name on two lines
+MOST_ROWS = 30
 BLUE, ORANGE, MUTED, RULE = "#0072b2", "#d55e00", "#5b6675", "#e2e6eb"
 # Names are data: "$5 and $10" is not maths.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -33,14 +37,21 @@ class Chart(Figure):
         return out.getvalue(), {"width": round(self.get_figwidth() * 90)}
 
 
-def new_chart(title: str, subtitle: str, height: float, width: float = WIDTH) -> tuple[Chart, Axes]:
+def is_narrow(width: float) -> bool:
+    return width < 6
+
+
+def new_chart(title: str, subtitle: str, height: float, width: float) -> tuple[Chart, Axes]:
     """A chart with a heading, and `height` inches under it."""
-    total = height + 0.62
+    title = _label(printable(title), int(width * 9), 2)
+    subtitle = textwrap.fill(printable(subtitle), int(width * 14.5))
+    head = 0.34 + 0.2 * title.count("\n")
+    total = height + head + 0.28 + 0.15 * subtitle.count("\n")
     chart = Chart(figsize=(width, total), facecolor="white")
     chart.set_layout_engine("constrained", rect=(0, 0, 0.99, height / total))
     left = 0.06 / width
     chart.text(left, 1 - 0.08 / total, title, va="top", size=12, weight="bold", color=INK, **LITERAL)
-    chart.text(left, 1 - 0.34 / total, subtitle, va="top", size=9, color=MUTED, **LITERAL)
+    chart.text(left, 1 - head / total, subtitle, va="top", size=9, color=MUTED, **LITERAL)
     axes = chart.add_subplot(facecolor="white", axisbelow=True)
     axes.spines[:].set_visible(False)
     axes.grid(False)
@@ -48,27 +59,59 @@ def new_chart(title: str, subtitle: str, height: float, width: float = WIDTH) ->
     return chart, axes
 
 
-def blank_chart(title: str, why: str) -> Chart:
-    chart, axes = new_chart(title, why, 0.3)
+def blank_chart(title: str, why: str, width: float) -> Chart:
+    chart, axes = new_chart(title, why, 0.3, width)
     axes.set_axis_off()
     return chart
 
 
 def rate_axis(axes: Axes, which: str) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_ticks([0, 0.25, 0.5, 0.75, 1])
+    axis.set_ticks([0, 0.5, 1] if which == "x" and is_narrow(_width(axes)) else [0, 0.25, 0.5, 0.75, 1])
     axis.set_major_formatter(PercentFormatter(1, decimals=0))
     axis.grid(True, color=RULE, linewidth=0.8)
     (axes.set_xlim if which == "x" else axes.set_ylim)(-0.04, 1.04)
 
 
+def amount_axis(axes: Axes, low: float, high: float, write: Callable[[float], str], label: str) -> None:
+    """Scale the x axis for amounts from low to high, by powers of ten if they are far apart."""
+    if 0 < low < high / 30:
+        axes.set_xscale("log")
+        axes.xaxis.set(major_locator=LogLocator(numticks=most_ticks(axes) + 2), minor_locator=NullLocator())
+        label += " (log scale)"
+    else:
+        axes.set_xlim(-0.03 * (high or 1), 1.1 * (high or 1))
+        axes.xaxis.set_major_locator(MaxNLocator(most_ticks(axes), steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
+    axes.grid(True, axis="x", color=RULE, linewidth=0.8)
+    axes.set_xlabel(label.strip(), size=9, color=MUTED)
+
+
+def most_ticks(axes: Axes) -> int:
+    return 3 if is_narrow(_width(axes)) else 5
+
+
+def rows_height(names: Sequence[Any], width: float) -> float:
+    """Inches for a row with each of these names."""
+    lines = max((label.count("\n") + 1 for label in _row_labels(names, width)), default=1)
+    return len(names) * max(ROW, 0.08 + 0.15 * lines)
+
+
 def name_rows(axes: Axes, names: Sequence[Any]) -> None:
-    axes.set_yticks(range(len(names)), labels(names), **LITERAL)
+    axes.set_yticks(range(len(names)), _row_labels(names, _width(axes)), **LITERAL)
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
+def note_rows(axes: Axes, notes: Iterable[str]) -> None:
+    """Write a figure or two at the right of each row."""
+    for place, note in enumerate(notes):
+        axes.text(
+            1.02, place, note, transform=axes.get_yaxis_transform(), va="center", size=9, color=INK, **LITERAL
+        )
+
+
 def mark(index: int) -> dict[str, Any]:
-    """The colour, shape and dash of the model at this position."""
+    """The colour, shape and dash of the series at this position."""
     return {
         "color": _COLOURS[index % len(_COLOURS)],
         "marker": _MARKERS[index % len(_MARKERS)],
@@ -76,17 +119,24 @@ def mark(index: int) -> dict[str, Any]:
     }
 
 
-def legend_height(names: Sequence[Any]) -> float:
-    """Inches for a plot with these names listed beside it."""
-    return max(3.2, 0.5 + sum(0.09 + 0.14 * len(label.splitlines()) for label in labels(names)))
+def legend_height(names: Sequence[Any], width: float) -> float:
+    """Inches for a plot with these names listed beside it, or under it where it is narrow."""
+    listed = sum(0.07 + 0.15 * len(label.splitlines()) for label in labels(names))
+    return 2.4 + listed if is_narrow(width) else max(3.2, 0.5 + listed)
 
 
 def add_legend(axes: Axes, handles: Sequence[Artist], names: Sequence[Any]) -> None:
     # The names go in afterwards, because matplotlib hides a label that starts with an underscore.
-    blanks = ["model"] * len(names)
-    legend = axes.legend(
-        handles, blanks, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8.5
-    )
+    style: dict[str, Any] = {
+        "handles": handles,
+        "labels": ["name"] * len(names),
+        "frameon": False,
+        "fontsize": 9,
+    }
+    if is_narrow(_width(axes)):
+        legend = axes.figure.legend(loc="outside lower left", **style)
+    else:
+        legend = axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), **style)
     for text, label in zip(legend.get_texts(), labels(names), strict=True):
         text.set(text=label, color=INK, **LITERAL)
 
@@ -96,7 +146,17 @@ def labels(names: Iterable[Any], width: int = 32, lines: int = 2) -> list[str]:
     return distinct(_label(" ".join(printable(str(name)).split()), width, lines) for name in names)
 
 
+def _row_labels(names: Sequence[Any], width: float) -> list[str]:
+    return labels(names, 19, 3) if is_narrow(width) else labels(names)
+
+
+def _width(axes: Axes) -> float:
+    return float(axes.figure.bbox.width / axes.figure.dpi)
+
+
 def _label(name: str, width: int, lines: int) -> str:
+    if cell_len(name) > len(name):  # Japanese and Chinese characters are twice as wide
+        width = max(2, width * len(name) // cell_len(name))
     room = width * lines
     if len(name) > room:
         name = f"{name[: room // 2 - 1]}…{name[-(room // 2) :]}"

@@ -1,91 +1,139 @@
 """Everything that a report says, before it is laid out as HTML or Markdown."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import pandas as pd
 
-from pepe_nb.analysis.compare import against, baseline_among
-from pepe_nb.analysis.diff import Pair, pair_up, unit_of, why_not
+from pepe_nb.analysis import agents
+from pepe_nb.analysis.compare import Contest, Match
+from pepe_nb.analysis.diff import Pair, agent_of, pair_up
+from pepe_nb.analysis.gates import notices
+from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import Row, detailed, rows_of
+from pepe_nb.analysis.table import By, Row, detailed, names_in, rows_of
 from pepe_nb.errors import PepeError
 from pepe_nb.reports import decision
+from pepe_nb.reports.cards import Card, Group, by_reason, cards_of, switch
+from pepe_nb.reports.prompts import prompt_diffs
 from pepe_nb.reports.scoreboard import rate_grid
-from pepe_nb.text import plural
+from pepe_nb.text import plural, shorten
 
 _TOTALS = ("tokens_in", "tokens_out", "cost")
 
 
-@dataclass
-class Failure:
-    """Attempts of one model that went wrong in the very same way. `row` is the first."""
-
-    row: Row
-    reason: str
-    change: str | None
-    repeats: list[int] = field(default_factory=list)
-
-    @property
-    def when(self) -> str:
-        tries, count = self.row["tries"], len(self.repeats)
-        if count == tries:
-            return "" if tries == 1 else "every repeat"
-        if count > 5:
-            return f"{count} of {tries} repeats"
-        return f"repeat{'s' if count > 1 else ''} {', '.join(map(str, self.repeats))} of {tries}"
-
-
-@dataclass
-class FailedCase:
-    row: Row
-    failures: list[Failure] = field(default_factory=list)
-    earlier: Row | None = None  # a pass in the baseline run, to show where nothing was recorded
-
-
 class Findings:
-    def __init__(self, results: pd.DataFrame, baseline: str | pd.DataFrame | None) -> None:
-        self.table = table = detailed(results)
+    def __init__(
+        self, results: pd.DataFrame, baseline: object, by: By, metric: Metric, margin: float | None
+    ) -> None:
+        table = detailed(results)
         if table.empty:
             raise PepeError("There are no results to report. Check the filter that made this table.")
-        self.models = [
-            _with_usage(row, table[table["model"] == row["model"]]) for row in rows_of(summary(table))
-        ]
-        names = [row["model"] for row in self.models]
         earlier = detailed(baseline) if isinstance(baseline, pd.DataFrame) else None
-        comparison = against(table, baseline_among(names, baseline if earlier is None else None))
+        topics = agents.about_cases(table, by)
+        sides = [name for name in names_in(by) if name not in topics]
+        contest = Contest(table, baseline if earlier is None else None, sides, metric, margin)
+        self.table = table = contest.table
+        self.metric, self.margin, self.columns = metric, margin, contest.columns
+        self.noun = agents.noun(contest.columns)
+        self.agents = [
+            _with_usage(row, table[table["_who"] == row["_who"]])
+            for row in rows_of(summary(table, "_who", metric.name))
+        ]
+        self.names = [row["_who"] for row in self.agents]
+        best = decision.candidate(contest)
+        self.comparison = [match.row | {"name": match.name} for match in contest.matches] if best else []
         pairs = [] if earlier is None else pair_up(earlier, table)
+        cards = cards_of(table, pairs)
 
+        self.first: list[Group] = []  # the cases that the decision turns on
+        self.other_rivals: list[Group] = []
         if earlier is not None:
             self.decision = decision.about_changes(table, pairs)
-        elif len(names) > 1:
-            self.decision = decision.about_models(table, comparison)
+            self.first = _changed(pairs, cards)
+        elif best:
+            broken, fixed = switch(best)
+            self.decision = decision.about_rivals(contest, best, len(broken), len(fixed))
+            self.first = [_switching(best, "break", broken, cards), _switching(best, "fix", fixed, cards)]
+            self.other_rivals = [
+                Group(match.name, [cards[case] for case in lost])
+                for match in contest.matches
+                if match is not best and (lost := switch(match)[0])
+            ]
         else:
-            self.decision = decision.about_one_model(table)
-        self.facts = _facts(table, names) | ({} if earlier is None else {"Baseline": _runs(earlier)})
+            self.decision = decision.about_cases(table)
+        self.first = [group for group in self.first if group.cards]
+        shown = {card.row["_case"] for group in self.first for card in group.cards}
+        self.rest = by_reason(card for case, card in cards.items() if card.failures and case not in shown)
+
+        self.notices = notices(table, pairs)
+        self.facts = {f"{self.noun.capitalize()}s": ", ".join(self.names)} | _facts(table)
+        if earlier is not None:
+            self.facts["Baseline"] = _runs(earlier)
         if "cached" not in results:
             self.facts["Responses"] = "Caching not recorded"
-        self.comparison = rows_of(comparison)
-        self.suites = rate_grid(table, "suite")
+        self.topic = ", ".join(topics) or "suite"
+        self.suites = rate_grid(table, topics or "suite", "_who")
         self.changes = [
-            pair.to_row() | {"change": decision.change_label(pair)} for pair in pairs if pair.change != "same"
+            pair.to_row() | {"change": decision.change_label(pair), "who": agent_of(pair.latest)}
+            for pair in pairs
+            if pair.change not in ("same", "fixed") and not pair.blocks
         ]
-        self.failed = _failed_cases(table, pairs)
-        self.not_passed = int((~table["passed"]).sum())
+        self.prompts = prompt_diffs(_prompts(contest.matches, pairs))
 
 
-def _facts(table: pd.DataFrame, models: list[str]) -> dict[str, str]:
-    tries = table.groupby(["_case", "model"]).size()
+def _switching(match: Match, effect: str, cases: list[int], cards: dict[int, Card]) -> Group:
+    loser = match.name if effect == "break" else match.against
+    for case in cases:
+        failures = (f for f in cards[case].failures if f.row["_who"] == loser and f.row["status"] == "failed")
+        cards[case].lead_with(next(failures))
+        if effect == "fix":
+            cards[case].why = f"was: {cards[case].why}"
+    title = f"Switching to {shorten(match.name, 100)} would {effect} {plural(len(cases), 'case')}"
+    return Group(title, [cards[case] for case in cases], "worse" if effect == "break" else "better")
+
+
+def _changed(pairs: list[Pair], cards: dict[int, Card]) -> list[Group]:
+    """The cases that regressed since the baseline, then those that were fixed."""
+    found: dict[str, list[Card]] = {"regressed": [], "fixed": []}
+    seen = set()
+    for pair in pairs:
+        if (change := decision.change_label(pair)) in found and (case := pair.latest["_case"]) not in seen:
+            seen.add(case)
+            cards[case].failures.sort(key=lambda failure: failure.change != "regressed")
+            cards[case].why = pair.reason
+            found[change].append(cards[case])
+    return [
+        Group(f"{plural(len(found[name]), 'case')} {name} since the baseline", found[name], name)
+        for name in found
+    ]
+
+
+def _prompts(matches: list[Match], pairs: list[Pair]) -> Iterator[tuple[str, str, str | None, str | None]]:
+    for pair in pairs:
+        if pair.before and pair.after:
+            old, new = pair.before.shown, pair.after.shown
+            yield "the baseline", new["run_name"] or "this run", old["system_prompt"], new["system_prompt"]
+    for match in matches:
+        theirs, ours = (
+            {row["_case"]: row["system_prompt"] for row in rows_of(side[["_case", "system_prompt"]])}
+            for side in (match.base, match.rival)
+        )
+        yield from ((match.against, match.name, theirs.get(case), prompt) for case, prompt in ours.items())
+
+
+def _facts(table: pd.DataFrame) -> dict[str, str]:
+    tries = table.groupby(["_case", "_who"]).size()
     fewest, most, cached = tries.min(), tries.max(), int(table["cached"].sum())
     if cached:
         share = "All" if cached == len(table) else f"{cached:,} of"
         responses = f"{share} {plural(len(table), 'attempt')} cached; their time and cost are the original's"
     else:
         responses = "None cached"
+    skipped = table.loc[table["status"] == "skipped", "_case"].nunique()
     return {
-        "Models": ", ".join(models),
         "Date": _runs(table),
-        "Cases": f"{table['_case'].nunique():,} in {plural(table['suite'].nunique(), 'suite')}",
+        "Cases": f"{table['_case'].nunique():,} in {plural(table['suite'].nunique(), 'suite')}"
+        + (f", {skipped:,} of them skipped" if skipped else ""),
         "Repeats": f"{fewest}" if fewest == most else f"{fewest} to {most}",
         "Responses": responses,
     }
@@ -95,10 +143,11 @@ def _runs(table: pd.DataFrame) -> str:
     times = table["at"].dropna()
     ends = dict.fromkeys(f"{at:%Y-%m-%d %H:%M}" for at in (times.min(), times.max()) if len(times))
     when = f"{' to '.join(ends)} UTC" if ends else "Not recorded"
-    ids = table["run_id"].dropna().unique()
+    ids, names = (table[column].dropna().unique() for column in ("run_id", "run_name"))
+    named = f": {shorten(', '.join(names), 200)}" if len(names) else ""
     if len(ids) == 1:
-        return f"{when} (run {ids[0]})"
-    return f"{when} ({len(ids):,} runs)" if len(ids) else when
+        return f"{when} (run {ids[0]}{named})"
+    return f"{when} ({len(ids):,} runs{named})" if len(ids) else when
 
 
 def _with_usage(row: Row, attempts: pd.DataFrame) -> Row:
@@ -106,25 +155,5 @@ def _with_usage(row: Row, attempts: pd.DataFrame) -> Row:
     known = {name: attempts[name].sum() for name in _TOTALS if attempts[name].notna().any()}
     if "cost" in known and (passes := attempts["passed"].sum()):
         known["cost_per_pass"] = known["cost"] / passes
-    return row | known | {"partial": [name for name in known if row[name] is None]}
-
-
-def _failed_cases(table: pd.DataFrame, pairs: list[Pair]) -> list[FailedCase]:
-    """Regressions first, then in the table's order."""
-    paired = {unit_of(pair.latest): pair for pair in pairs if pair.after}
-    units = table.groupby(["_case", "model"])["passed"]
-    # `repeat` starts again in each run of a concat, so the tries are numbered here.
-    table = table.assign(repeat=units.cumcount() + 1, tries=units.transform("size"))
-    cases: dict[int, FailedCase] = {}
-    alike: dict[Hashable, Failure] = {}
-    for row in rows_of(table[~table["passed"]].sort_values("_case", kind="stable")):
-        case, pair = cases.setdefault(row["_case"], FailedCase(row)), paired.get(unit_of(row))
-        reason = why_not(row)
-        if (key := (unit_of(row), reason, row["reply"], str(row["calls"] or row["tools"]))) not in alike:
-            change = decision.change_label(pair) if pair and pair.change != "same" else None
-            alike[key] = Failure(row, reason, change)
-            case.failures.append(alike[key])
-        alike[key].repeats.append(row["repeat"])
-        if pair and pair.before and not case.earlier:
-            case.earlier = next((old for old in pair.before.rows if old["passed"] and old["reply"]), None)
-    return sorted(cases.values(), key=lambda case: all(f.change != "regressed" for f in case.failures))
+    partial = [name for name in known if row[name] is None]
+    return row | known | {"partial": partial, "estimated": attempts["cost_estimated"].any()}

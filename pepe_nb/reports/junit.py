@@ -1,12 +1,14 @@
 """Results as JUnit XML, which CI systems show as tests."""
 
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pandas as pd
 
-from pepe_nb.analysis.diff import why_not
+from pepe_nb.analysis.diff import agent_of, why_not
 from pepe_nb.analysis.table import UNANSWERED, Row, detailed, distinct, rows_of
 from pepe_nb.errors import PepeError
+from pepe_nb.reports.transcript import calls_of, lines_of
 from pepe_nb.text import printable, shorten
 
 
@@ -23,30 +25,44 @@ def to_junit(results: pd.DataFrame) -> bytes:
         for name, row in zip(distinct(_name(row, repeated) for row in rows), rows, strict=True):
             test = SubElement(parent, "testcase", classname=parent.attrib["name"], name=name)
             test.set("time", f"{row['seconds'] or 0:.3f}")
-            if not row["passed"]:
-                reason, tag = printable(why_not(row)), "error" if row["status"] in UNANSWERED else "failure"
-                SubElement(test, tag, message=shorten(reason, 500), type=row["status"]).text = reason
+            if tag := _tag(row):
+                reason, kind = printable(why_not(row)), row["status"]
+                if tag == "skipped" and kind == "failed":
+                    reason, kind = f"known failure: {reason}", "known_failure"
+                SubElement(test, tag, message=shorten(reason, 500), type=kind).text = reason
                 SubElement(test, "system-out").text = printable(_turn(row))
+            elif row["known_failure"]:
+                SubElement(test, "system-out").text = "This known failure now passes. Remove the mark."
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
 
 
+def _tag(row: Row) -> str | None:
+    """The element that says how an attempt ended; None for a pass."""
+    if row["passed"] or row["status"] in UNANSWERED:
+        return None if row["passed"] else "error"
+    if row["status"] == "skipped" or row["known_failure"]:  # as pytest writes an expected failure
+        return "skipped"
+    return "flakyFailure" if row["flaky"] else "failure"  # Surefire's name for a failure that then passed
+
+
 def _name(row: Row, repeated: bool) -> str:
     repeat = f", repeat {row['repeat']}" if repeated else ""
-    return printable(f"{row['case']} [{row['model']}{repeat}]")
+    return printable(f"{row['case']} [{agent_of(row)}{repeat}]")
 
 
 def _turn(row: Row) -> str:
-    parts = {"prompt": row["prompt"], "tools": ", ".join(map(str, row["tools"])), "reply": row["reply"]}
-    return "\n".join(f"{label}: {text}" for label, text in parts.items() if text)
+    turn = [("prompt", row["prompt"]), ("tools", calls_of(row).replace("\n", ", ")), ("reply", row["reply"])]
+    return "\n".join(f"{label}: {text}" for label, text in list(lines_of(row)) or turn if text)
 
 
 def _totals(rows: list[Row]) -> dict[str, str]:
+    tags = Counter(map(_tag, rows))
     return {
         "tests": str(len(rows)),
-        "failures": str(sum(row["status"] == "failed" for row in rows)),
-        "errors": str(sum(row["status"] in UNANSWERED for row in rows)),
-        "skipped": "0",
+        "failures": str(tags["failure"]),
+        "errors": str(tags["error"]),
+        "skipped": str(tags["skipped"]),
         "time": f"{sum(row['seconds'] or 0 for row in rows):.3f}",
     }

@@ -4,7 +4,7 @@ import html
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,30 +14,43 @@ import pandas as pd
 from markupsafe import Markup
 
 from pepe_nb import limits
-from pepe_nb.analysis import display
-from pepe_nb.analysis.table import Row
+from pepe_nb.analysis import agents, display
+from pepe_nb.analysis.metrics import Metric
+from pepe_nb.analysis.table import By
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import write_atomically
-from pepe_nb.reports.cells import as_json
+from pepe_nb.reports import transcript
 from pepe_nb.reports.findings import Findings
+from pepe_nb.reports.prompts import Line
 from pepe_nb.text import NO_MATH, plural, printable, shorten, to_html
 
 _FAILURES_BYTES = 8 * limits.MB  # keeps the whole page under 10 MB
+_OPEN_CASES = 3  # so few failures are shown unfolded
 _TEXT_WIDTHS = (4000, 1000, 300, 120, 60)
 _COMMENT_BYTES = 60_000  # GitHub takes 65,536 characters
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def report(
-    results: pd.DataFrame, path: str | PathLike[str], baseline: str | pd.DataFrame | None = None
+    results: pd.DataFrame,
+    path: str | PathLike[str],
+    baseline: str | Sequence[str] | pd.DataFrame | None = None,
+    by: By = None,
+    metric: str | None = None,
+    margin: float | None = None,
 ) -> Path:
-    """Write a report that opens with the decision, then gives tables, charts and failures.
+    """Write a report that opens with the decision and the cases that it turns on, then tables and charts.
 
     Args:
         results: Any table with `suite`, `case`, `model` and `passed`.
         path: Ends in `.html` for one self-contained page, or `.md` for a pull request comment.
-        baseline: The model to compare the others with (by default the first), or the results of an earlier
-            run, to report what changed since.
+        baseline: The model or variant to compare the others with (by default the first), or the results of
+            an earlier run, to report what changed since.
+        by: The column or columns that name what is compared, as in `compare`. One that sorts the cases,
+            such as a topic, gets a table of pass rates in place of the suites'.
+        metric: Compare on a check's score, `seconds`, `cost` or a token count, in place of the pass rate.
+        margin: The largest loss that you would accept. A rival within it is `as good`, and the headline
+            gives its saving in cost and time.
 
     Returns:
         The file's path.
@@ -48,21 +61,28 @@ def report(
     )
     if render is None:
         raise PepeError(f"Can't write a report to {target}. End the name in .html or .md.")
-    write_atomically(target, render(Findings(results, baseline)).encode())
+    write_atomically(target, render(Findings(results, baseline, by, Metric(metric), margin)).encode())
     return target
 
 
 def _page(findings: Findings) -> str:
     templates = _templates(lambda value: value if isinstance(value, Markup) else Markup(to_html(value)))
-    macro = templates.get_template("failure.html").module.failed_case  # type: ignore[attr-defined]
-    # Texts are cut shorter until every failure fits; only then are failures left out.
-    entries = sum(len(case.failures) for case in findings.failed)
+    macro = templates.get_template("failure.html").module.case_card  # type: ignore[attr-defined]
+    cards = [card for group in (*findings.first, *findings.rest) for card in group.cards]
+    few = len(cards) <= _OPEN_CASES
+    # Texts are cut shorter until every case fits; only then are the last ones left out.
+    entries = sum(len(card.failures) for card in cards)
     for width in [w for w in _TEXT_WIDTHS[:-1] if w * entries < 2 * _FAILURES_BYTES] + [_TEXT_WIDTHS[-1]]:
-        cards = list(_within_budget(macro(case, width) for case in findings.failed))
-        if len(cards) == len(findings.failed):
+        drawn = list(_within_budget(macro(card, findings.names, width, few) for card in cards))
+        if len(drawn) == len(cards):
             break
     return templates.get_template("report.html").render(
-        vars(findings), charts=_charts(findings), cards=cards, no_math=NO_MATH
+        vars(findings),
+        charts=_charts(findings),
+        drawn={card.row["_case"]: markup for card, markup in zip(cards, drawn, strict=False)},
+        card_count=len(cards),
+        few=few,
+        no_math=NO_MATH,
     )
 
 
@@ -77,33 +97,38 @@ def _within_budget(cards: Iterator[Markup]) -> Iterator[Markup]:
 def _charts(findings: Findings) -> list[Markup]:
     from matplotlib import rc_context
 
-    from pepe_nb.reports.charts import CHARTS
+    from pepe_nb.reports.charts import CHARTS, View
+    from pepe_nb.reports.figure import PHONE_WIDTH
 
-    table, several = findings.table, len(findings.models) > 1
+    table, several = findings.table[findings.table["status"] != "skipped"], len(findings.names) > 1
+    if table.empty:
+        return []
+    view = View(table, findings.columns, findings.metric, PHONE_WIDTH)
+    runs = table.groupby(["_variant", "model"], observed=True)["run_id"].nunique()
     useful = {
         "models": True,
         "assertions": table.loc[~table["passed"], "checks"].map(len).any(),
-        "cost": several and table["cost"].max() > 0,
-        "latency": several and table["seconds"].max() > 0,
-        "pass_k": table.groupby(["model", "_case"]).size().groupby("model").min().max() > 1,
-        "history": table["run_id"].notna().all() and table.groupby("model")["run_id"].nunique().max() > 1,
+        "cost": several and table["cost"].max() > 0 and findings.metric.name != "cost",
+        "latency": several and table["seconds"].max() > 0 and findings.metric.name != "seconds",
+        "pass_k": table.groupby(["_who", "_case"]).size().groupby("_who").min().max() > 1,
+        "history": table["run_id"].notna().all() and runs.max() > 1,
     }
     drawings = []
     # Text stays text in the SVG, so the browser's fonts cover the scripts that matplotlib's lack.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pepe"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         for kind in (kind for kind, wanted in useful.items() if wanted):
-            chart, out = CHARTS[kind](table), io.StringIO()
+            chart, out = CHARTS[kind](view), io.StringIO()
             chart.savefig(out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
             box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', out.getvalue(), re.DOTALL)[0]
-            title = to_html(chart.texts[0].get_text())
+            title = to_html(" ".join(chart.texts[0].get_text().split()))
             drawings.append(Markup(f'<svg {box} role="img" aria-label="{title}">{body}'))
     return drawings
 
 
 def _comment(findings: Findings) -> str:
     template = _templates(_markdown).get_template("report.md")
-    for most in (20, 10, 3, 1):
+    for most in (20, 10, 5, 3, 1):
         if len((text := template.render(vars(findings), most=most)).encode()) <= _COMMENT_BYTES:
             break
     return text
@@ -115,6 +140,19 @@ def _markdown(value: Any) -> str:
         return value
     line = html.escape(shorten(printable(str(value)), 600), quote=False)
     return _MARKDOWN.sub(r"\\\g<0>", line).replace("@", "@&#8203;")
+
+
+def _in_html(text: str) -> Markup:
+    """Text for a line of HTML within Markdown, where a backslash escapes nothing."""
+    return Markup(to_html(shorten(text, 600)).replace("@", "@&#8203;").replace("$", "$&#8203;"))
+
+
+def _fenced_diff(lines: list[Line]) -> Markup:
+    text = "\n".join(
+        f"{sign} {_cut(printable(''.join(part for part, _ in parts)), 1000)}" for sign, parts in lines
+    )
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return Markup(f"{fence}diff\n{text}\n{fence}")
 
 
 def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
@@ -130,7 +168,6 @@ def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
     )
     templates.filters |= {
         "percent": display.percent,
-        "points": display.points,
         "dollars": display.dollars,
         "duration": display.duration,
         "p_value": display.p_value,
@@ -139,21 +176,15 @@ def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
         "plural": plural,
         "shorten": shorten,
         "cut": _cut,
-        "calls": _calls,
+        "label": lambda key: agents.label(key if isinstance(key, tuple) else [key]),
+        "call_line": transcript.call_line,
+        "calls_of": transcript.calls_of,
+        "lines_of": transcript.lines_of,
+        "in_html": _in_html,
+        "fenced_diff": _fenced_diff,
     }
     return templates
 
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width + 20 else f"{text[:width]}… [{len(text) - width:,} more]"
-
-
-def _calls(row: Row) -> str:
-    """A row's tool calls, one to a line, with their arguments if the table has them."""
-    if not row["calls"]:
-        return "\n".join(map(str, row["tools"]))
-    return "\n".join(
-        f"{call['name']} {shorten(as_json(call['args']), 300) if call.get('args') else ''}".strip()
-        + ("" if call.get("status") in (None, "ok") else f" ({call['status']})")
-        for call in row["calls"]
-    )

@@ -31,12 +31,11 @@ def test_repeats_are_not_cases():
 
 
 def test_only_shared_cases_count_and_the_note_says_what_bears_on_it():
-    results = pd.concat([run("P P F F"), run("P E", model="b", case_hash="edited")])
+    results = pd.concat([run("P P F F"), run("P E", model="b")])
     row = pn.compare(results.sample(frac=1, random_state=0), "a").iloc[0]
     assert (row.cases, row.delta) == (2, -0.5)
     assert "Left out: 2 cases" in row.note
-    assert "1 error counted" in row.note
-    assert "checks of 2 cases were edited" in row.note
+    assert "b had 1 error, counted" in row.note
     assert f"About {row.cases_needed} cases" in row.note
 
 

@@ -94,7 +94,7 @@ def test_a_bare_table_is_enough():
         (run("P C"), None, None, "did not finish"),
         (run(""), None, 0, "no results"),
         (run("P F F"), run("P F"), None, None),
-        (run("F", case_hash="edited"), run("P"), None, None),
+        (run("F", case_hash="edited", checks=[check("contains", "x", "no x")]), run("P"), None, None),
         (run("P"), run("P P"), None, None),
         (run("PF"), run("PP"), None, None),
         (run("P F"), run("P P"), None, "regressed: support / c1 on a: tool read_file"),

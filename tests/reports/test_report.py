@@ -39,7 +39,7 @@ def comment(tmp_path):
             "Run again before deciding: 7 attempts ended in an error",
         ),
         (models(a="P " * 8, b="E " * 8), "a", "Run again before deciding"),
-        (pd.concat([run("P"), run("P", model="b", suite="x")]), "a", "Nothing to compare"),
+        (pd.concat([run("P"), run("F", model="b", suite="x")]), "a", "1 case to look at: 2 agents"),
         (run("F P"), run("P F"), "Fix the regressions first: 1 of 2 cases regressed"),
         (run("PFF " * 8), run("PPP " * 8), "Fix the regressions first"),
         (run("P F"), run("P F"), "No regressions: 2 cases against the baseline (2 same), though 1 did not"),
@@ -61,7 +61,9 @@ def test_the_page_states_its_facts_and_sets_replies_side_by_side(page):
     assert "≥ $0.05" in soup.text
     assert len(soup("svg")) == 5
     failed, errored = soup("article")
-    assert list(failed.select_one(".old").stripped_strings) == ["Recorded", "read_file", "You have 30 days."]
+    assert list(failed.select_one(".old").stripped_strings) == [
+        "Recorded", "read_file", "You have 30 days.", "b", "passed", "read_file", "30 days.",
+    ]  # fmt: skip
     assert list(failed.section.stripped_strings) == [
         "a", "failed on every repeat", "tool read_file was not called", "no tool calls", "No idea.",
     ]  # fmt: skip

@@ -1,0 +1,231 @@
+"""How well checks or a judge agree with labels, and the failure rate once their mistakes are allowed for."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from pepe_nb.analysis import stats
+from pepe_nb.analysis.assertions import observations
+from pepe_nb.analysis.diff import why_not
+from pepe_nb.analysis.frames import build_frame
+from pepe_nb.analysis.table import By, Row, detailed, is_missing, names_in, number_groups, rows_of
+from pepe_nb.errors import PepeError, warn
+from pepe_nb.text import plural
+
+_FEW = 10  # labels of each kind, below which the interval is some 50 points wide
+_DRAWS = 20_000
+_RATES = ("caught", "false_alarms", "kappa")
+_COLUMNS = (
+    {"labelled": "int64"}
+    | {name + end: "float64" for name in _RATES for end in ("", "_low", "_high")}
+    | dict.fromkeys(("bad", "good", "disagreements", "unlabelled", "errors", "cancelled", "skipped"), "int64")
+    | dict.fromkeys(("failure_rate", "corrected", "corrected_low", "corrected_high"), "float64")
+    | {"note": "str"}
+)
+_DISAGREEMENTS = {
+    "trace_id": "str", "kind": "str", "label": "str", "status": "str", "reason": "str", "note": "str",
+    "suite": "str", "case": "str", "prompt": "str", "reply": "str", "run_id": "str",
+}  # fmt: skip
+# Of one trace's rows, the first of these speaks for it: a failure is a verdict even beside an error.
+_TELLING = ("failed", "error", "cancelled", "passed", "skipped")
+
+
+def agreement(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.DataFrame:
+    """How far the checks or judge behind some results can be trusted, measured against labels.
+
+    A trace or conversation counts once, as failed if any of its rows failed.
+
+    Args:
+        results: As from `ws.score`, with a trace's or conversation's id in `trace_id`.
+        labels: As from `ws.labels()`: `id`, and `label` (good or bad). Of several for one id, the first counts.
+        by: A column or several, for a row each: `assertion` for each kind of check, or `run_id` for each of
+            several judges in a concat. By default, one row.
+
+    Returns:
+        `labelled` is how many have both a label and a verdict, of which `bad` and `good`. `caught` is the
+        share of the bad that failed, `false_alarms` that of the good, and `kappa` is Cohen's. Each has a 95%
+        interval in `_low` and `_high`. `disagreements` counts what `pn.disagreements` lists. `unlabelled`,
+        `errors`, `cancelled` and `skipped` are counted apart. `failure_rate` is the share that failed of all
+        with a verdict, and `corrected` estimates the share that is truly bad, from `corrected_low` to
+        `corrected_high`. `note` says when the labels are too few.
+    """
+    table = _labelled(results, labels, by)
+    keys = number_groups(table, names_in(by))
+    if by is None and table.empty:
+        raise PepeError("There are no results to set against the labels. Get some from ws.score().")
+    verdicts = _one_each(table)
+    rows = [
+        _figures(Counter(zip(part["_label"], part["status"], strict=True)))
+        for _, part in verdicts.groupby("_group")
+    ]
+    warn(dict.fromkeys(row["note"] for row in rows if row["note"]))
+    figures = build_frame(rows, _COLUMNS)
+    return pd.concat([keys.drop(columns=[name for name in keys if name in figures]), figures], axis=1)
+
+
+def disagreements(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.DataFrame:
+    """The traces and conversations on which the checks or judge and the label differ, misses first.
+
+    Args:
+        results: As for `agreement`.
+        labels: As for `agreement`.
+        by: As for `agreement`.
+
+    Returns:
+        The `by` columns, `trace_id`, `kind` (`missed`: labelled bad, yet passed; or `false alarm`), `label`,
+        `status`, `reason` (the judge's or the checks' words), `note` (the label's), `suite`, `case`, `prompt`,
+        `reply` and `run_id`.
+    """
+    table = _labelled(results, labels, by)
+    number_groups(table, names := names_in(by))
+    kinds = {("bad", "passed"): "missed", ("good", "failed"): "false alarm"}
+    rows = [
+        row | {"kind": kind, "label": row["_label"], "note": row["_note"], "reason": _reasons(row)}
+        for row in rows_of(_one_each(table))
+        if (kind := kinds.get((row["_label"], row["status"])))
+    ]
+    rows.sort(key=lambda row: row["kind"] != "missed")
+    return build_frame(rows, dict.fromkeys(names, "infer") | _DISAGREEMENTS)
+
+
+def corrected_rate(
+    caught: int, missed: int, alarms: int, cleared: int, failed: int, passed: int
+) -> tuple[float, float, float]:
+    """The share that is truly bad, and its interval; NaN if the verdicts tell nothing.
+
+    The first four counts are of the labelled, whose truth is known. The rest, which `failed` or `passed`, get
+    Rogan and Gladen's correction. The interval draws each share from its Jeffreys distribution.
+    """
+    bad, good, rest = caught + missed, alarms + cleared, failed + passed
+    if bad + good and not rest:
+        return _share(bad, bad + good)
+    if not (bad and good) or caught * good <= alarms * bad:
+        return math.nan, math.nan, math.nan
+    rng = np.random.default_rng(0)
+    hit, false, seen, known = (
+        np.append(yes / (yes + no), rng.beta(yes + 0.5, no + 0.5, _DRAWS))  # the first is the estimate itself
+        for yes, no in ((caught, missed), (alarms, cleared), (failed, passed), (bad, good))
+    )
+    useful = hit > false
+    share = np.clip((seen - false) / np.where(useful, hit - false, 1), 0, 1)
+    # In a draw where the verdicts tell nothing, the rest could be anything.
+    least, most = (
+        (known * (bad + good) + np.where(useful, share, anything) * rest) / (bad + good + rest)
+        for anything in (0, 1)
+    )
+    low_end, high_end = np.quantile(least, stats.ALPHA / 2), np.quantile(most, 1 - stats.ALPHA / 2)
+    return float(least[0]), float(min(low_end, least[0])), float(max(high_end, least[0]))
+
+
+def kappa(caught: int, missed: int, alarms: int, cleared: int) -> tuple[float, float, float]:
+    """Cohen's kappa, with an interval from the four cells' Jeffreys distribution."""
+    if not (caught + missed and alarms + cleared):
+        return math.nan, math.nan, math.nan
+    cells = np.array([caught, missed, alarms, cleared])
+    a, b, c, d = np.vstack([cells, np.random.default_rng(0).dirichlet(cells + 0.5, _DRAWS)]).T
+    values = 2 * (a * d - b * c) / ((a + b) * (b + d) + (a + c) * (c + d))
+    low, high = np.quantile(values, [stats.ALPHA / 2, 1 - stats.ALPHA / 2])
+    return float(values[0]), float(min(low, values[0])), float(max(high, values[0]))
+
+
+def _labelled(results: pd.DataFrame, labels: pd.DataFrame, by: By) -> pd.DataFrame:
+    """A row for each result, or each check, with its `_label` (`none` if it has none) and that label's `_note`."""
+    if isinstance(results, pd.DataFrame) and "trace_id" not in results:
+        raise PepeError(
+            "The results have no column trace_id to match with the labels. Get them from ws.score()."
+        )
+    table = observations(detailed(results), names_in(by))
+    answered = table["status"].isin(["passed", "failed"])
+    table["status"] = (
+        table["status"].astype(object).mask(answered, np.where(table["passed"], "passed", "failed"))
+    )
+    given = _by_id(labels)
+    found = [given.get(key, ("none", None)) for key in table["trace_id"]]
+    return table.assign(_label=[label for label, _ in found], _note=[note for _, note in found])
+
+
+def _by_id(labels: pd.DataFrame) -> dict[str, tuple[str, str | None]]:
+    key = (
+        next((name for name in ("id", "trace_id") if name in labels), None)
+        if isinstance(labels, pd.DataFrame)
+        else None
+    )
+    if key is None or "label" not in labels:
+        raise PepeError(
+            "The labels should be a DataFrame with the columns id and label, as from ws.labels()."
+        )
+    given: dict[str, tuple[str, str | None]] = {}
+    # ws.labels() lists people's first; a file of labels marks a source's.
+    for row in sorted(rows_of(labels), key=lambda row: row.get("from_source") is True):
+        label = "" if is_missing(row["label"]) else str(row["label"]).strip().lower()
+        if label not in ("good", "bad", ""):
+            raise PepeError(
+                f"A label is good or bad, not {row['label']!r}. Map the column label to those words."
+            )
+        if label:
+            given.setdefault(str(row[key]), (label, row.get("note")))
+    return given
+
+
+def _one_each(table: pd.DataFrame) -> pd.DataFrame:
+    """The row that speaks for each trace in each group. Rows with no trace stay apart."""
+    ranked = table.iloc[np.argsort([_TELLING.index(status) for status in table["status"]], kind="stable")]
+    return ranked[~ranked.duplicated(["_group", "trace_id"]) | ranked["trace_id"].isna()].sort_index()
+
+
+def _figures(counts: Counter[tuple[str, str]]) -> Row:
+    caught, missed, alarms, cleared, failed, passed = (
+        counts[label, status] for label in ("bad", "good", "none") for status in ("failed", "passed")
+    )
+    bad, good = caught + missed, alarms + cleared
+    row: Row = {"labelled": bad + good, "bad": bad, "good": good, "disagreements": missed + alarms}
+    row["unlabelled"] = failed + passed
+    for column, wanted in (("errors", "error"), ("cancelled", "cancelled"), ("skipped", "skipped")):
+        row[column] = sum(count for (_, status), count in counts.items() if status == wanted)
+    if judged := bad + good + failed + passed:
+        row["failure_rate"] = (caught + alarms + failed) / judged
+    estimates = {
+        "caught": _share(caught, bad),
+        "false_alarms": _share(alarms, good),
+        "kappa": kappa(caught, missed, alarms, cleared),
+        "corrected": corrected_rate(caught, missed, alarms, cleared, failed, passed),
+    }
+    for name, values in estimates.items():
+        row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+    return row | {"note": _note(row)}
+
+
+def _share(hits: int, total: int) -> tuple[float, float, float]:
+    if not total:
+        return math.nan, math.nan, math.nan
+    low, high = stats.wilson(np.array(hits / total), np.array(total))
+    return hits / total, float(low), float(high)
+
+
+def _note(row: Row) -> str:
+    if not row["labelled"]:
+        return (
+            "Too few labels: no result with a verdict has one. A label counts for the id in trace_id, so for "
+            "labels put on a conversation's turns or a turn's conversation, pass ws.labels(results.trace_id)."
+        )
+    if min(row["bad"], row["good"]) < _FEW:
+        return (
+            f"Too few labels to rely on: {row['bad']:,} bad and {row['good']:,} good. "
+            f"Label at least {_FEW} of each, and better 30."
+        )
+    if row["kappa_low"] <= 0:
+        return f"On {plural(row['labelled'], 'label')}, the verdicts agree no better than chance might."
+    return ""
+
+
+def _reasons(row: Row) -> str | None:
+    """Why it failed, or what the checks said in passing it."""
+    checks = [
+        check for check in row["checks"] if check["assertion"] == row.get("assertion", check["assertion"])
+    ]
+    if row["status"] == "failed":
+        return why_not(row | {"checks": checks, "failures": [] if checks else row["failures"]})
+    words = (text for check in checks for text in (check.get("reason"), *(check.get("notes") or ())) if text)
+    return "; ".join(dict.fromkeys(map(str, words))) or None
