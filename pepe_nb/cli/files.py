@@ -25,6 +25,21 @@ def load_results(home: "Home", source: str | None) -> "DataFrame":
     return results_frame(home.history.results(home.history.find(source)[0]))
 
 
+def baseline_for(
+    home: "Home", results: "DataFrame", text: str | None, by: list[str] | None = None
+) -> "str | DataFrame | None":
+    """What a report's --baseline means: one of these results' own agents, or else earlier results."""
+    from pepe_nb.analysis import agents
+    from pepe_nb.analysis.table import attempts
+
+    table = attempts(results)
+    sides = [name for name in by or () if name not in agents.about_cases(table, by)]
+    choices = [sides] if sides else [["model"], ["variant"], agents.AGENT]
+    if text is None or any(text in set(agents.labels(table, names)) for names in choices):
+        return text
+    return load_results(home, text)
+
+
 def check_writable(paths: list[Path], *, keep: str | None = None) -> None:
     """Raise unless each path can be written, and is neither another of them nor the file to keep."""
     targets = [_absolute(path) for path in paths]
