@@ -219,7 +219,7 @@ def _follow(turn: Turn, event: str, payload: dict[str, Any]) -> bool:
         step := next((s for s in turn.steps if s.name == name and s.text is None), None)
     ):
         set_result(step, text := as_text(payload.get("output") or ""))
-        step.seconds = step.at and (datetime.now(UTC) - step.at).total_seconds()
+        step.seconds = (datetime.now(UTC) - step.at).total_seconds() if step.at else None
         if step.status != "invalid":
             step.status = _status(name, text)
     elif event == "done":

@@ -130,9 +130,8 @@ class Client:
     def _hide(self, text: str) -> str:
         return hide(text, self._secrets)
 
-    @property
-    def _may_move(self) -> bool:
-        return self._route.wire is openai and self.model.api != "local"
+    def _may_move(self, route: _Route) -> bool:
+        return route.wire is openai and self.model.api != "local"
 
     def _move(self) -> None:
         self._route = _Route(self.model, responses)
@@ -153,6 +152,7 @@ class Client:
         repeat: int,
         keep: Callable[[Answer], bool] | None,
     ) -> Answer | None:
+        get: Callable[[str], tuple[Any, float] | None]
         if path := self.model.recordings and Path(self.model.recordings):
             get = _recordings(path, path.stat().st_mtime_ns).get
         elif self._cache is not None:
@@ -160,7 +160,7 @@ class Client:
         else:
             return None
         # An earlier run may have moved, and finding that out again would take a request.
-        for wire in (self._route.wire, responses) if self._may_move else (self._route.wire,):
+        for wire in (self._route.wire, responses) if self._may_move(self._route) else (self._route.wire,):
             if not (found := get(self._key(request(wire), repeat))):
                 continue
             if wire is not self._route.wire:
@@ -278,7 +278,7 @@ class Client:
         if fault.status not in (400, 404, 422):
             return False
         said = fault.details.lower()
-        if route.wire is openai and self.model.api != "local" and _NEEDS_RESPONSES.search(said):
+        if self._may_move(route) and _NEEDS_RESPONSES.search(said):
             self._move()
             return True
         if self._our_limit and (most := _CEILING.search(said)) and 0 < int(most[1]) < sent["max_tokens"]:

@@ -73,7 +73,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     if not (given := choice.get("message") or {}) and not finish_problem(finish):
         raise Malformed("no message")
     content = given.get("content")
-    native = {"role": "assistant", "content": content or ""}
+    native: Json = {"role": "assistant", "content": content or ""}
     native |= {key: given[key] for key in _REASONING if given.get(key) is not None}
     message = Message(
         "assistant",

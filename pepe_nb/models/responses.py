@@ -90,7 +90,8 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
         raise Malformed("no output")
     items: list[Json] = []
     message = Message("assistant", "", finish=status, native=Native("responses", items))
-    answer, said, waiting = Answer(message), [], {}
+    answer, said = Answer(message), []
+    waiting: dict[Any, str] = {}  # calls of tools other than functions, which options may have added
     for item in map(_without_nulls, output or []):
         kind = item.get("type", "message")
         if kind == "function_call":
@@ -121,9 +122,9 @@ def read_stream(data: bytes) -> Any:
     """The response that a stream of events adds up to, or None if it never came to an end."""
     items = []
     for line in data.splitlines():
-        event = try_json(line[5:]) if line.startswith(b"data:") else None
-        kind = event.get("type") if isinstance(event, dict) else None
-        if kind == "error":
+        if not (line.startswith(b"data:") and isinstance(event := try_json(line[5:]), dict)):
+            continue
+        if (kind := event.get("type")) == "error":
             return {"error": event.get("error") or event}
         if kind == "response.output_item.done":
             items.append(event.get("item"))

@@ -147,7 +147,7 @@ def test_a_remark_beside_a_call_is_not_the_reply(ws, server):
     [
         "\nArgs:\n    order (int): Its number,\n        as printed.\n\nReturns:\n    order: Not this.",
         "Args:\n    order: Its number, as printed.",
-        "\nParameters\n----------\norder : int\n    Its number,\n    as printed.\n\nReturns\n-------\nstr\n    Text.",
+        "\nParameters\n----------\norder : int\n    Its number,\n    as printed.\n\nReturns\n-------\nstr",
         "\n:param int order: Its number,\n    as printed.\n:returns: Text.",
     ],
 )

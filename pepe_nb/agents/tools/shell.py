@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +22,7 @@ from pepe_nb.recording.threads import in_thread
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SYSTEMROOT", "PATHEXT")
 _LANGUAGES = {"python": ".py", "node": ".js", "ruby": ".rb", "bash": ".sh", "elixir": ".exs"}
 _LONGEST_SECONDS = 600
+_SESSION, _STARTED = 3, 19  # in /proc/PID/stat, after the name
 _MARK = "PEPE_NB_CALL"  # in the environment of all that a call starts
 
 
@@ -55,7 +57,7 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
     if not (executable := sys.executable if program == "python" else shutil.which(program)):
         raise PepeError(f"{program} is not installed")
     root = await in_thread(sandbox.root, writing=True)
-    mark = uuid.uuid4().hex
+    mark, began = uuid.uuid4().hex, time.monotonic()
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     transport, output = await asyncio.get_running_loop().subprocess_exec(
         _Output,
@@ -76,7 +78,8 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(transport.get_pid(), signal.SIGKILL) if os.name == "posix" else transport.kill()
-            _end_strays(transport.get_pid(), f"{_MARK}={mark}".encode())
+            if sys.platform == "linux":
+                _end_strays(transport.get_pid(), mark, time.monotonic() - began)
         await asyncio.wait([output.closed], timeout=1)
     finally:
         transport.close()
@@ -88,17 +91,20 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
     return f"exit_status={status}\n{text}"
 
 
-def _end_strays(session: int, mark: bytes) -> None:
-    """End a call's children that left its process group, as `timeout` and `setsid` do. It needs /proc."""
-    ended: set[int] = set()
+def _end_strays(session: int, mark: str, seconds: float) -> None:
+    """End the children that left a call's process group, as `timeout` and `setsid` do."""
+    since = (time.clock_gettime(time.CLOCK_BOOTTIME) - seconds - 1) * os.sysconf("SC_CLK_TCK")
+    ended: set[Path] = set()
     while True:  # one of them may have started another meanwhile
         before = len(ended)
         for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                pid = int(process.name)
-                if os.getsid(pid) == session or mark in (process / "environ").read_bytes():
-                    os.kill(pid, signal.SIGKILL)
-                    ended.add(pid)
+            with suppress(OSError, IndexError):
+                stat = (process / "stat").read_bytes().rpartition(b")")[2].split()
+                if int(stat[_STARTED]) >= since and (
+                    int(stat[_SESSION]) == session or mark.encode() in (process / "environ").read_bytes()
+                ):
+                    os.kill(int(process.name), signal.SIGKILL)
+                    ended.add(process)
         if len(ended) == before:
             return
 
