@@ -155,18 +155,41 @@ def low_score(record: Record) -> str | None:
 
 
 def tokens(usage: Any) -> tuple[int | None, int | None]:
-    """Tokens in and out, from any provider's usage object."""
+    """Tokens in and out, from any provider's usage object. Cached input and reasoning are included."""
     if not (usage := fields(usage)):
         return None, None
-    read = count(first(usage, *_TOKENS_IN))
-    if read is not None and "prompt_tokens" not in usage:  # Anthropic counts cached input apart
-        read += sum(count(usage.get(f"cache_{kind}_input_tokens")) or 0 for kind in ("read", "creation"))
-    wrote = count(first(usage, *_TOKENS_OUT))
+    read, wrote = count(first(usage, *_TOKENS_IN)), count(first(usage, *_TOKENS_OUT))
+    stated = count(first(usage, "total_tokens", "totalTokens", "total_token_count", "totalTokenCount"))
+    if read is not None and "prompt_tokens" not in usage and stated != read + (wrote or 0):
+        read += sum(count(usage.get(key)) or 0 for key in _INPUT_APART)
+    if thoughts := count(first(usage, "thoughts_token_count", "thoughtsTokenCount")):
+        wrote = (wrote or 0) + thoughts
+    elif "prompt_tokens" in usage and read and wrote is not None and stated:
+        wrote = max(wrote, stated - read)  # some servers leave reasoning out of the completion's count
     return (read, wrote) if read or wrote else (None, None)
 
 
-_TOKENS_IN = ("prompt_tokens", "input_tokens", "promptTokens", "inputTokens", "prompt_token_count", "input")
+def cached_tokens(usage: Any) -> int | None:
+    """How many of the input tokens came from the provider's cache."""
+    usage = fields(usage)
+    details = fields(first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
+    return count(first(details, "cached_tokens", "cache_read") or first(usage, *_CACHED))
+
+
+_TOKENS_IN = (
+    *("prompt_tokens", "input_tokens", "promptTokens", "inputTokens"),
+    *("prompt_token_count", "promptTokenCount", "input"),
+)
 _TOKENS_OUT = (
     *("completion_tokens", "output_tokens", "completionTokens", "outputTokens"),
-    *("candidates_token_count", "output"),
+    *("candidates_token_count", "candidatesTokenCount", "output"),
+)
+# Anthropic, Bedrock and Gemini count these beside the input, not in it.
+_INPUT_APART = (
+    *("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens"),
+    *("cacheWriteInputTokens", "tool_use_prompt_token_count", "toolUsePromptTokenCount"),
+)
+_CACHED = (
+    *("cache_read_input_tokens", "cacheReadInputTokens", "cached_content_token_count"),
+    *("cachedContentTokenCount", "cache_read_tokens", "cached_input_tokens", "cached_tokens"),
 )

@@ -1,0 +1,42 @@
+"""Gemini's parts, which have no tag: the key that is set says what each is."""
+
+from collections.abc import Iterable
+
+from pepe_nb.jsonio import try_json
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes import calls
+from pepe_nb.traces.shapes.parts import Part, Parts, Result, media, nothing, retell
+from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.values import Record, label
+
+
+def _code(part: Record) -> Part:
+    return Step("server_tool", "code_execution", args={"code": part.get("code")})
+
+
+def _code_result(part: Record) -> Part:
+    status = "ok" if "OUTCOME_OK" in str(part.get("outcome")) else "error"
+    return Result(Step("server_tool", "code_execution", label(part, "output") or "", status=status))
+
+
+def unwrap_results(messages: Iterable[Message]) -> None:
+    """A result must be an object, so clients send any other value as `{"result": value}`."""
+    for message in messages:
+        for step in message.results:
+            if (step.text or "").startswith(('{"result":', '{"output":')):
+                if isinstance(wrapper := try_json(step.text or ""), dict) and len(wrapper) == 1:
+                    retell(message, message.text)
+                    step.text = as_text(*wrapper.values())
+                    step.status = calls.status_of(step.text, step.status)
+
+
+# Each reads the value under its key. The REST API writes the keys in camel case, and the SDKs don't.
+KEYS: Parts = {
+    **dict.fromkeys(("functionCall", "function_call"), calls.call),
+    **dict.fromkeys(("functionResponse", "function_response"), calls.result),
+    **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), media("file")),
+    **dict.fromkeys(("executableCode", "executable_code"), _code),
+    **dict.fromkeys(("codeExecutionResult", "code_execution_result"), _code_result),
+}
+# These come beside any of those, or alone at the end of a stream.
+ASIDES: Parts = dict.fromkeys(("thoughtSignature", "thought_signature"), nothing)
