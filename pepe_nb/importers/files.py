@@ -35,13 +35,19 @@ def is_database(path: Path) -> bool:
         return False
 
 
-def read_values(path: Path, skip: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
-    """Each JSON document or line of the file, with its place. One that doesn't parse goes to `skip`."""
+def read_values(
+    path: Path, skip: Callable[[str], None], advance: Callable[[int], None] = lambda position: None
+) -> Iterator[tuple[str, Any]]:
+    """Each JSON document or line of the file, with its place.
+
+    One that doesn't parse goes to `skip`, and `advance` is told how many bytes have been read.
+    """
+    name = str(path)
     try:
         with path.open("rb") as file:
-            for line, data in _documents(path, _chunks(path, file)):
+            for line, data in _documents(path, _chunks(path, file, advance)):
                 try:
-                    yield f"{path}, line {line}", parse_json(data, str(path), first_line=line)
+                    yield f"{name}, line {line}", parse_json(data, name, first_line=line)
                 except PepeError as error:
                     skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -51,14 +57,14 @@ def read_values(path: Path, skip: Callable[[str], None]) -> Iterator[tuple[str, 
     except OSError as error:
         raise PepeError(f"Can't read {path}: {error.strerror}.") from None
     except MemoryError:
-        raise PepeError(f"{path} does not fit in memory. Save it as JSON Lines, one run a line.") from None
+        raise PepeError(f"{path} does not fit in memory. Save it as JSON Lines, one record a line.") from None
 
 
 def _plain_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
-def _chunks(path: Path, file: io.BufferedReader) -> Iterator[bytes]:
+def _chunks(path: Path, file: io.BufferedReader, advance: Callable[[int], None]) -> Iterator[bytes]:
     """The file's text as UTF-8. Bytes that are not valid pass through, to fail on their own line."""
     stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     size = 0
@@ -70,6 +76,7 @@ def _chunks(path: Path, file: io.BufferedReader) -> Iterator[bytes]:
                     f"{path} unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MB:,} MB. "
                     "Split it, or unpack it yourself."
                 )
+            advance(file.tell() if file.seekable() else size)
             yield chunk
 
 
@@ -132,5 +139,5 @@ def _check_size(path: Path, size: int) -> None:
     if size > limits.TRACE_DOCUMENT_BYTES:
         raise PepeError(
             f"{path} holds a JSON document or line over the limit of "
-            f"{limits.TRACE_DOCUMENT_BYTES // limits.MB} MB. Save it as JSON Lines, one run or span a line."
+            f"{limits.TRACE_DOCUMENT_BYTES // limits.MB} MB. Save it as JSON Lines, one record a line."
         )

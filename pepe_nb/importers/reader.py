@@ -1,245 +1,251 @@
-"""Reading runs from a file, a folder or a DataFrame, telling each record's format by its shape."""
+"""Reading traces from a file, a folder or a DataFrame: each record goes to the reader that recognises it."""
 
 import os
 import sqlite3
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pepe_nb.errors import PepeError, warn
-from pepe_nb.importers import chat, chat_record, files, langfuse, langsmith, otlp, pepe_home, table
-from pepe_nb.importers.assemble import assemble
-from pepe_nb.importers.span import Spool
+from pepe_nb.importers import files, pepe_home, registry, sheets
+from pepe_nb.importers.account import Account
+from pepe_nb.importers.base import Job, Reader, Shelf
+from pepe_nb.importers.chat.joining import Joiner
+from pepe_nb.importers.chat.records import is_conversation
+from pepe_nb.importers.ledger import Ledger
+from pepe_nb.importers.sessions import Sessions
+from pepe_nb.importers.table import checked_columns
 from pepe_nb.text import clean, plural
+from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.prices import add_estimate
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import MALFORMED, Record
 
-# Each reader's test of a record, in the order tried.
-_SHAPES: dict[str, Callable[[Record], bool]] = {
-    "pepe": lambda record: "events" in record and "at" in record and "id" in record,
-    "row": table.is_plain_row,
-    "langsmith": langsmith.is_langsmith,
-    "langfuse": langfuse.is_langfuse,
-    "otel": otlp.is_otel,
-    "chat": chat_record.is_chat,
-    "table": table.is_row,
-}
-_SPANS = {"langsmith": langsmith.read_spans, "langfuse": langfuse.read_spans, "otel": otlp.read_spans}
-# The readers that each format's name stands for.
-FORMATS = {
-    "pepe": ("pepe", "otel"),
-    "openai": ("chat",),
-    "anthropic": ("chat",),
-    "otel": ("otel",),
-    "openinference": ("otel",),
-    "langfuse": ("langfuse",),
-    "langsmith": ("langsmith",),
-    "table": ("row", "table"),
-}
-_KNOWN = f"Known formats: {', '.join(FORMATS)}."
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 # Where APIs and exports put a list of records.
 _WRAPPERS = (
     *("data", "spans", "traces", "trace", "runs", "observations", "post", "patch"),
-    *("conversations", "records", "results", "result", "items"),
+    *("conversations", "records", "results", "result", "items", "sessions"),
 )
-# A file with this many unusable records and not one good one is some other kind of file.
-_PATIENCE = 10_000
+# A file with this many unusable records, and this many for each usable one, is some other kind of file.
+_PATIENCE, _JUNK_RATIO = 10_000, 20
 
 
-def read_traces(path: Any, format: str | None = None, agent: str | None = None) -> Iterator[Trace]:
-    """Read runs one by one, storing nothing.
+def read_traces(
+    path: "str | os.PathLike[str] | DataFrame",
+    format: str | None = None,
+    agent: str | None = None,
+    *,
+    columns: Mapping[str, str] | None = None,
+) -> Iterator[Trace]:
+    """Read traces one by one, storing nothing.
 
-    A chat log gives a run for each user turn, any other format one for each trace. A run's id is the same
-    every time it is read. At the end, one `PepeWarning` counts what was skipped and gives the first reason.
+    A chat log gives a trace for each user turn, and a table one for each row. A trace's id is the same every
+    time it is read. At the end, one `PepeWarning` counts and names whatever could not be read.
 
     Args:
-        path: A JSON or JSON Lines file (gzipped or not), Pepe's database, a folder of such files, a Pepe
-            home, or a DataFrame with `prompt`, `reply` and `tools` columns.
-        format: Read only this format: `pepe`, `openai`, `anthropic`, `otel`, `openinference`, `langfuse`,
-            `langsmith` or `table`. By default each record's shape decides.
-        agent: Give every run this agent's name.
+        path: A JSON or JSON Lines file (gzipped or not), a CSV, TSV, xlsx or Parquet table, an Inspect log,
+            Pepe's database, a folder of such files, a Pepe home, or a DataFrame.
+        format: Read only this format, such as `openai`, `claude-code`, `otel` or `table`. By default each
+            record's shape decides.
+        agent: Give every trace this agent's name.
+        columns: A table's own headers, as in `{"prompt": "Question", "reply": "Bot said"}`.
 
     Raises:
-        PepeError: The source can't be read, is past a limit, or holds no runs.
+        PepeError: The source can't be read, is past a limit, or holds no traces.
     """
-    if format is not None and (format := str(format).strip().lower()) not in FORMATS:
-        raise PepeError(f"Unknown format {format!r}. {_KNOWN}")
-    if not hasattr(path, "itertuples"):
-        if not isinstance(path, str | os.PathLike):
-            raise PepeError(f"Expected a file, a folder or a DataFrame, but got a {type(path).__name__}.")
-        path = Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for an unknown user)
-        if not os.path.exists(path):  # noqa: PTH110 (and for a name that is too long)
-            raise PepeError(f"There is no file or folder at {path}.")
-    return _read(path, format, agent)
+    return iter(Import(path, format, agent, columns))
 
 
-def _read(source: Any, format: str | None, agent: str | None) -> Iterator[Trace]:
-    seen: set[str] = set()
-    empty = 0
-    try:
-        with closing(Spool()) as spool:
-            reader = _Reader(format, spool)
-            for trace in reader.read(source):
-                if trace.id not in seen:
-                    seen.add(trace.id)
-                    empty += trace.prompt is None and trace.source in FORMATS
-                    trace.agent = clean(agent) if agent else trace.agent
-                    yield trace
-    except sqlite3.Error as error:
-        raise PepeError(f"Can't keep spans in the temporary folder: {error}. Free some space.") from None
-    except MemoryError:
-        raise PepeError("The runs do not fit in memory. Save them as JSON Lines, one run a line.") from None
-    name = source if isinstance(source, Path) else "the table"
-    if not seen:
-        why = f" {reader.skipped()}" if reader.first_reason else " It is empty."
-        raise PepeError(f"Found no runs in {name}.{why} {_KNOWN}")
-    notes = [reader.skipped()] if reader.first_reason else []
-    if empty:
-        notes.append(f"{plural(empty, 'run')} came with no prompt: the source did not capture the content.")
-    if notes:
-        warn([" ".join([f"Read {plural(len(seen), 'run')} from {name}.", *notes])])
+class Import:
+    """One source's traces. `account` has the totals so far."""
 
+    def __init__(
+        self,
+        source: Any,
+        format: str | None = None,
+        agent: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        shelf: Shelf | None = None,
+    ) -> None:
+        if format is not None and (format := str(format).strip().lower()) not in registry.formats():
+            raise PepeError(f"Unknown format {format!r}. {_known()}")
+        if not hasattr(source, "itertuples"):
+            if not isinstance(source, str | os.PathLike):
+                raise PepeError(f"Expected a file, a folder or a DataFrame, but got a {type(source).__name__}.")
+            source = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's raises for an unknown user)
+            if not os.path.exists(source):  # noqa: PTH110 (and for a name that is too long)
+                raise PepeError(f"There is no file or folder at {source}.")
+        self._source, self._agent = source, agent and clean(agent)
+        self._job = Job(format or ("table" if columns else None), shelf, checked_columns(columns))
+        self._readers: list[Reader] = []
+        self._reads_pepe = self._job.format in (None, "pepe")
+        self.account = Account(self._job, str(source) if isinstance(source, Path) else "the table")
 
-class _Reader:
-    def __init__(self, format: str | None, spool: Spool) -> None:
-        self.first_reason: str | None = None
-        self._skips: Counter[str] = Counter()
-        self._format, self._spool = format, spool
-        self._shapes = {name: _SHAPES[name] for name in (FORMATS[format] if format else _SHAPES)}
-        self._chat = chat.ChatReader(format, self._skip)
-        self._rows: Counter[str] = Counter()
-        self._used = self._files = 0
+    def __iter__(self) -> Iterator[Trace]:
+        job, account = self._job, self.account
+        seen, formats = Ledger(), set(registry.formats())
+        try:
+            with job.closing:
+                job.closing.callback(seen.close)
+                self._readers = [reader(job) for reader in registry.readers(job.format)]
+                for trace in self._read():
+                    if seen.count(trace.id) == 1:
+                        self._complete(trace)
+                        account.add(trace)
+                        account.conversations += seen.count(trace.conversation or "") == 1
+                        account.no_prompt += trace.prompt is None and trace.source in formats
+                        yield trace
+        except sqlite3.Error as error:
+            raise PepeError(f"Can't write to the temporary folder: {error}. Free some space.") from None
+        except MemoryError:
+            raise PepeError("The traces do not fit in memory. Save them as JSON Lines, one a line.") from None
+        if not account.traces:
+            why = " ".join(account.warnings()) or "It is empty."
+            raise PepeError(f"Found no traces in {account.name}. {why} {_known()}")
+        if notes := account.warnings():
+            warn([" ".join([f"Read {plural(account.traces, 'trace')} from {account.name}.", *notes])])
 
-    def read(self, source: Any) -> Iterator[Trace]:
+    def _complete(self, trace: Trace) -> None:
+        trace.agent = self._agent or trace.agent
+        if trace.turn is None:
+            sessions = self._job.shared(Sessions)
+            if trace.conversation is None and trace.session:
+                trace.conversation = sessions.conversation(trace.session, trace.id)
+            trace.turn = sessions.turn(trace.conversation, trace.id) if trace.conversation else 1
+        trace.conversation = trace.conversation or conversation_id(trace.id)
+        add_estimate(trace)
+
+    def _read(self) -> Iterator[Trace]:
+        source = self._source
         if not isinstance(source, Path):
-            yield from self._records(table.frame_rows(source), None)
+            yield from self._records(sheets.frame_rows(source, self._job), None)
         elif source.is_dir():
             yield from self._folder(source)
         else:
+            self.account.size = source.stat().st_size
             yield from self._file(source)
-        yield from self._chat.end()
-        for trace_id, spans in self._spool.traces():
-            try:
-                trace = assemble(trace_id, spans)
-            except MALFORMED as error:
-                self._skip(f"trace {trace_id} is malformed ({type(error).__name__}: {error}).", "trace")
-                continue
-            if trace is None:
-                self._skip(f"trace {trace_id} holds no model call, tool call or agent run.", "trace")
-            else:
-                yield trace
-
-    def skipped(self) -> str:
-        counts = ", ".join(plural(count, noun) for noun, count in self._skips.items())
-        return f"Skipped {counts}. The first: {self.first_reason}"
-
-    def _skip(self, reason: str, noun: str = "record") -> None:
-        self._skips[noun] += 1
-        self.first_reason = self.first_reason or clean(reason)
+        for reader in self._readers:
+            yield from reader.end()
+        yield from self._job.shared(Joiner).end()
 
     def _folder(self, folder: Path) -> Iterator[Trace]:
+        paths = list(self._walk(folder))
+        self.account.size = sum(os.path.getsize(path) for path in paths if path.is_file())  # noqa: PTH202
+        for path in paths:
+            try:
+                if path.is_dir():
+                    yield from self._from_pepe(pepe_home.read_home, path)
+                elif path.is_file() and (files.is_json_name(path) or sheets.is_table(path) or path.name == "pepe.db"):
+                    yield from self._file(path)
+                else:
+                    raise PepeError(f"{path} is not a JSON or JSON Lines file, or a table.")
+            except (PepeError, OSError) as error:
+                self._job.skip(str(error), "file")
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        """A folder's files, and the Pepe homes in it."""
+
         def unreadable(error: OSError) -> None:
-            self._skip(f"can't read {error.filename}: {error.strerror}.", "folder")
+            self._job.skip(f"can't read {error.filename}: {error.strerror}.", "folder")
 
         for top, folders, names in os.walk(folder, onerror=unreadable):
-            here = Path(top)
-            if "pepe" in self._shapes and _is_home(here):
+            if self._reads_pepe and _is_home(Path(top)):
                 folders.clear()
-                yield from self._from_pepe(pepe_home.read_home, here)
+                yield Path(top)
                 continue
             folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
-            for path in (here / name for name in sorted(names) if not name.startswith(".")):
-                try:
-                    if not (path.is_file() and (files.is_json_name(path) or path.name == "pepe.db")):
-                        raise PepeError(f"{path} is not a .json or .jsonl file.")
-                    yield from self._file(path)
-                except (PepeError, OSError) as error:
-                    self._skip(str(error), "file")
+            yield from (Path(top, name) for name in sorted(names) if not name.startswith((".", "~$")))
 
     def _file(self, path: Path) -> Iterator[Trace]:
-        if "pepe" in self._shapes and files.is_database(path):
+        if self._reads_pepe and files.is_database(path):
             return self._from_pepe(pepe_home.read_database, path)
-        used, skipped = self._used, self._skips["record"]
+        if sheets.is_table(path):
+            return self._records(sheets.file_rows(path, self._job), path)
+        before = self.account.done
 
-        def skip(reason: str) -> None:
-            self._skip(reason)
-            if self._used == used and self._skips["record"] - skipped >= _PATIENCE:
-                raise PepeError(f"Gave up on {path}, which begins with no runs. {self.skipped()} {_KNOWN}")
+        def advance(position: int) -> None:
+            self.account.done = before + position
 
-        return self._records(files.read_values(path, skip), path, skip)
+        return self._records(files.read_values(path, self._skip, advance), path)
 
     def _from_pepe(self, read: Callable[[Path, list[str]], Iterator[Trace]], path: Path) -> Iterator[Trace]:
         problems: list[str] = []
+        self._job.file += 1
         yield from read(path, problems)
         for problem in problems:
-            self._skip(problem)
+            self._job.skip(problem)
 
-    def _records(
-        self, found: Iterable[tuple[str, Any]], path: Path | None, skip: Callable[[str], None] | None = None
-    ) -> Iterator[Trace]:
-        skip = skip or self._skip
-        self._rows.clear()
-        self._files += 1
+    def _records(self, found: Iterable[tuple[str, Any]], path: Path | None) -> Iterator[Trace]:
+        job, account = self._job, self.account
+        job.path, job.file = path, job.file + 1
+        self._used, self._junk, damage = account.records, 0, None
         try:
             for place, value in found:
-                for where, shape, record in self._unwrap(place, value):
+                for job.where, reader, record in self._unwrap(place, value):  # noqa: B020
                     try:
-                        yield from self._record(where, shape, record, path)
-                        self._used += 1
+                        if reader is None:
+                            raise PepeError(self._why_not(record))
+                        yield from reader.read(record)
+                        account.records += 1
                     except PepeError as error:
-                        skip(f"{where}: {error}")
+                        self._skip(f"{job.where}: {error}")
                     except MALFORMED as error:
-                        skip(f"{where}: the record is malformed ({type(error).__name__}: {error}).")
-        except PepeError:
-            yield from self._chat.end_file(str(path))
-            raise
-        yield from self._chat.end_file(str(path or "the table"))
+                        self._skip(f"{job.where}: the record is malformed ({type(error).__name__}: {error}).")
+        except PepeError as error:
+            damage = error
+        for reader in self._readers:
+            yield from reader.end_file()
+        if damage:
+            raise damage
 
-    def _unwrap(self, where: str, value: Any) -> Iterator[tuple[str, str | None, Any]]:
-        """The records in a JSON value, each with its place and shape."""
-        if isinstance(value, list) and chat_record.is_conversation(value):
+    def _skip(self, reason: str) -> None:
+        self._job.skip(reason)
+        self._junk += 1
+        if self._junk >= max(_PATIENCE, _JUNK_RATIO * (self.account.records - self._used)):
+            where, skipped = self._job.path or "the table", self.account.skipped()
+            raise PepeError(f"Gave up on {where}, which holds hardly any traces. {skipped} {_known()}")
+
+    def _unwrap(self, where: str, value: Any) -> Iterable[tuple[str, Reader | None, Any]]:
+        """The records in a JSON value, each with its place and its reader."""
+        if isinstance(value, list) and value:
+            if not is_conversation(value):
+                items = enumerate(value, 1)
+                return (found for number, item in items for found in self._unwrap(f"{where}, item {number}", item))
             value = {"messages": value}
-        if isinstance(value, list):
-            for position, item in enumerate(value, 1):
-                yield from self._unwrap(f"{where}, item {position}", item)
-        elif not isinstance(value, dict):
-            yield where, None, value
-        elif shape := self._shape(value):
-            yield where, shape, value
-        elif keys := [key for key in _WRAPPERS if isinstance(value.get(key), list | dict) and value[key]]:
-            for key in keys:
-                yield from self._unwrap(where, value[key])
-        else:
-            yield where, None, value
+        if not (isinstance(value, dict) and value):
+            return [(where, None, value)]
+        if reader := self._reader_of(value):
+            return [(where, reader, value)]
+        keys = [key for key in _WRAPPERS if isinstance(value.get(key), list | dict) and value[key]]
+        return (found for key in keys for found in self._unwrap(where, value[key])) if keys else [(where, None, value)]
 
-    def _shape(self, record: Record) -> str | None:
-        with suppress(*MALFORMED):
-            for name, fits in self._shapes.items():
-                if fits(record):
-                    return name
+    def _reader_of(self, record: Record) -> Reader | None:
+        for reader in self._readers:
+            try:
+                if reader.recognises(record):
+                    return reader
+            except MALFORMED:
+                continue
         return None
 
-    def _record(self, where: str, shape: str | None, record: Any, path: Path | None) -> Iterator[Trace]:
-        if shape == "chat":
-            yield from self._chat.add(record)
-        elif shape in ("row", "table"):
-            yield table.read_row(record, self._rows)
-        elif shape == "pepe":
-            in_home = path is not None and path.parent.parent.name == "traces"
-            yield pepe_home.from_record(record, path.parent.name if path and in_home else None)
-        elif shape:
-            for span in _SPANS[shape](record):
-                if isinstance(span, PepeError):
-                    self._skip(f"{where}: {span}", "span")
-                else:
-                    self._spool.add(span, self._files)
-        else:
-            has = f"the keys {list(record)!r:.200}" if isinstance(record, dict) else f"only {record!r:.40}"
-            wanted = f"the {self._format} format" if self._format else "a known format"
-            needs = "" if path else " A table needs prompt and reply columns, and tools if it can."
-            raise PepeError(f"this is not in {wanted}; it has {has}.{needs}")
+    def _why_not(self, record: Any) -> str:
+        if self._job.first_reason:
+            return "this is not in a known format."  # only the first reason is shown
+        has = f"the keys {list(record)!r:.200}" if isinstance(record, dict) and record else f"only {record!r:.40}"
+        wanted = f"the {self._job.format} format" if self._job.format else "a known format"
+        if self._job.path and not sheets.is_table(self._job.path) and not self._job.columns:
+            return f"this is not in {wanted}; it has {has}."
+        return (
+            f"this is not in {wanted}; it has {has}. A table needs prompt and reply columns, and tools if it "
+            'can. Name others with columns={"prompt": HEADER, "reply": HEADER} (--column prompt=HEADER).'
+        )
+
+
+def _known() -> str:
+    return f"Known formats: {', '.join(registry.formats())}."
 
 
 def _is_home(folder: Path) -> bool:

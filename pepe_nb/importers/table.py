@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from pepe_nb.errors import PepeError
+from pepe_nb.importers.base import Job, Reader
 from pepe_nb.importers.payloads import read_messages
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.text import unescape_cell
 from pepe_nb.traces import values
-from pepe_nb.traces.dialects import read_call
+from pepe_nb.traces.shapes.calls import read_call
 from pepe_nb.traces.message import as_history
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
@@ -22,33 +23,19 @@ _REPLY = ("reply", "answer", "response", "output", "completion")
 _TOOLS = ("tools", "tool_calls")
 
 
-def frame_rows(frame: Any) -> Iterator[tuple[str, Record]]:
-    """A DataFrame's rows as plain data, with their places. Blank rows are left out."""
-    names = [str(name).strip() for name in frame.columns]
-    for name, times in Counter(map(_header, names)).items():
-        if times > 1:
-            raise PepeError(f"The table has {times} columns named {name!r}. Keep one.")
-    if "prompt" in map(_header, names):  # otherwise the rows may be another format's records
-        names = list(map(_header, names))
-    for position, row in enumerate(frame.itertuples(index=False, name=None), 1):
-        record = dict(zip(names, map(_plain, row), strict=True))
-        if any(value not in (None, "") for value in record.values()):
-            yield f"row {position}", record
-
-
 def is_plain_row(record: Record) -> bool:
     """A row by our own column names, whatever its other columns look like."""
     return "prompt" in record and "reply" in record
 
 
 def is_row(record: Record) -> bool:
-    names = set(map(_header, record))
+    names = set(map(header, record))
     return not names.isdisjoint(_PROMPT) and not names.isdisjoint(_REPLY)
 
 
 def read_row(record: Record, repeats: Counter[str]) -> Trace:
     """`repeats` counts the ids given so far, since two equal rows are two runs."""
-    row = {_header(key): value for key, value in record.items()}
+    row = {header(key): value for key, value in record.items()}
     prompt, reply = _text(row, *_PROMPT), _text(row, *_REPLY)
     if prompt is None:
         raise PepeError("its prompt is empty.")
@@ -83,20 +70,8 @@ def read_row(record: Record, repeats: Counter[str]) -> Trace:
     return trace
 
 
-def _header(name: str) -> str:
+def header(name: str) -> str:
     return "_".join(name.lstrip("\ufeff").lower().split())
-
-
-def _plain(cell: Any) -> Any:
-    if hasattr(cell, "tolist"):  # NumPy's arrays and numbers
-        cell = cell.tolist()
-    if isinstance(cell, list | tuple):
-        return [_plain(item) for item in cell]
-    if isinstance(cell, dict):
-        return {str(key): _plain(item) for key, item in cell.items()}
-    if cell is None or type(cell).__name__ == "NAType" or cell != cell:
-        return None
-    return cell if type(cell) in (str, int, float, bool) else str(cell)
 
 
 def _text(row: Record, *keys: str) -> str | None:
@@ -130,3 +105,30 @@ def _listed(text: str) -> Any:
         return ast.literal_eval(re.sub(r"'\s+'", "', '", text))
     except (SyntaxError, ValueError, MemoryError):
         raise PepeError(f'{text!r:.60} is not a list. Write the tools as ["find", "refund"].') from None
+
+
+def checked_columns(columns: Any) -> dict[str, str]:
+    return dict(columns or {})
+
+
+class Rows(Reader):
+    formats = ("table",)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._repeats: Counter[str] = Counter()
+
+    def recognises(self, record: Record) -> bool:
+        return is_row(record)
+
+    def read(self, record: Record) -> Iterator[Trace]:
+        yield read_row(record, self._repeats)
+
+    def end_file(self) -> list[Trace]:
+        self._repeats.clear()
+        return []
+
+
+class PlainRows(Rows):
+    def recognises(self, record: Record) -> bool:
+        return is_plain_row(record)

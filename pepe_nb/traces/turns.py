@@ -96,9 +96,8 @@ def steps_in(message: Message) -> list[Step]:
     if message.text:
         steps.append(Step("assistant", None, message.text))
     steps += message.calls
-    if message.at:
-        for step in steps:
-            step.at = step.at or message.at
+    for step in steps if message.at else ():
+        step.at = step.at or message.at
     return steps
 
 
@@ -127,6 +126,8 @@ def answer_calls(messages: Iterable[Message]) -> list[Step]:
     orphans = []
     for message in messages:
         if message.calls:
+            for call in message.calls if message.at else ():
+                call.at = call.at or message.at
             waiting = message.calls + waiting[: limits.CALLS_PER_STEP]  # results answer the latest round first
         for result in message.results:
             if (index := _answered(result, waiting)) is None:
@@ -134,6 +135,8 @@ def answer_calls(messages: Iterable[Message]) -> list[Step]:
                 continue
             call = waiting.pop(index)
             call.text = result.text
+            if call.at and message.at and message.at >= call.at:
+                call.seconds = (message.at - call.at).total_seconds()
             if call.status in ("ok", "unanswered") or result.status == "unknown":
                 call.status = result.status
     return orphans

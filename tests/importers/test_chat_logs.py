@@ -91,7 +91,7 @@ def test_a_reply_that_looks_like_json_stays_text(read, reply):
 
 def test_batch_results_get_no_prompt_when_the_name_is_ambiguous(read):
     asked = [{"custom_id": "r-1", "body": {"messages": chat(text)}} for text in "ab"]
-    with pytest.warns(PepeWarning, match="1 run came with no prompt"):
+    with pytest.warns(PepeWarning, match="1 trace came with no prompt"):
         (trace,) = read(*asked, {"custom_id": "r-1", "response": {"status_code": 200, "body": say("c")}})
     assert (trace.prompt, trace.reply) == (None, "c")
 
@@ -119,9 +119,9 @@ def test_skipped_records_are_counted_in_one_warning(tmp_path):
 
 
 def test_no_runs_is_an_error(read, tmp_path):
-    with pytest.raises(PepeError, match=r"Found no runs.*no answer from the assistant"):
+    with pytest.raises(PepeError, match=r"Found no traces.*no answer from the assistant"):
         read({"messages": chat("a")})
-    with pytest.raises(PepeError, match="Found no runs"):
+    with pytest.raises(PepeError, match="Found no traces"):
         read()
     with pytest.raises(PepeError, match="no file or folder"):
         read_traces(tmp_path / "missing")

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from pepe_nb.errors import PepeError
-from pepe_nb.importers.reader import FORMATS, read_traces
+from pepe_nb.importers.reader import read_traces
+from pepe_nb.importers.registry import formats
 
 DATA = Path(__file__).parents[1] / "data"
 SAMPLES = sorted((DATA / "imports").iterdir())
@@ -81,7 +82,7 @@ def test_a_named_format_reads_nothing_else():
 def test_an_unknown_format_lists_the_known_ones(tmp_path):
     (tmp_path / "orders.json").write_text('[{"order": 7}]')
     for read in (lambda: read_traces(SAMPLES[0], "zipkin"), lambda: list(read_traces(tmp_path))):
-        with pytest.raises(PepeError, match=", ".join(FORMATS)):
+        with pytest.raises(PepeError, match=", ".join(formats())):
             read()
 
 

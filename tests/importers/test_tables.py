@@ -73,7 +73,7 @@ def test_bad_rows_are_counted():
     [
         (pd.DataFrame({"text": ["a"]}), "needs prompt and reply columns"),
         (pd.DataFrame({"prompt": ["a"], "Prompt ": ["b"]}), "2 columns named 'prompt'"),
-        (pd.DataFrame({"prompt": [], "reply": []}), "Found no runs"),
+        (pd.DataFrame({"prompt": [], "reply": []}), "Found no traces"),
         ([{"prompt": "a"}], "a file, a folder or a DataFrame"),
     ],
 )
