@@ -74,7 +74,9 @@ class Import:
             raise PepeError(f"Unknown format {format!r}. {_known()}")
         if not hasattr(source, "itertuples"):
             if not isinstance(source, str | os.PathLike):
-                raise PepeError(f"Expected a file, a folder or a DataFrame, but got a {type(source).__name__}.")
+                raise PepeError(
+                    f"Expected a file, a folder or a DataFrame, but got a {type(source).__name__}."
+                )
             source = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib's raises for an unknown user)
             if not os.path.exists(source):  # noqa: PTH110 (and for a name that is too long)
                 raise PepeError(f"There is no file or folder at {source}.")
@@ -86,16 +88,19 @@ class Import:
 
     def __iter__(self) -> Iterator[Trace]:
         job, account = self._job, self.account
-        seen, formats = Ledger(), set(registry.formats())
+        seen, formats = Ledger(), set(registry.formats()) - {"pepe"}
         try:
             with job.closing:
                 job.closing.callback(seen.close)
                 self._readers = [reader(job) for reader in registry.readers(job.format)]
                 for trace in self._read():
                     if seen.count(trace.id) == 1:
-                        self._complete(trace)
+                        # The store puts Pepe's traces with those of the same session that it already has.
+                        self._complete(trace, place=trace.source in formats or not job.shelf)
                         account.add(trace)
-                        account.conversations += seen.count(trace.conversation or "") == 1
+                        account.conversations += (
+                            seen.count(trace.conversation or f" {trace.session or trace.id}") == 1
+                        )
                         account.no_prompt += trace.prompt is None and trace.source in formats
                         yield trace
         except sqlite3.Error as error:
@@ -108,15 +113,17 @@ class Import:
         if notes := account.warnings():
             warn([" ".join([f"Read {plural(account.traces, 'trace')} from {account.name}.", *notes])])
 
-    def _complete(self, trace: Trace) -> None:
+    def _complete(self, trace: Trace, place: bool) -> None:
         trace.agent = self._agent or trace.agent
+        add_estimate(trace)
+        if not place:
+            return
         if trace.turn is None:
             sessions = self._job.shared(Sessions)
             if trace.conversation is None and trace.session:
                 trace.conversation = sessions.conversation(trace.session, trace.id)
             trace.turn = sessions.turn(trace.conversation, trace.id) if trace.conversation else 1
         trace.conversation = trace.conversation or conversation_id(trace.id)
-        add_estimate(trace)
 
     def _read(self) -> Iterator[Trace]:
         source = self._source
@@ -138,7 +145,9 @@ class Import:
             try:
                 if path.is_dir():
                     yield from self._from_pepe(pepe_home.read_home, path)
-                elif path.is_file() and (files.is_json_name(path) or sheets.is_table(path) or path.name == "pepe.db"):
+                elif path.is_file() and (
+                    files.is_json_name(path) or sheets.is_table(path) or path.name == "pepe.db"
+                ):
                     yield from self._file(path)
                 else:
                     raise PepeError(f"{path} is not a JSON or JSON Lines file, or a table.")
@@ -213,14 +222,20 @@ class Import:
         if isinstance(value, list) and value:
             if not is_conversation(value):
                 items = enumerate(value, 1)
-                return (found for number, item in items for found in self._unwrap(f"{where}, item {number}", item))
+                return (
+                    found for number, item in items for found in self._unwrap(f"{where}, item {number}", item)
+                )
             value = {"messages": value}
         if not (isinstance(value, dict) and value):
             return [(where, None, value)]
         if reader := self._reader_of(value):
             return [(where, reader, value)]
         keys = [key for key in _WRAPPERS if isinstance(value.get(key), list | dict) and value[key]]
-        return (found for key in keys for found in self._unwrap(where, value[key])) if keys else [(where, None, value)]
+        return (
+            (found for key in keys for found in self._unwrap(where, value[key]))
+            if keys
+            else [(where, None, value)]
+        )
 
     def _reader_of(self, record: Record) -> Reader | None:
         for reader in self._readers:
@@ -234,7 +249,11 @@ class Import:
     def _why_not(self, record: Any) -> str:
         if self._job.first_reason:
             return "this is not in a known format."  # only the first reason is shown
-        has = f"the keys {list(record)!r:.200}" if isinstance(record, dict) and record else f"only {record!r:.40}"
+        has = (
+            f"the keys {list(record)!r:.200}"
+            if isinstance(record, dict) and record
+            else f"only {record!r:.40}"
+        )
         wanted = f"the {self._job.format} format" if self._job.format else "a known format"
         if self._job.path and not sheets.is_table(self._job.path) and not self._job.columns:
             return f"this is not in {wanted}; it has {has}."

@@ -45,5 +45,3 @@ def _plain(cell: Any) -> Any:
     if cell is None or type(cell).__name__ == "NAType" or cell != cell:
         return None
     return cell if type(cell) in (str, int, float, bool) else str(cell)
-
-

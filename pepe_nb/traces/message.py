@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,12 @@ class Message:
         finish: The provider's reason for ending it, as given.
         refused: The text came in the provider's field for refusals.
         native: A model's answer as its API wants it back while the turn goes on. It is never stored.
+        commentary: It was said along the way, so it is never the reply.
+        media: The marks that stand in its text for images and files.
+        unread: A name for each of its parts that no reader understood.
+        hides_calls: One of those may have been a call.
+        id_text: What an imported trace's id takes from it, since ids stay while reading improves:
+            True for the message as it is, False for nothing, or else this text.
     """
 
     role: str
@@ -29,6 +36,14 @@ class Message:
     tokens: tuple[int | None, int | None] = (None, None)
     refused: bool = False
     native: Any = None
+    at: datetime | None = None
+    tokens_cached: int | None = None
+    cost: float | None = None
+    commentary: bool = False
+    media: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    hides_calls: bool = False
+    id_text: str | bool = True
 
     @property
     def starts_turn(self) -> bool:

@@ -128,7 +128,9 @@ def answer_calls(messages: Iterable[Message]) -> list[Step]:
         if message.calls:
             for call in message.calls if message.at else ():
                 call.at = call.at or message.at
-            waiting = message.calls + waiting[: limits.CALLS_PER_STEP]  # results answer the latest round first
+            waiting = (
+                message.calls + waiting[: limits.CALLS_PER_STEP]
+            )  # results answer the latest round first
         for result in message.results:
             if (index := _answered(result, waiting)) is None:
                 orphans.append(result)

@@ -1,5 +1,6 @@
 """Reading what a source thought of a turn: a reward, a success flag, a thumb or a score."""
 
+import re
 from typing import Any
 
 from pepe_nb.traces.label import SourceVerdict
@@ -19,6 +20,15 @@ _WORDS = {
 }
 # Words that are as often a classifier's answer, in a field such as `label`, as a verdict on it.
 _WEAK_WORDS = {"positive": "good", "negative": "bad", "c": "good", "i": "bad"}
+# A score is sometimes a count or a topic, and sometimes says that a fault is present.
+_MEASURE = re.compile(
+    r"latenc|duration|second|time|retr(y|ies)|count|length|token|cost|sentiment", re.IGNORECASE
+)
+_FAULT = re.compile(
+    r"^(?!no[n_ -]|not).*(hallucinat|toxic|harmful|malicious|bias|error|fail|violat|unsafe|leak|inject|jailbr"
+    r"|down|dislike|incorrect|frustrat)(?!.*free)",
+    re.IGNORECASE,
+)
 
 
 def read_verdict(record: Record, whole: bool = False) -> SourceVerdict | None:
@@ -38,16 +48,20 @@ def read_verdict(record: Record, whole: bool = False) -> SourceVerdict | None:
     return None
 
 
-def score_verdict(name: str, value: Any, note: str | None = None, whole: bool = False) -> SourceVerdict | None:
+def score_verdict(
+    name: str, value: Any, note: str | None = None, whole: bool = False
+) -> SourceVerdict | None:
     """One named score as a verdict. A number between the ends of its scale, or past them, gives none."""
+    word = "_".join(str(value).lower().replace("-", " ").split())
     if (amount := number(value)) is None:
-        word = "_".join(str(value).lower().replace("-", " ").split())
         said = _WORDS.get(word) or _WEAK_WORDS.get(word)
     elif name == "reward":
         said = "good" if amount >= 1 else "bad"
     else:
         said = {1.0: "good", 0.0: "bad", -1.0: "bad"}.get(amount)
-    if said is None:
+    if said is None or _MEASURE.search(name):
         return None
+    if _FAULT.search(name) and (amount is not None or word in ("true", "false", "yes", "no")):
+        said = "bad" if said == "good" else "good"
     shown = f"{amount:g}" if isinstance(value, float) else value
     return SourceVerdict(label=said, note=note or f"{name}: {shown}", whole=whole, made_from=(name,))

@@ -49,7 +49,7 @@ def test_a_real_frameworks_messages(framework, server):
 def test_a_reply_that_was_cut_off_is_an_error(framework, server):
     server.script(say("It shi", "length"))
     trace = last_turn(framework(server))
-    assert (trace.outcome, trace.error) == ("error", "the model's reply was cut off (length)")
+    assert (trace.outcome, trace.error) == ("error", "the model's reply was cut off (finish reason length)")
 
 
 DIALECTS = {

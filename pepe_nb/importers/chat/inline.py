@@ -49,7 +49,9 @@ def _take_calls(message: Message) -> bool:
 
 
 def _with_arguments(item: dict[str, Any]) -> dict[str, Any]:
-    return item if "arguments" in item or "parameters" not in item else item | {"arguments": item["parameters"]}
+    return (
+        item if "arguments" in item or "parameters" not in item else item | {"arguments": item["parameters"]}
+    )
 
 
 def _result(body: str) -> Step:

@@ -90,9 +90,8 @@ class Joiner:
 
     def _give(self, turn: Turn) -> Trace:
         trace = turn.trace()
-        if (shelf := self._job.shelf) and (turn.replaces or turn.links):
-            notes = json.dumps(turn.links, default=str) if turn.links else ""
-            shelf.put(turn.id, list(turn.links), notes, turn.replaces)
+        if turn.links and (shelf := self._job.shelf):
+            shelf.put(turn.id, list(turn.links), json.dumps(turn.links, default=str), [])
         return trace
 
     def _pair(self, start: Start) -> None:

@@ -148,7 +148,9 @@ class Links:
         marks = marks_of(log.messages, bytes.fromhex(link.mark) if log.follows else b"")
         local = thread.local if log.follows and thread.file == self._job.file else b""
         known = len(thread.earlier)
-        return Start(messages, marks, link, known, thread.turn_start, thread.asking, None, local, self._shelved)
+        return Start(
+            messages, marks, link, known, thread.turn_start, thread.asking, None, local, self._shelved
+        )
 
     def _last_in_thread(self, log: Log) -> str | None:
         key = f"thread {log.thread}"

@@ -23,11 +23,38 @@ SESSION_KEYS = ("session_id", "sessionId", "conversation_id", "conversationId", 
 TIME_KEYS = ("timestamp", "created_at", "created", "start_time", "startTime", "time", "at")
 REQUEST_KEYS = ("request", "request_body", "body", "params", "kwargs", "input")
 RESPONSE_KEYS = ("response", "response_body", "result", "completion", "output", "preferred_output")
-_MESSAGE_KEYS = ("messages", "traj", "history", "conversation", "conversations", "trajectory", "input", "prompt")
+_MESSAGE_KEYS = (
+    "messages",
+    "traj",
+    "history",
+    "conversation",
+    "conversations",
+    "trajectory",
+    "input",
+    "prompt",
+)
 _SYSTEM_KEYS = ("system", "instructions", "system_prompt")
 _TOOL_KEYS = ("tools", "functions", "tool_definitions", "toolConfig")
-_PLACED = {*SESSION_KEYS, *TIME_KEYS, *_SYSTEM_KEYS, *_TOOL_KEYS, "model", "agent", "agent_name", "usage", "cost"}
-_CALLS_APART = ("tool_calls", "function_calls", "tool_uses", "intermediate_steps", "steps", "actions", "events")
+_PLACED = {
+    *SESSION_KEYS,
+    *TIME_KEYS,
+    *_SYSTEM_KEYS,
+    *_TOOL_KEYS,
+    "model",
+    "agent",
+    "agent_name",
+    "usage",
+    "cost",
+}
+_CALLS_APART = (
+    "tool_calls",
+    "function_calls",
+    "tool_uses",
+    "intermediate_steps",
+    "steps",
+    "actions",
+    "events",
+)
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "server_tool_use")
 _PLAIN = {"id", "model", "messages"}
 
@@ -92,9 +119,15 @@ def read_record(record: Record, source: str | None = None, messages: list[Messag
     return log
 
 
-def _plain_conversation(record: Record, raw: list[Any], source: str | None, read: list[Message] | None) -> Log:
+def _plain_conversation(
+    record: Record, raw: list[Any], source: str | None, read: list[Message] | None
+) -> Log:
     """The quick way through the commonest record."""
-    messages, name, model = read_all(raw) if read is None else read, label(record, "id"), label(record, "model")
+    messages, name, model = (
+        read_all(raw) if read is None else read,
+        label(record, "id"),
+        label(record, "model"),
+    )
     identity = digest(_origin(record, raw, None), model, None, _instructions(messages))
     read_inline_calls(messages)
     log = Log(source or _provider(record, {}, raw), messages, identity, name is not None)
@@ -112,7 +145,11 @@ def request_in(record: Record) -> Record:
 
 def messages_in(request: Record) -> list[Any]:
     for key in _MESSAGE_KEYS:
-        if key in request and isinstance(found := decoded(request[key]), list) and any(map(_is_message, found)):
+        if (
+            key in request
+            and isinstance(found := decoded(request[key]), list)
+            and any(map(_is_message, found))
+        ):
             return found
     if isinstance(text := first(request, "input", "prompt"), str):  # as the Responses API allows
         bare = "model" in request and request.keys().isdisjoint((*RESPONSE_KEYS, "answer", "reply"))
@@ -159,7 +196,9 @@ def _system_prompt(given: Any) -> str | None:
     if not given:
         return None
     blocks = [fields(item)["content"] if "role" in fields(item) else [item] for item in listed(given)]
-    return read_all([{"role": "system", "content": [part for block in blocks for part in listed(block)]}])[0].text
+    return read_all([{"role": "system", "content": [part for block in blocks for part in listed(block)]}])[
+        0
+    ].text
 
 
 def _name(record: Record) -> str | None:

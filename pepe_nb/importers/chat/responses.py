@@ -21,7 +21,9 @@ def is_response(value: Any) -> bool:
 def read_answer(response: Any) -> list[Message]:
     """Text that holds no messages is the reply itself, JSON or not."""
     if isinstance(response, str):
-        return _messages(decoded(response)) or read_all([{"role": "assistant", "content": unquoted(response)}])
+        return _messages(decoded(response)) or read_all(
+            [{"role": "assistant", "content": unquoted(response)}]
+        )
     return _messages(response)
 
 

@@ -94,7 +94,7 @@ class Turn:
             system_prompt=self.system_prompt, earlier=Earlier(self.messages, self.start), meta=self._meta(),
             tool_schemas=log.tool_schemas, tools_visible=visible, media=list(self.media), verdict=log.verdict,
             scored_down=bool(log.low_score and not self.error), finish=said and said.finish,
-            refused=bool(said and said.refused),
+            refused=bool(said and said.refused), replaces=tuple(self.replaces),
         )  # fmt: skip
         if used:
             trace.tokens_in = total(step.tokens_in for step in used)

@@ -84,7 +84,9 @@ def result_of(value: Any, item: Record) -> Result:
     status = status_of(text, _OUTCOMES.get(label(item, "outcome", "status", "part_kind", "type") or "", "ok"))
     if status in ("ok", "error"):
         cause = fields(item.get("retry")).get("cause")
-        if cause == "validation_error" or (item.get("part_kind") == "retry-prompt" and isinstance(value, list)):
+        if cause == "validation_error" or (
+            item.get("part_kind") == "retry-prompt" and isinstance(value, list)
+        ):
             status = "invalid"
     if failed and status == "ok":
         status = "error"

@@ -79,7 +79,9 @@ def _built_in_output(part: Record) -> Part:
     found = calls.result_of(output, part)
     if part["type"] == "shell_call_output" and isinstance(output, list):
         ran = list(map(fields, output))
-        found.step.text = "\n".join(str(run[key]) for run in ran for key in ("stdout", "stderr") if run.get(key))
+        found.step.text = "\n".join(
+            str(run[key]) for run in ran for key in ("stdout", "stderr") if run.get(key)
+        )
         if any(fields(run.get("outcome")).get("exit_code") != 0 for run in ran):
             found.step.status = "error"
     found.step.kind = "server_tool" if _on_server(part) else "tool"

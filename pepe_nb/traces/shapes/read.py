@@ -167,7 +167,9 @@ def _add(message: Message, found: list[Part]) -> list[str | Mark | None]:
         if isinstance(part, list):
             pieces += _add(message, part) or [None]
             continue
-        pieces.append(part.text if isinstance(part, Refusal) else part if isinstance(part, str | Mark) else None)
+        pieces.append(
+            part.text if isinstance(part, Refusal) else part if isinstance(part, str | Mark) else None
+        )
         if isinstance(part, Step):
             message.calls.append(part)
         elif isinstance(part, Result):
