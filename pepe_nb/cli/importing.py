@@ -1,18 +1,14 @@
 """`pepe-nb traces import`."""
 
-from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from pepe_nb.cli import flags
 from pepe_nb.cli.output import print_json
+from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
-from pepe_nb.text import plural
-
-if TYPE_CHECKING:
-    pass
 
 
 def import_traces(
@@ -20,23 +16,28 @@ def import_traces(
     format: Annotated[
         str | None, Option(metavar="NAME", help="Read only this format; by default its shape decides.")
     ] = None,
-    agent: Annotated[str | None, Option(metavar="NAME", help="Give every run this agent's name.")] = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="Give every trace this agent's name.")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="FIELD=HEADER", help="A table's own header, as in prompt=Question.")
+    ] = None,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
-    """Store the runs in chat logs, spans or exports."""
-    from pepe_nb.home import Home
-    from pepe_nb.importers.reader import read_traces
+    """Store the traces in chat logs, spans, exports or tables."""
+    from pepe_nb.front.importing import summary
+    from pepe_nb.importers.reader import Import
+    from pepe_nb.workspace import Workspace
 
-    place = Home(home)
-    sources = [(path, read_traces(path, format, agent)) for path in paths]  # a missing one stops them all
-    rows = []
-    for path, traces in sources:
-        added = Counter(new for _, new in place.keep(traces))
-        rows.append({"path": str(path), "read": added.total(), "added": added[True]})
-        if not as_json:
-            counts = f"{added[True]:,} new" + (f", {added[False]:,} already here" if added[False] else "")
-            say(f"✓ read {plural(added.total(), 'run')} from {path}: {counts}", "green")
+    if wrong := [given for given in column or () if "=" not in given]:
+        raise PepeError(f"--column takes FIELD=HEADER, such as prompt=Question, not {wrong[0]!r}.")
+    columns = dict(given.split("=", 1) for given in column or ())
+    workspace, rows = Workspace(home), []
+    for source in [Import(path, format, agent, columns) for path in paths]:  # a missing one stops them all
+        added = sum(new for _, new in workspace._import(source, progress=not as_json))
+        account = source.account
+        rows.append({"path": account.name, "read": account.traces, "added": added} | account.totals())
+        for position, line in enumerate([] if as_json else summary(source, added)):
+            say(line, None if position else "green")
     if as_json:
         print_json(rows)
 

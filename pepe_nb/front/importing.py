@@ -1,28 +1,70 @@
 """Bringing logs in."""
 
 import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from pepe_nb.front.part import Part
+from pepe_nb.runs.printing import say
 from pepe_nb.store.traces import trace_row
+from pepe_nb.text import plural
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from pepe_nb.importers.reader import Import
+    from pepe_nb.traces.trace import Trace
+
+_LARGE = 1000  # traces, from which an import ends with its summary unasked
+
 
 class Importing(Part):
     def import_traces(
-        self, path: "str | os.PathLike[str] | DataFrame", format: str | None = None, agent: str | None = None
+        self,
+        path: "str | os.PathLike[str] | DataFrame",
+        format: str | None = None,
+        agent: str | None = None,
+        *,
+        columns: Mapping[str, str] | None = None,
+        progress: bool = True,
     ) -> "DataFrame":
-        """Store the runs in a file, folder or DataFrame, as `pn.read_traces` reads them.
+        """Store the traces in a file, folder or DataFrame. One `PepeWarning` names what couldn't be read.
+
+        Args:
+            path: A JSON or JSON Lines file (gzipped or not), a CSV, TSV, xlsx or Parquet table, an Inspect
+                log, Pepe's database, a folder of such files, a Pepe home, or a DataFrame.
+            format: Read only this format, such as `openai`, `claude-code`, `otel` or `table`. By default
+                each record's shape decides.
+            agent: Give every trace this agent's name.
+            columns: A table's own headers, as in `{"prompt": "Question", "reply": "Bot said"}`.
+            progress: For a large import, show a bar and then a summary.
 
         Returns:
-            The runs read, like `traces()`, with a column `added` that is False for those already here.
+            The traces read, like `traces()`, with a column `added` that is False for those already here.
+            `attrs["summary"]` has the totals, to check against the source.
         """
-        from pepe_nb.analysis.frames import TRACES, build_frame
-        from pepe_nb.importers.reader import read_traces
+        from pepe_nb.analysis.frames import build_frame
+        from pepe_nb.front.exploring import TRACES
+        from pepe_nb.importers.reader import Import
 
-        kept = self._home.keep(read_traces(path, format, agent))
-        return build_frame(
-            (trace_row(trace) | {"added": added} for trace, added in kept), TRACES | {"added": "bool"}
-        )
+        source = Import(path, format, agent, columns)
+        rows = (trace_row(trace) | {"added": added} for trace, added in self._import(source, progress))
+        frame = build_frame(rows, TRACES | {"added": "bool"})
+        frame.attrs["summary"] = "\n".join(summary(source, int(frame["added"].sum())))
+        if progress and len(frame) >= _LARGE:
+            say(frame.attrs["summary"])
+        return frame
+
+    def _import(self, source: "Import", progress: bool) -> Iterator[tuple["Trace", bool]]:
+        """Store the traces, giving each with whether it was new."""
+        shelf = self._home.traces.shelf()
+        return self._home.traces.keep(source.traces(shelf), shelf)
+
+
+def summary(source: "Import", added: int) -> list[str]:
+    account = source.account
+    known = f", {account.traces - added:,} already here" if added < account.traces else ""
+    heading = f"✓ read {plural(account.traces, 'trace')} from {account.name}: {added:,} new{known}"
+    return [heading, *(f"  {line}" for line in account.lines())]

@@ -68,6 +68,11 @@ class Account:
             said.append(f"{traces} came with no prompt: the source did not capture the content.")
         return list(filter(None, said))
 
+    def totals(self) -> dict[str, object]:
+        counts = ("records", "conversations", "calls", "failed", "unfinished", "tokens_in", "tokens_out")
+        lost = {"skipped": self.job.skips.total(), "unread": dict(self.job.unread)}
+        return {name: getattr(self, name) for name in counts} | lost
+
     def lines(self) -> list[str]:
         """The summary, below a heading that says how many traces there were."""
         formats = ", ".join(f"{count:,} {source}" for source, count in self.sources.most_common(8))

@@ -38,10 +38,9 @@ class Job:
         unanswered: How many of the users' messages got no answer, and so are no trace.
     """
 
-    def __init__(
-        self, format: str | None = None, shelf: Shelf | None = None, columns: Mapping[str, str] | None = None
-    ) -> None:
-        self.format, self.shelf, self.columns = format, shelf, dict(columns or {})
+    def __init__(self, format: str | None = None, columns: Mapping[str, str] | None = None) -> None:
+        self.format, self.columns = format, dict(columns or {})
+        self.shelf: Shelf | None = None
         self.path: Path | None = None
         self.file = self.unanswered = 0
         self.where = ""

@@ -56,7 +56,7 @@ def read_traces(
     Raises:
         PepeError: The source can't be read, is past a limit, or holds no traces.
     """
-    return iter(Import(path, format, agent, columns))
+    return Import(path, format, agent, columns).traces()
 
 
 class Import:
@@ -68,7 +68,6 @@ class Import:
         format: str | None = None,
         agent: str | None = None,
         columns: Mapping[str, str] | None = None,
-        shelf: Shelf | None = None,
     ) -> None:
         if format is not None and (format := str(format).strip().lower()) not in registry.formats():
             raise PepeError(f"Unknown format {format!r}. {_known()}")
@@ -81,13 +80,14 @@ class Import:
             if not os.path.exists(source):  # noqa: PTH110 (and for a name that is too long)
                 raise PepeError(f"There is no file or folder at {source}.")
         self._source, self._agent = source, agent and clean(agent)
-        self._job = Job(format or ("table" if columns else None), shelf, checked_columns(columns))
+        self._job = Job(format or ("table" if columns else None), checked_columns(columns))
         self._readers: list[Reader] = []
         self._reads_pepe = self._job.format in (None, "pepe")
         self.account = Account(self._job, str(source) if isinstance(source, Path) else "the table")
 
-    def __iter__(self) -> Iterator[Trace]:
+    def traces(self, shelf: Shelf | None = None) -> Iterator[Trace]:
         job, account = self._job, self.account
+        job.shelf = shelf
         seen, formats = Ledger(), set(registry.formats()) - {"pepe"}
         try:
             with job.closing:
