@@ -10,12 +10,11 @@ from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Job, Reader
 from pepe_nb.importers.chat.links import Links, Start
 from pepe_nb.importers.chat.log import Log, marks_of
-from pepe_nb.importers.chat.turn import Turn, prepare
+from pepe_nb.importers.chat.turn import ORPHAN, Turn, prepare
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.conversation import conversation_id
-from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import answer_calls
 from pepe_nb.traces.values import MALFORMED, Record
@@ -99,7 +98,7 @@ class Joiner:
         for message in start.messages[start.known :]:
             for result in message.results if orphans else ():
                 if id(result) in orphans and result.kind == "tool":
-                    add_gap(message, "tool result with no call")
+                    result.kind, message.hides_calls = ORPHAN, True
             if message.unread:
                 self._job.count_unread([message])
 

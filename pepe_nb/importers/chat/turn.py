@@ -13,6 +13,7 @@ from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import mark_unanswered, steps_in, system_prompt_of
 from pepe_nb.traces.values import moment, total
 
+ORPHAN = "tool_result"  # the kind of step for a result whose call is not in the log
 _SMALL = 500  # characters; a larger field of a conversation is kept with its first turn only
 
 
@@ -72,7 +73,9 @@ class Turn:
         log, messages = self.log, self.messages[self.start : self.end]
         steps, said, visible = [], None, True
         for message in messages:
-            visible = visible and not message.hides_calls
+            if message.hides_calls:
+                visible = False
+                steps += (result for result in message.results if result.kind == ORPHAN)
             if message.role == "assistant":
                 steps += steps_in(said := message)
         used = [step for step in steps if step.kind == "usage"]
