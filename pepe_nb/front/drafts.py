@@ -15,10 +15,10 @@ from pepe_nb.text import known_secrets, plural, shorten
 from pepe_nb.traces.trace import Trace
 
 _PERSONAL = (
-    "The case holds {}, and suites are meant for git. To swap in stand-ins, remove it and promote "
+    "Suites are meant for git, and the case holds {}. To swap in stand-ins, remove it and promote "
     "with redact=True (--redact)."
 )
-_STILL_PERSONAL = "The case still holds {} after redaction, and suites are meant for git."
+_STILL_PERSONAL = "Suites are meant for git, and even after redaction the case holds {}."
 
 
 class Draft(NamedTuple):

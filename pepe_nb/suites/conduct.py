@@ -1,26 +1,20 @@
 """The checks that hold an agent to what a good run did."""
 
-import re
 from typing import Any
 
 from pepe_nb.checks.actions import REJECTED
-from pepe_nb.checks.answers import numbers_in
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.kinds import ACTION, Kind
 from pepe_nb.checks.matching import inlined
-from pepe_nb.checks.replies import replies
-from pepe_nb.jsonio import try_json
 from pepe_nb.suites.arguments import Shown
 from pepe_nb.suites.notes import Note
-from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 
-CONDUCT_KEYS = ("actions", "min_tool_calls", "number")
+CONDUCT_KEYS = ("actions", "min_tool_calls")
 IDLE_PASSES = Note(
     "No action is expected and no lookup is asserted, so an agent that does nothing passes. "
     "Give the case phrases that a reply must contain."
 )
-_CALCULATOR = re.compile(r"calc(?:ulat|\b|_)|compute", re.I)
 
 
 def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]]:
@@ -29,13 +23,11 @@ def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]
     expect: dict[str, Any] = {"actions": actions}
     kinds = {name: setting.kind_of(name, run) for name in run.tools}
     lookups = {name: kind for name, kind in kinds.items() if kind.kind != ACTION}
-    looked = [call for call in run.calls if call.name in lookups and call.ran and not call.nested]
+    looked = any(call.name in lookups and call.ran and not call.nested for call in run.calls)
     if all(action.get("optional") for action in actions):
         # Good runs differ in what they look up, but few look up nothing.
         expect |= {"min_tool_calls": 1} if looked else {}
         notes += [] if looked else [IDLE_PASSES]
-    if (figure := _figure_told(run, looked, actions)) is not None:
-        expect["number"] = figure
     return expect, [*_kind_notes(lookups), *notes]
 
 
@@ -79,18 +71,6 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
             actions.append(action)
             shown.see_made(step)
     return actions, notes
-
-
-def _figure_told(run: Trace, lookups: list[Step], actions: list[dict[str, Any]]) -> int | float | None:
-    """The last figure that a calculator gave, if it went to the user and into no action: it is the answer."""
-    sums = [try_json(call.text or "") for call in lookups if _CALCULATOR.search(call.name or "")]
-    if not sums or type(sums[-1]) not in (int, float):
-        return None
-    figure = numbers_in(f"{abs(sums[-1]):.2f}")[:1]
-    told = {number for reply in replies(run) for number in numbers_in(reply)}
-    if not figure or not figure[0] or figure[0] not in told or figure[0] in numbers_in(as_text(actions)):
-        return None
-    return int(figure[0]) if figure[0] == int(figure[0]) else float(figure[0])
 
 
 def _kind_notes(lookups: dict[str, Kind]) -> list[Note]:

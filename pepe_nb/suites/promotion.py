@@ -241,10 +241,9 @@ def _unasserted(run: Trace, named: set[str]) -> Iterator[Note]:
 
 
 def _run_notes(case: Case, run: Trace, prompt: str | None) -> Iterator[Note]:
-    if case.later_prompts:
-        yield Note("Pepe's own runner plays only a conversation's first turn, and ignores its actions.")
-    elif case.history and not case.is_conversation:
-        lost = "" if case.context or not any(m.calls for m in run.earlier) else ", without their tool results"
+    if case.history and case.tool_results is None:
+        had_calls = any(message.calls for message in run.earlier)
+        lost = ", without their tool results (keep_tool_results=True keeps those)" if had_calls else ""
         yield Note(
             f"This turn is from the middle of a conversation. The case keeps the earlier messages as its "
             f"history{lost}; Pepe's own runner ignores those."
