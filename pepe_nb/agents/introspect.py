@@ -1,4 +1,7 @@
-"""Looking into a user's function: what it does, and which tools it can reach."""
+"""Looking into a function for evidence: that it has changed, or that it has a tool which we can't see.
+
+Finding none proves nothing. Only a `FunctionAgent`'s own statement does.
+"""
 
 import asyncio
 import dis
@@ -32,7 +35,7 @@ _NOT_FOLLOWED = (
     str, bytes, int, float, ModuleType, CodeType, FrameType,
     io.IOBase, logging.Logger, threading.Thread, asyncio.AbstractEventLoop,
 )  # fmt: skip
-_MCP_CLIENT = re.compile(r"MCP(Server|Toolset)")
+_MCP_CLIENT = re.compile(r"MCP(Server|Toolset|Client)|^(mcp|fastmcp)\..*\.Client(Session)?$")
 
 
 @dataclass
@@ -101,7 +104,9 @@ def tools_within(agent: Callable[..., Any]) -> Reachable:
             if own(item):
                 found.functions.add(item.__name__)
                 following += [*_globals(item), *_lists_written_in(item)]
-        elif issubclass(kind, type):
+        elif issubclass(kind, type):  # every object leads here, and so does a class that is only named
+            if any(_MCP_CLIENT.search(f"{base.__module__}.{base.__name__}") for base in item.__mro__):
+                found.tools.add(f"the tools of its {item.__name__}")
             methods = [value for base in item.__mro__ for value in vars(base).values()]
             following = [m for m in (_undecorated(method) for method in methods) if own(m) or _mark(m)]
         elif kind is dict and "__builtins__" in item:  # a module's or a notebook's whole namespace
@@ -130,8 +135,6 @@ def _tool_names(item: Any) -> list[str]:
         functions = [f for f in list(item.values() if kind is dict else item) if type(f) is FunctionType]
         return [f.__name__ for f in functions if not _mark(f)] if any(map(_mark, functions)) else []
     classes = [base.__name__ for base in kind.__mro__]
-    if any(map(_MCP_CLIENT.match, classes)):
-        return [f"the tools of its {kind.__name__}"]
     name = inspect.getattr_static(item, "name", None) if any(c.endswith("Tool") for c in classes) else None
     return [name] if type(name) is str else []
 

@@ -1,24 +1,50 @@
 """Recording the user's own agent."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from pepe_nb.agents.function_agent import FunctionAgent, toolbox_of
+from pepe_nb.errors import PepeError
 from pepe_nb.front.part import Part
-from pepe_nb.recording.recorder import Recording
+from pepe_nb.recording.record import Recording
 from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
-    pass
+    from opentelemetry.sdk.trace import SpanProcessor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Recorder(Part):
+    @overload
+    def record(
+        self, prompt: F, agent: str | None = None, *, session: str | None = None,
+        history: Sequence[Any] | None = None, context: Sequence[Any] | None = None,
+        system_prompt: str | None = None, tools: Sequence[Any] | None = None,
+        meta: Mapping[str, Any] | None = None, follow_threads: bool = True,
+    ) -> F: ...  # fmt: skip
+    @overload
+    def record(
+        self, prompt: str | Sequence[Any] | Mapping[str, Any] | None = None, agent: str | None = None, *,
+        session: str | None = None, history: Sequence[Any] | None = None,
+        context: Sequence[Any] | None = None, system_prompt: str | None = None,
+        tools: Sequence[Any] | None = None, meta: Mapping[str, Any] | None = None,
+        follow_threads: bool = True,
+    ) -> Recording: ...  # fmt: skip
     def record(
         self,
-        prompt: Any = None,
+        prompt: F | str | Sequence[Any] | Mapping[str, Any] | None = None,
         agent: str | None = None,
         *,
         session: str | None = None,
-        history: list[dict[str, str]] | None = None,
-    ) -> Any:
+        history: Sequence[Any] | None = None,
+        context: Sequence[Any] | None = None,
+        system_prompt: str | None = None,
+        tools: Sequence[Any] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        follow_threads: bool = True,
+    ) -> F | Recording:
         """Record your own agent's turn, with its calls of `@pn.tool` functions.
 
         Use `with ws.record(prompt, agent="support") as turn: turn.reply = ...`, or put `@ws.record`
@@ -26,20 +52,46 @@ class Recorder(Part):
         never raised.
 
         Args:
-            session: Names a conversation, so that promoting a later turn keeps the earlier ones.
+            prompt: The user's message, a list of messages that ends with it, or the function to record.
+            agent: The agent's name; by default a decorated function's.
+            session: Names a conversation. Its turns are numbered, and each has the earlier ones as context.
             history: The earlier messages themselves, as `{"role": ..., "content": ...}`.
+            context: The same with their tool calls and results, in any provider's form.
+            system_prompt: The agent's instructions.
+            tools: Every tool on offer, as for `pn.FunctionAgent`. Their schemas are kept for replays.
+            meta: Fields of your own, such as a customer's tier. They can become columns and filters.
+            follow_threads: False leaves Python's threads unwrapped, so a call is seen only from this
+                thread, its tasks, and threads that are given its context, as by `asyncio.to_thread`.
         """
-        function, text = (prompt, None) if callable(prompt) else (None, prompt)
+        if meta is not None and not isinstance(meta, Mapping):
+            raise PepeError(f'meta must be a dict, such as {{"tier": "gold"}}, not {meta!r:.60}.')
+        if isinstance(prompt, FunctionAgent):
+            agent, tools = agent or prompt.name, prompt.tools if tools is None else tools
         recording = Recording(
-            self._save, text, agent=agent, source="recorded", session=session, history=history
+            save=self._save,
+            prompt=None if callable(prompt) else prompt,
+            agent=agent,
+            session=session,
+            context=context or history,
+            system_prompt=system_prompt,
+            meta=meta,
+            toolbox=None if tools is None else toolbox_of(tools),
+            follow_threads=follow_threads,
         )
-        return recording(function) if function else recording
+        if isinstance(prompt, FunctionAgent):
+            return replace(prompt, function=recording(prompt.function))  # type: ignore[return-value]
+        return recording(prompt) if callable(prompt) else recording
 
-    def span_processor(self, agent: str | None = None) -> Any:
-        """An OpenTelemetry span processor that records an instrumented framework's runs here."""
+    def span_processor(self, agent: str | None = None) -> "SpanProcessor":
+        """An OpenTelemetry span processor that records an instrumented framework's runs here.
+
+        Args:
+            agent: The agent's name in the traces; by default the one that the spans give.
+        """
         from pepe_nb.recording.otel import span_processor
 
-        return span_processor(self._save, agent)
+        processor: SpanProcessor = span_processor(self._save, agent)
+        return processor
 
     def _save(self, trace: Trace) -> None:
         self._home.traces.add([trace])

@@ -1,35 +1,56 @@
-"""Recording the user's own code as it runs: `ws.record` and `@pn.tool`."""
+"""`@pn.tool`, and which turn each of its calls belongs to."""
 
 import functools
 import inspect
-import logging
+import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeVar, overload
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 from pepe_nb.errors import PepeError
+from pepe_nb.recording import children
+from pepe_nb.recording.snapshot import jsonable
 from pepe_nb.recording.threads import carrying
-from pepe_nb.recording.turn import Turn, describe, jsonable, set_result, without_secrets
-from pepe_nb.text import known_secrets
-from pepe_nb.traces.step import Step, as_text
-from pepe_nb.traces.trace import Trace
+from pepe_nb.recording.turn import Turn, describe, set_result
+from pepe_nb.traces.step import Step, reports_error
+from pepe_nb.traces.trace import new_id
 
 F = TypeVar("F", bound=Callable[..., Any])
+Kind = Literal["lookup", "action"]
 TOOL_NAME, TOOL_KIND = "__pepe_tool__", "__pepe_tool_kind__"  # the attributes that mark a function
 MARKED_NAMES: set[str] = set()
-_PROMPT_NAMES = ("prompt", "question", "message", "messages", "query", "text", "input", "user_input")
 _FRAMEWORK_STATE = ("Context", "Runtime", "ContextWrapper")  # passed beside the model's arguments
-_log = logging.getLogger("pepe_nb")
 
 
 class _Place(NamedTuple):
     turn: Turn
-    in_tool: bool
+    parent: str | None = None  # the id of the call that this is inside
+    own_thread: bool = False  # one that the user's code started, which may live on to serve others
+    serves_queue: bool = False
+
+    def at_a_queue(self) -> "_Place":
+        return self._replace(serves_queue=True)
+
+    def in_new_thread(self) -> "_Place":
+        return self._replace(own_thread=True)
+
+    @property
+    def bound_by_replay(self) -> bool:
+        return self.own_thread and self.turn.is_replay
+
+    @property
+    def left_behind(self) -> bool:
+        """Whether a job that arrives now is somebody else's, or does no harm if it isn't."""
+        return self.turn not in _open_turns and not (self.turn.stand_in and self.turn.busy)
 
 
 _place: ContextVar[_Place | None] = ContextVar("pepe_nb_turn", default=None)
 _open_turns: set[Turn] = set()
+if hasattr(os, "register_at_fork"):  # what a child added to its copy of a turn would be lost
+    os.register_at_fork(after_in_child=lambda: (_open_turns.clear(), _place.set(None)))
 
 
 def current_turn() -> Turn | None:
@@ -37,32 +58,49 @@ def current_turn() -> Turn | None:
 
 
 def _here() -> _Place | None:
-    """A thread or task can outlive its turn and go on to serve others. Only a replay's bans stay with it."""
-    place = _place.get()
-    if place and (place.turn in _open_turns or place.turn.abandoned or place.turn.stand_in):
-        return place
-    return None
+    """A thread or task can outlive its turn. Only a replay's ban on acting stays with it."""
+    if (place := _place.get()) is None:
+        return None
+    turn = place.turn
+    overran = turn.abandoned and (turn.busy or not place.own_thread)
+    return place if turn in _open_turns or turn.stand_in or overran else None
 
 
 @contextmanager
-def watching(turn: Turn) -> Iterator[None]:
+def opened(turn: Turn, *, follow_threads: bool = True) -> Iterator[None]:
+    """The time in which a turn takes calls, from any code that is `inside` it."""
+    with ExitStack() as stack:
+        if follow_threads:
+            stack.enter_context(carrying(_place))
+        if turn.is_replay:
+            heard = functools.partial(_missed, turn, where="another process")
+            stack.enter_context(children.listening(heard, held=turn.stand_in is not None))
+            if others := _replays():
+                for each in (turn, *others):
+                    each.crowded = True
+        _open_turns.add(turn)
+        stack.callback(_open_turns.discard, turn)
+        yield
+
+
+@contextmanager
+def inside(turn: Turn) -> Iterator[None]:
     """Send the calls of marked tools to this turn, from this task and any task or thread that it starts."""
     before = _place.get()
-    _place.set(_Place(turn, False))
-    _open_turns.add(turn)
+    _place.set(_Place(turn))
     try:
-        with carrying(_place):
-            yield
+        yield
     finally:
-        _open_turns.discard(turn)
         _place.set(before)  # a token would fail if the block ends in another context, as a generator's can
 
 
 @overload
-def tool(function: F, /) -> F: ...
+def tool(function: F, /, *, name: str | None = None, kind: Kind | None = None) -> F: ...
 @overload
-def tool(*, name: str | None = None) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+def tool(*, name: str | None = None, kind: Kind | None = None) -> Callable[[F], F]: ...
+def tool(
+    function: F | None = None, /, *, name: str | None = None, kind: Kind | None = None
+) -> F | Callable[[F], F]:
     """Mark a sync or async function as a tool, so that recordings and replays see its calls.
 
     Outside a turn it runs as if unmarked. Under `tool_results="recorded"` it doesn't run at all.
@@ -70,88 +108,117 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 
     Args:
         name: The name in traces; by default the function's.
+        kind: `lookup` if it changes nothing, which lets it run under `tool_results="safe"`, or `action`.
     """
+    if kind not in (None, "lookup", "action"):
+        raise PepeError(f'A tool\'s kind is "lookup" (it changes nothing) or "action", not {kind!r}.')
     if function is None:
-        return functools.partial(tool, name=name)
+        return functools.partial(tool, name=name, kind=kind)  # type: ignore[return-value]
     if not callable(function) or not (name := name or getattr(function, "__name__", None)):
         raise PepeError('@pn.tool goes directly on a function. To name the tool, use @pn.tool(name="...").')
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(function, name, args, kwargs) as call:
-            return call.returned(call.stand_in() if call.stand_in else function(*args, **kwargs))
+        with _Call(function, name, kind, args, kwargs) as call:
+            return call.stand_in() if call.stand_in else call.returned(function(*args, **kwargs))
 
     @functools.wraps(function)
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(function, name, args, kwargs) as call:
-            return call.returned(call.stand_in() if call.stand_in else await function(*args, **kwargs))
+        with _Call(function, name, kind, args, kwargs) as call:
+            return call.stand_in() if call.stand_in else call.returned(await function(*args, **kwargs))
 
-    marked = async_wrapper if _is_async(function) else wrapper
+    marked = async_wrapper if is_async(function) else wrapper
     setattr(marked, TOOL_NAME, name)
+    setattr(marked, TOOL_KIND, kind)
     MARKED_NAMES.add(name)
-    return marked
+    children.introduce()
+    return marked  # type: ignore[return-value]
 
 
 class _Call:
     """One call of a marked tool."""
 
-    def __init__(self, function: Callable[..., Any], name: str, args: Any, kwargs: Any) -> None:
-        self._place = _here()
-        self._step = Step("tool", name)
-        self._fits = True  # the arguments fit the signature
+    def __init__(
+        self, function: Callable[..., Any], name: str, kind: str | None, args: Any, kwargs: Any
+    ) -> None:
+        self._place = place = _here()
         self.stand_in: Callable[[], Any] | None = None
-        if self._place is None:
+        if place is None:
             _stray(name)
             return
-        turn, self._step.nested = self._place
+        turn = place.turn
         if turn not in _open_turns:
             # A thread can't be stopped, but it can be kept from acting once its replay is over.
-            raise PepeError(f"{name} was not run, because its replay is over")
+            advice = "; start a lasting worker thread before the replay" if place.own_thread else ""
+            raise PepeError(f"{name} was not run, because its replay is over{advice}")
+        # Nine letters and digits, the strictest form that a provider asks of an id.
+        self._step = Step("tool", name, nested=bool(place.parent), id=new_id()[:9], parent=place.parent)
+        self._fits = True  # the arguments fit the signature
         with suppress(Exception):  # recording must never break the call
-            named = _arguments(function, args, kwargs)
+            named = arguments_of(function, args, kwargs)
             self._fits = named is not None
             self._step.args = jsonable(_from_the_model(kwargs if named is None else named))
+        self._step.at, self._began = datetime.now(UTC), time.monotonic()
         turn.steps.append(self._step)
-        if turn.stand_in:
+        if kind:
+            turn.tool_kinds[name] = kind
+        if place.own_thread:  # it may be doing another replay's job
+            for other in (other for other in _replays() if other is not turn):
+                other.tools_proven = False
+                other.strays.update([name] if place.serves_queue else [])
+        if turn.stand_in and not turn.stand_in.runs_live(name, kind):
             self.stand_in = functools.partial(turn.stand_in, self._step)
+            if not (self._fits or hasattr(function, "__wrapped__")):  # raise, as the function would
+                self.stand_in = functools.partial(inspect.signature(function).bind, *args, **kwargs)
 
     def returned(self, value: Any) -> Any:
-        if self._place and not self.stand_in:
+        if self._place:
             set_result(self._step, value)
+            if reports_error(self._step.text):
+                self._step.status = "error"
         return value
 
     def __enter__(self) -> "_Call":
         if self._place:
-            _place.set(_Place(self._place.turn, True))
+            _place.set(self._place._replace(parent=self._step.id))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if self._place:
-            _place.set(self._place)
-        if error is not None and self._step.text is None:
+        if not self._place:
+            return
+        _place.set(self._place)
+        step = self._step
+        step.seconds = time.monotonic() - self._began
+        if error is not None and step.text is None:
             never_ran = isinstance(error, TypeError) and not self._fits
-            self._step.status = "invalid" if never_ran else "error"
-            self._step.text = f"Error: {describe(error)}"
+            step.status, step.reason = ("invalid", None) if never_ran else ("error", "raised")
+            step.text = f"Error: {describe(error)}"
+
+
+def _replays() -> list[Turn]:
+    return [turn for turn in _open_turns.copy() if turn.is_replay]
 
 
 def _stray(name: str) -> None:
-    """A call from no turn, as in a thread that was started earlier. It may belong to any open replay."""
-    refusal = None
-    for turn in (turn for turn in _open_turns.copy() if turn.is_replay):
-        turn.tools_visible = False
-        if turn.stand_in:
-            turn.error = refusal = (
-                f"{name} was called from a thread outside the turn, so it can't be replayed"
-            )
-    if refusal:
-        raise PepeError(refusal)
+    """A call from no turn. It may belong to any open replay, in this process or in its parent."""
+    replays = _replays()
+    for turn in replays:
+        _missed(turn, name, "a thread outside the turn")
+    if children.tell_parent(name) or any(turn.stand_in for turn in replays):
+        raise PepeError(f"{name} was not run: it was called from outside the turn that is being replayed")
 
 
-def _is_async(function: Any) -> bool:
+def _missed(turn: Turn, name: str, where: str) -> None:
+    turn.strays.add(name)
+    if turn.stand_in:
+        turn.error = f"{name} was called from {where}, so it can't be replayed"
+
+
+def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _arguments(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any] | None:
+def arguments_of(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any] | None:
     """A call's arguments by name, or None if they don't fit the function."""
     signature = inspect.signature(function)
     try:
@@ -172,114 +239,3 @@ def _from_the_model(named: dict[str, Any]) -> dict[str, Any]:
         for key, value in named.items()
         if key not in ("self", "cls") and not type(value).__name__.endswith(_FRAMEWORK_STATE)
     }
-
-
-class Recording:
-    """`ws.record(...)`: a context manager for one turn, or a decorator for every call of a function."""
-
-    def __init__(self, save: Callable[[Trace], object], prompt: Any, **fields: Any) -> None:
-        self._save, self._prompt, self._fields = save, prompt, fields
-        self._open: list[tuple[Turn, AbstractContextManager[None] | None]] = []
-
-    def __enter__(self) -> Turn:
-        if self._prompt is None:
-            raise PepeError("Give the prompt: with ws.record(prompt) as turn: ...")
-        prompt, earlier = _question(self._prompt)
-        fields = self._fields | {"history": _text_messages(self._fields.get("history")) or earlier}
-        turn, outer = Turn(prompt, **fields), current_turn()
-        # In a replay, the agent's own recording would take the calls from it, and pose as real traffic.
-        watch = None if outer is not None and outer.is_replay else watching(turn)
-        self._open.append((turn, watch))
-        if watch:
-            watch.__enter__()
-        return turn
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        turn, watch = self._open.pop()
-        if watch is None:
-            return
-        watch.__exit__(None, None, None)
-        try:
-            if error is not None:
-                turn.error = describe(error)
-            elif turn.reply is not None:
-                _take_anything(turn)
-            turn.trace = without_secrets(turn.finish(), known_secrets())
-            self._save(turn.trace)
-        except Exception as problem:
-            # Logged and not warned, since a warning can be set to raise.
-            _log.warning("This turn was not recorded: %s", describe(problem))
-
-    async def __aenter__(self) -> Turn:
-        return self.__enter__()
-
-    async def __aexit__(self, *details: Any) -> None:
-        self.__exit__(*details)
-
-    def __call__(self, function: F) -> F:
-        name = getattr(function, "__name__", type(function).__name__)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            _log.warning(
-                "%s yields its reply, so it is not recorded. Read it inside `with ws.record(...)`.", name
-            )
-            return function
-
-        def recording(args: Any, kwargs: Any) -> "Recording":
-            prompt, fields = self._prompt, self._fields | {"agent": self._fields.get("agent") or name}
-            with suppress(Exception):
-                given = _arguments(function, args, kwargs) or {}
-                fields |= {key: given[key] for key in ("history", "session") if given.get(key)}
-                prompt = _prompt_among(given) or prompt
-            return Recording(self._save, prompt or "", **fields)
-
-        @functools.wraps(function)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with recording(args, kwargs) as turn:
-                turn.reply = value = function(*args, **kwargs)
-            return value
-
-        @functools.wraps(function)
-        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            with recording(args, kwargs) as turn:
-                turn.reply = value = await function(*args, **kwargs)
-            return value
-
-        return async_wrapper if _is_async(function) else wrapper  # type: ignore[return-value]
-
-
-def _prompt_among(given: dict[str, Any]) -> Any:
-    """The argument with a prompt's usual name, or else the first text."""
-    named = (given[key] for key in _PROMPT_NAMES if isinstance(given.get(key), str | list))
-    texts = (
-        value for key, value in given.items() if isinstance(value, str) and key not in ("session", "model")
-    )
-    return next(named, None) or next(texts, None)
-
-
-def _question(prompt: Any) -> tuple[str, list[dict[str, str]]]:
-    """The prompt as text. A list of messages gives the user's last one, and those before it."""
-    messages = _text_messages(prompt)
-    if messages and messages[-1]["role"] == "user":
-        return messages[-1]["content"], messages[:-1]
-    try:
-        return as_text(jsonable(prompt)), []
-    except Exception:  # recording must never break the agent
-        return "", []
-
-
-def _take_anything(turn: Turn) -> None:
-    value, turn.reply = turn.reply, None
-    try:
-        turn.take(value)
-    except PepeError:  # a structured answer
-        turn.reply = as_text(jsonable(value))
-
-
-def _text_messages(history: Any) -> list[dict[str, str]]:
-    return [
-        {"role": message["role"], "content": message["content"]}
-        for message in (history if isinstance(history, list | tuple) else [])
-        if isinstance(message, dict)
-        and message.get("role") in ("user", "assistant")
-        and isinstance(message.get("content"), str)
-    ]

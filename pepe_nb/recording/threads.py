@@ -10,12 +10,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 _IDLE_SECONDS = 2.0
 _idle: list["queue.SimpleQueue[Callable[[], None]]"] = []
-_original_start, _patch_lock = threading.Thread.start, threading.Lock()
+_original_start, _patch_lock = threading.Thread.start, threading.RLock()
 _patched: list[tuple[type, str, Any, Any]] = []
 _carrying = 0
 if hasattr(os, "register_at_fork"):
@@ -73,12 +73,24 @@ def _work(job: Callable[[], None]) -> None:
                 job = inbox.get()
 
 
+class Carried(Protocol):
+    """The value of a variable that threads inherit."""
+
+    def in_new_thread(self) -> "Carried": ...
+    def at_a_queue(self) -> "Carried": ...
+    @property
+    def bound_by_replay(self) -> bool: ...
+    @property
+    def left_behind(self) -> bool: ...
+
+
 @contextmanager
 def carrying(variable: contextvars.ContextVar[Any]) -> Iterator[None]:
     """While any such block is open, new threads and thread pool jobs inherit the variable.
 
     Tasks inherit context variables but threads don't, and there is no hook for it. So `Thread.start`
-    and `ThreadPoolExecutor.submit` are wrapped, and put back when the last block ends.
+    and `ThreadPoolExecutor.submit` are wrapped, and put back when the last block ends. So is `Queue.get`,
+    which is how a thread shows that it is a worker, and will serve others once the block is over.
     """
     global _carrying
     with _patch_lock:
@@ -99,10 +111,9 @@ def carrying(variable: contextvars.ContextVar[Any]) -> Iterator[None]:
 def _patch(variable: contextvars.ContextVar[Any]) -> None:
     start = threading.Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
+    get: Callable[..., Any] = queue.Queue.get
 
-    def bound(function: Callable[..., Any]) -> Callable[..., Any]:
-        value = variable.get()
-
+    def bound(function: Callable[..., Any], value: Carried) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
             token = variable.set(value)
             try:
@@ -114,20 +125,31 @@ def _patch(variable: contextvars.ContextVar[Any]) -> None:
 
     @functools.wraps(start)
     def start_carrying(thread: threading.Thread) -> None:
-        if variable.get() is not None:
-            thread.run = bound(thread.run)  # type: ignore[method-assign]
+        if (value := variable.get()) is not None:
+            thread.run = bound(thread.run, value.in_new_thread())  # type: ignore[method-assign]
         start(thread)
 
     @functools.wraps(submit)
     def submit_carrying(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        job = function if variable.get() is None else bound(function)
+        job = function if variable.get() is None else bound(function, variable.get())
         token = variable.set(None)  # a thread that the pool starts now will serve other turns too
         try:
             return submit(pool, job, *args, **kwargs)
         finally:
             variable.reset(token)
 
+    @functools.wraps(get)
+    def get_releasing(jobs: "queue.Queue[Any]", /, *args: Any, **kwargs: Any) -> Any:
+        if (value := variable.get()) is None or not value.bound_by_replay:
+            return get(jobs, *args, **kwargs)
+        vars(jobs)["get"] = functools.partial(get_releasing, jobs)  # it outlasts the class's wrapper
+        idle = jobs.empty()  # so the next job is not one that the replay left waiting
+        job = get(jobs, *args, **kwargs)
+        variable.set(None if idle and value.left_behind else value.at_a_queue())
+        return job
+
     for owner, name, ours in (
+        (queue.Queue, "get", get_releasing),
         (threading.Thread, "start", start_carrying),
         (ThreadPoolExecutor, "submit", submit_carrying),
     ):

@@ -5,26 +5,44 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
-
-import pydantic_core
+from typing import Any, Protocol
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
-from pepe_nb.text import hide, map_text
-from pepe_nb.traces.message import Earlier, as_history
+from pepe_nb.recording.returned import read_returned
+from pepe_nb.recording.snapshot import jsonable
+from pepe_nb.recording.streams import Chunks
+from pepe_nb.traces.finish import finish_problem
+from pepe_nb.traces.message import Earlier, as_chat, as_history
+from pepe_nb.traces.prices import add_estimate
+from pepe_nb.traces.secrets import without_secrets as without_secrets
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turns import last_turn, read_context
+from pepe_nb.traces.turns import read_context
+
+
+class Recordings(Protocol):
+    """What answers calls in place of the tools."""
+
+    def __call__(self, step: Step) -> Any: ...
+    def runs_live(self, name: str, declared: str | None = None) -> bool: ...
 
 
 class Turn:
-    """What `with ws.record(...) as turn` gives you. Set `turn.reply`; afterwards `turn.trace` is the Trace.
+    """A trace in the making: what `with ws.record(...) as turn` gives you.
 
-    `reply` may be text, a Trace or a list of messages. `tokens_in`, `tokens_out`, `cost` and `model`
-    can be set too.
+    Attributes:
+        reply: Set it to text, or to messages, a Trace or a framework's result, which also tell of calls
+            and usage. Any other value is kept as JSON.
+        model: Like `tokens_in`, `tokens_out` and `cost`, it wins over what the reply tells.
+        system_prompt: The agent's instructions.
+        meta: Fields of your own, such as a customer's tier. They can become columns and filters.
+        finish_reason: The provider's reason for ending the reply. One such as `length` makes it an error.
+        refused: Whether the model declined to answer.
+        error: Set it to record a failure that raised nothing.
+        trace: The stored Trace, once the block has ended.
     """
 
     def __init__(
@@ -41,29 +59,39 @@ class Turn:
         meta: Mapping[str, Any] | None = None,
     ) -> None:
         self.prompt, self.agent, self.model, self.source, self.session = prompt, agent, model, source, session
+        self.earlier = read_context(history or []) if earlier is None else earlier
+        self.system_prompt = system_prompt
+        self.meta = dict(meta or {})
         self.reply: Any = None
+        self.finish_reason: str | None = None
+        self.refused = False
+        self.error: str | None = None
         self.tokens_in: int | None = None
         self.tokens_out: int | None = None
         self.cost: float | None = None
         self.cost_estimated = False
+        self.wants_estimate = False  # our own loop prices each call itself, and knows which server it was
         self.trace: Trace | None = None
-        self.earlier = read_context(history or []) if earlier is None else earlier
-        self.system_prompt = system_prompt
-        self.meta = dict(meta or {})
-        self.tools_proven = True
-        self.tool_kinds: dict[str, str] = {}
-        self.finish_reason: str | None = None
-        self.refused = False
         self.steps: list[Step] = []
         self.tool_schemas: dict[str, dict[str, Any]] = {}
-        self.tools_visible = True
-        self.reported = False  # the agent gave its own account of its calls
-        self.error: str | None = None
+        self.tool_kinds: dict[str, str] = {}
+        self.tools_visible = self.tools_proven = True
+
+        # The evidence on whether every call was seen.
+        self.told = False  # the agent gave messages or a trace, and not only text
+        self.told_all = False  # they span the whole turn, and not only its reply
+        self.untraced: list[Step] = []  # calls that it told of, which did not pass through @pn.tool
+        self.unplaced: set[str] = set()  # tools called in its messages, but perhaps not in this turn
+        self.strays: set[str] = set()  # marked tools called meanwhile, from where no turn could follow
+
         self.is_replay = False
-        self.stand_in: Callable[[Step], Any] | None = None  # answers calls in place of the tools
-        self.unmarked_calls: set[str] = set()  # tools that ran without passing through @pn.tool
+        self.stand_in: Recordings | None = None
         self.abandoned = False  # the replay timed out or was cancelled
-        self._told: dict[str, set[int]] = {}  # the steps that each account has told of
+        self.busy = False  # the agent's function has yet to return, even so
+        self.crowded = False  # other replays were open, so a stray call may be theirs
+        self.before_finish: list[Callable[[], None]] = []  # each hands over what it was holding back
+
+        self._matched: dict[str, set[int]] = {}  # the steps that each account has told of
         self._parts: dict[str, list[Trace]] = {}
         self._absorbing = threading.RLock()
         self._at, self._began = datetime.now(UTC), time.monotonic()
@@ -73,44 +101,72 @@ class Turn:
         """The text of the earlier messages."""
         return as_history(self.earlier)
 
-    def take(self, value: Any) -> None:
-        """Accept what an agent returned: text, a Trace or messages."""
-        if isinstance(value, dict) and "messages" in value:  # a graph's state
-            value = value["messages"]
-        if isinstance(value, list | tuple):
-            value = last_turn(list(value))
-        if isinstance(value, Trace):
-            self.absorb(_with_late_tools(value), "returned")
-            self.reply = value.reply
-            if value.outcome != "ok":
-                self.error = value.error or f"the agent's outcome was {value.outcome!r}"
-        elif isinstance(value, str):
-            self.reply = value
-        else:
-            raise PepeError(
-                f"the agent returned {type(value).__name__}, not text, a pn.Trace or a list of messages"
-            )
+    @property
+    def context(self) -> list[dict[str, Any]]:
+        """The earlier messages with their calls and results, in OpenAI's chat form."""
+        return as_chat(self.earlier)
 
-    def absorb(self, other: Trace, account: str = "spans") -> None:
+    def take(self, value: Any) -> None:
+        """Accept what an agent returned, or raise if it is no answer that we can read."""
+        if isinstance(value, Chunks) and all(isinstance(chunk, str) for chunk in value):
+            value = value.text
+        if isinstance(value, str):
+            self.reply = value
+            return
+        trace, whole = read_returned(value, self.prompt)
+        self.absorb(_with_late_tools(trace), "returned", whole=whole)
+        self.reply = trace.reply
+        if not isinstance(value, Trace):
+            self._place(trace)
+        # A call that has no result in the messages may still have been seen to run.
+        waiting = [step.name or "" for step in self.steps if step.status == "unanswered"]
+        if trace.outcome != "ok":
+            self.error = trace.error or f"the agent's outcome was {trace.outcome!r}"
+        elif waiting and not trace.reply:
+            self.error = self.error or f"the turn ended on a call of {', '.join(waiting)} that was never run"
+
+    def _place(self, returned: Trace) -> None:
+        """Account for the messages that came before the prompt."""
+        before = Counter(call.name or "" for message in returned.earlier for call in message.calls)
+        if self.is_replay or returned.prompt != self.prompt:
+            given = Counter(call.name or "" for message in self.earlier for call in message.calls)
+            self.unplaced.update(before - given)
+        elif before and len(self.earlier) and returned.history == self.history:
+            self.earlier = returned.earlier  # the same conversation, with its calls
+
+    def absorb(self, other: Trace, account: str = "spans", *, whole: bool = True) -> None:
         """Add another account of this turn, or the next part of one, counting each call once."""
         with self._absorbing:
-            told, ours = self._told.setdefault(account, set()), list(self.steps)
-            twins = _twins(other.steps, [step for step in ours if id(step) not in told])
+            matched, ours = self._matched.setdefault(account, set()), list(self.steps)
+            twins = _twins(other.steps, [step for step in ours if id(step) not in matched])
             # Our own record of a call wins: it knows whether the tool really ran.
             theirs = [twins.get(index) or replace(step) for index, step in enumerate(other.steps)]
+            renamed = {own.id: key for index, own in twins.items() if (key := other.steps[index].id)}
+            for step in ours:  # but the model's id for it is the one that other logs know
+                step.id = renamed.get(step.id, step.id) if step.id else None
+                step.parent = renamed.get(step.parent, step.parent) if step.parent else None
             # Other threads may be adding calls, so the list is changed in place.
             self.steps[: len(ours)] = _woven(ours, theirs)
-            told.update(map(id, theirs))
-            self.unmarked_calls.update(
-                step.name or ""
-                for index, step in enumerate(other.steps)
-                if step.kind == "tool" and step.ran and index not in twins
-            )
-            self.reported = self.reported or other.tools_visible
+            matched.update(map(id, theirs))
+            self.untraced += [s for index, s in enumerate(theirs) if s.kind == "tool" and index not in twins]
+            self.told = self.told or other.tools_visible
+            self.told_all = self.told_all or (other.tools_visible and whole)
+            if account == "returned" and not other.tools_visible:
+                self.tools_visible = False
             self.tool_schemas = other.tool_schemas | self.tool_schemas
+            self.tool_kinds = other.tool_kinds | self.tool_kinds
+            self.meta = other.meta | self.meta
+            self.system_prompt = self.system_prompt or other.system_prompt
             self._parts.setdefault(account, []).append(other)
 
+    def settle(self) -> None:
+        """Collect whatever is still held back."""
+        while self.before_finish:
+            self.before_finish.pop(0)()
+
     def finish(self) -> Trace:
+        """End the turn, and give its Trace."""
+        self.settle()
         usage = [step for step in self.steps if step.kind == "usage"]
         others = [part for parts in self._parts.values() for part in parts]
 
@@ -125,34 +181,41 @@ class Turn:
 
         if self.reply is None:
             self.reply = next((part.reply for part in reversed(others) if part.reply is not None), None)
+        endings = [parts[-1] for parts in self._parts.values()]
+        reasons = [reason for reason in (self.finish_reason, *(part.finish for part in endings)) if reason]
+        finish = next(filter(finish_problem, reasons), None) or next(iter(reasons), None)
         stored = [step.seconds or 0 for step in usage if step.cached]
         self.trace = Trace(
             at=self._at,
+            agent=self.agent,
+            source=self.source,
+            session=self.session,
             prompt=self.prompt,
             reply=self.reply if isinstance(self.reply, str) else None,
             # Copies, since a thread that overran may still hold the originals.
             steps=[replace(step) for step in self.steps],
-            error=self.error,
+            error=self.error or finish_problem(finish),
+            finish=finish,
+            refused=self.refused or any(part.refused for part in endings),
             model=self.model or next((part.model for part in others if part.model), None),
             seconds=time.monotonic() - self._began + sum(stored),
             tokens_in=total("tokens_in", int),
             tokens_out=total("tokens_out", int),
             cost=total("cost", float),
+            cost_estimated=self.cost_estimated
+            or (not _known(self.cost) and any(part.cost_estimated for part in others)),
             cached=bool(usage) and len(stored) == len(usage),
             earlier=self.earlier,
             system_prompt=self.system_prompt,
-            tool_kinds=self.tool_kinds,
-            finish=self.finish_reason,
-            refused=self.refused,
+            meta=jsonable(self.meta),
+            media=[mark for part in others for mark in part.media],
             tool_schemas=self.tool_schemas,
+            tool_kinds=self.tool_kinds,
             tools_visible=self.tools_visible,
             tools_proven=self.tools_proven,
-            cost_estimated=self.cost_estimated,
-            meta=jsonable(self.meta),
-            agent=self.agent,
-            source=self.source,
-            session=self.session,
         )
+        if self.wants_estimate:
+            add_estimate(self.trace)
         return self.trace
 
 
@@ -210,23 +273,6 @@ def _alike(one: Step, other: Step) -> bool:
     return (one.kind, one.name) == (other.kind, other.name) and (one.kind == "tool" or one.text == other.text)
 
 
-def jsonable(value: Any) -> Any:
-    """A snapshot of any value as JSON data. An iterator is only named, since reading would use it up."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name) for field in fields(value)}
-    elif hasattr(type(value), "model_dump"):
-        value = value.model_dump(by_alias=True, warnings=False)
-    if isinstance(value, dict):
-        return {str(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    if value is None or isinstance(value, str):
-        return value
-    if hasattr(value, "__next__"):
-        return repr(value)
-    return pydantic_core.to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="strings")
-
-
 def set_result(step: Step, value: Any) -> None:
     """Put a tool's return value on its step."""
     try:
@@ -248,17 +294,3 @@ def describe(error: BaseException) -> str:
     except Exception:  # its own __str__ is broken
         text = ""
     return text if isinstance(error, PepeError) else f"{type(error).__name__}: {text}".removesuffix(": ")
-
-
-def without_secrets(trace: Trace, secrets: Iterable[str]) -> Trace:
-    """The trace with these hidden in whatever people, models and tools wrote."""
-    written = {key: getattr(trace, key) for key in ("prompt", "reply", "error", "history", "tool_schemas")}
-    steps = [{"text": step.text, "args": step.args, "data": step.data} for step in trace.steps]
-    # One search of it all is much cheaper than rewriting it, and nearly always finds nothing.
-    whole = repr((written, steps))
-    if not (found := [secret for secret in secrets if repr(secret)[1:-1] in whole]):
-        return trace
-    written, steps = map_text([written, steps], lambda text: hide(text, found))
-    return replace(
-        trace, **written, steps=[replace(old, **new) for old, new in zip(trace.steps, steps, strict=True)]
-    )

@@ -70,7 +70,8 @@ def test_what_is_not_a_finished_answer_is_an_error(ws, value):
 
 def test_calls_in_earlier_turns_of_returned_messages_do_not_count(ws):
     earlier = messages("before")
-    row = result(ws, lambda prompt: [*earlier, *HISTORY], {"tool_called": "find"})
+    agent = pn.FunctionAgent(lambda prompt: [*earlier, *HISTORY], [find])
+    row = result(ws, agent, {"tool_called": "find"})
     assert list(row.failures) == ["tool find was not called"]
 
 

@@ -78,7 +78,14 @@ def test_a_call_inside_a_tool_is_nested(ws):
     with ws.record("Hi") as turn:
         pn.tool(name="outer")(lambda: find(1))()
         find(2)
-    assert [call.nested for call in turn.trace.calls] == [False, True, False]
+    outer, inner, after = ws.trace(turn.trace.id).calls
+    assert [(call.nested, call.parent) for call in (outer, inner, after)] == [
+        (False, None),
+        (True, outer.id),
+        (False, None),
+    ]
+    assert len({outer.id, inner.id, after.id}) == 3
+    assert turn.trace.at <= outer.at <= inner.at <= after.at and outer.seconds >= inner.seconds >= 0
 
 
 def test_the_decorator_forms(ws):
@@ -108,14 +115,35 @@ def test_the_decorator_forms(ws):
     assert ws.trace(traces.id.iloc[2]).history == earlier
 
 
-def test_a_streaming_function_works_and_says_that_it_is_not_recorded(ws, caplog):
-    @ws.record
-    def stream(prompt):
-        yield "Hi"
+def test_the_set_up_and_context_are_kept(ws):
+    before = [{"role": "user", "content": "Where is 6?"}, *account(("find", '{"number": 6}'))]
+    with ws.record("And 7?", context=before, system_prompt="Be brief.", tools=[find, pay_back]) as turn:
+        turn.meta["tier"], turn.reply = "gold", "Packed."
+    ws.record(lambda messages: "Packed.", meta={"tier": "gold"}, tools=[find, pay_back])(
+        [{"role": "system", "content": "Be brief."}, *before, {"role": "user", "content": "And 7?"}]
+    )
+    traces = [ws.trace(key) for key in ws.traces().id]
+    assert len(traces) == 2
+    for trace in traces:
+        assert (trace.prompt, trace.system_prompt, trace.meta) == ("And 7?", "Be brief.", {"tier": "gold"})
+        assert [message["role"] for message in trace.context] == ["user", "assistant", "tool", "assistant"]
+        assert list(trace.tool_schemas) == ["find", "refund"]
+        assert trace.tool_schemas["find"]["description"] == "Look an order up."
 
-    assert list(stream("Hello")) == ["Hi"]
-    assert "not recorded" in caplog.text
-    assert ws.traces().empty
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [
+        ("Error: no such order", "error"),
+        ({"error": "gone"}, "error"),
+        ({"error": None}, "ok"),
+        ("Errors: 0", "ok"),
+    ],
+)
+def test_a_result_that_reports_an_error(ws, value, status):
+    with ws.record("Hi") as turn:
+        assert pn.tool(name="look")(lambda: value)() is value
+    assert turn.trace.calls[0].status == status
 
 
 def test_concurrent_threads_sharing_a_pool_do_not_mix(ws):
