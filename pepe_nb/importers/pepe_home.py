@@ -9,13 +9,14 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import read_json
-from pepe_nb.traces.step import Step, as_text, read_args
+from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.step import Step, as_text, read_args, reports_error
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import count
 
@@ -71,6 +72,11 @@ def from_record(record: Any, project: str | None = None) -> Trace:
 def export_id(trace_id: str) -> str:
     """The id that Pepe's OpenTelemetry export gives the trace that has this one in its database."""
     return hashlib.sha256(trace_id.encode(errors="replace")).hexdigest()[:32]
+
+
+def conversation_of(session: str | None, agent: str | None) -> str | None:
+    """The same for a session's turns wherever they are read: in the home, a copy of it or an export."""
+    return session and conversation_id("session", agent, session)
 
 
 def _legacy_files(home: Path) -> list[Path]:
@@ -133,7 +139,8 @@ def _clipped(text: Any) -> bool:
 
 def _trace(record: dict[str, Any], project: str | None) -> Trace:
     outcome = _decoded(record.get("outcome")) or {}
-    steps = _steps([_decoded(event) for event in _decoded(record.get("events")) or []])
+    start = datetime.fromtimestamp(record["at"], UTC)
+    steps = _steps([_decoded(event) for event in _decoded(record.get("events")) or []], start)
     usage = [step for step in steps if step.kind == "usage"]
     said = [step.text for step in steps if step.kind == "assistant" and not step.nested]
     session, prompt = record.get("session"), record.get("prompt")
@@ -141,16 +148,16 @@ def _trace(record: dict[str, Any], project: str | None) -> Trace:
         prompt = prompt.decode("utf-8", "replace")
 
     def total(key: str) -> int | None:
-        counts: list[Any] = [step.data.get(key) for step in usage]
-        known = counts and all(isinstance(count, int | float) and 0 <= count < 1e12 for count in counts)
-        return int(sum(counts)) if known else None
+        counts = [getattr(step, key) for step in usage]
+        return sum(counts) if counts and None not in counts else None
 
     return Trace(
         id=str(record["id"]),
-        at=datetime.fromtimestamp(record["at"], UTC),
+        at=start,
         agent=record.get("agent") or None,
         source=record.get("source") or (session or "manual").partition(":")[0],
         session=session,
+        conversation=conversation_of(session or None, record.get("agent") or None),
         project=record.get("scope") or ("default" if project == "root" else project),
         prompt=prompt,
         prompt_clipped=_clipped(prompt),
@@ -160,28 +167,35 @@ def _trace(record: dict[str, Any], project: str | None) -> Trace:
         error=outcome.get("reason"),
         model=usage[-1].name if usage else None,
         seconds=None if record.get("ms") is None else record["ms"] / 1000,
-        tokens_in=total("in"),
-        tokens_out=total("out"),
+        tokens_in=total("tokens_in"),
+        tokens_out=total("tokens_out"),
+        meta={key: value for step in steps if step.kind == "run" for key, value in step.data.items()},
     )
 
 
-def _steps(events: list[dict[str, Any]]) -> list[Step]:
+def _steps(events: list[dict[str, Any]], start: datetime) -> list[Step]:
     steps: list[Step] = []
     # Events carry no call ids: a result answers the oldest open call of that name at its depth.
     waiting: dict[str, deque[Step]] = defaultdict(deque)
     handoffs: list[Step] = []
     delegating = False
+    now: datetime | None = start
     for event in events:
         kind, name = str(event.get("t")), event.get("name")
+        before, now = (
+            now,
+            None if (ms := count(event.get("ms"))) is None else start + timedelta(milliseconds=ms),
+        )
         # A round's calls come in one block, so a sub-agent's events begin at the first other event.
         if handoffs and kind not in ("tool_call", "tool_denied"):
             delegating = True
         if kind == "tool_call":
             step = _call(event)
-            step.nested = delegating
+            step.at, step.nested, step.parent = now, delegating, _running(handoffs) if delegating else None
             steps.append(step)
             waiting[str(name)].append(step)
             if name in _HANDOFFS:
+                step.id = f"handoff{len(steps)}"  # Pepe gives none, and the steps inside it need one
                 handoffs.append(step)
         elif kind == "tool_denied" and waiting[str(name)]:
             step = waiting[str(name)][-1]
@@ -190,14 +204,26 @@ def _steps(events: list[dict[str, Any]]) -> list[Step]:
             step = next((call for call in calls if call.nested), calls[0])
             waiting[str(name)] = deque(call for call in calls if call is not step)
             _finish(step, event.get("out"))
+            step.seconds = _between(step.at, now)
             if name in _HANDOFFS:
                 _close_handoff(step, steps)
                 handoffs = [call for call in handoffs if call is not step]
                 delegating = bool(handoffs)
         elif (other := _other(kind, event)) is not None:
-            other.nested = delegating
+            other.at, other.nested, other.parent = now, delegating, _running(handoffs) if delegating else None
+            if kind == "usage":  # it is logged when the call returns
+                other.at, other.seconds = now and before, _between(before, now)
             steps.append(other)
     return steps
+
+
+def _between(start: datetime | None, end: datetime | None) -> float | None:
+    return (end - start).total_seconds() if start and end and end >= start else None
+
+
+def _running(handoffs: list[Step]) -> str | None:
+    """The id of the innermost open hand-off. Those of one round run in the order asked."""
+    return next(call.id for call in handoffs if call.parent == handoffs[-1].parent)
 
 
 def _close_handoff(handoff: Step, steps: list[Step]) -> None:
@@ -205,7 +231,8 @@ def _close_handoff(handoff: Step, steps: list[Step]) -> None:
     for step in reversed(steps):
         if step is handoff:
             return
-        step.nested = step.nested or (step.kind == "tool" and step.text is not None)
+        if step.kind == "tool" and step.text is not None and not step.nested:
+            step.nested, step.parent = True, handoff.id
 
 
 def _call(event: dict[str, Any]) -> Step:
@@ -219,7 +246,7 @@ def _call(event: dict[str, Any]) -> Step:
 def _finish(step: Step, output: Any) -> None:
     step.text = "" if output is None else as_text(output)
     step.clipped = step.clipped or _clipped(output)
-    if step.status == "ok" and step.text.startswith("Error: "):
+    if step.status == "ok" and reports_error(step.text):
         step.status = "unknown" if step.text.lower().startswith("error: unknown tool") else "error"
 
 

@@ -14,6 +14,7 @@ from pepe_nb.importers.chat.joining import Joiner
 from pepe_nb.importers.chat.records import is_conversation
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
+from pepe_nb.importers.spans.gathering import Gathering
 from pepe_nb.importers.table import checked_columns
 from pepe_nb.text import clean, plural
 from pepe_nb.traces.conversation import conversation_id
@@ -183,7 +184,7 @@ class Import:
     def _from_pepe(self, read: Callable[[Path, list[str]], Iterator[Trace]], path: Path) -> Iterator[Trace]:
         problems: list[str] = []
         self._job.file += 1
-        yield from read(path, problems)
+        yield from map(self._job.shared(Gathering).prefer, read(path, problems))
         for problem in problems:
             self._job.skip(problem)
 
@@ -193,7 +194,7 @@ class Import:
         self._used, self._junk, damage = account.records, 0, None
         try:
             for place, value in found:
-                for job.where, reader, record in self._unwrap(place, value):  # noqa: B020
+                for job.where, reader, record in self._unwrap(place, value):
                     try:
                         if reader is None:
                             raise PepeError(self._why_not(record))

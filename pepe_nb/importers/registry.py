@@ -7,7 +7,7 @@ from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Reader
 from pepe_nb.importers.chat import batch, lines, records
 from pepe_nb.importers.chat.joining import LogReader
-from pepe_nb.importers.span_readers import PEPE, SPANS
+from pepe_nb.importers.spans.readers import SPANS, PepeReader
 from pepe_nb.importers.table import PlainRows, Rows
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.trace import Trace
@@ -15,7 +15,7 @@ from pepe_nb.traces.values import Record
 
 # A format with marks of its own comes before the general ones that it resembles.
 BUILT_IN: list[type[Reader]] = [
-    *(records.PlainConversations, *PEPE, PlainRows, *SPANS),
+    *(records.PlainConversations, PepeReader, PlainRows, *SPANS),
     *(batch.Batches, lines.Lines, records.Records, Rows),
 ]
 _registered: dict[str, type[Reader]] = {}

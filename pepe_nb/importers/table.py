@@ -8,12 +8,12 @@ from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Job, Reader
-from pepe_nb.importers.payloads import read_messages
+from pepe_nb.importers.spans.payloads import read_messages
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.text import unescape_cell
 from pepe_nb.traces import values
-from pepe_nb.traces.shapes.calls import read_call
 from pepe_nb.traces.message import as_history
+from pepe_nb.traces.shapes.calls import read_call
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record, count, first, number

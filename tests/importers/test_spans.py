@@ -182,3 +182,128 @@ def test_tools_are_ordered_to_the_nanosecond(read):
 def test_a_result_whose_role_is_its_tools_name(read):
     last = model("m2", 5, "Today.", given=[asks("find"), {"role": "find", "content": "Packed."}])
     assert read(agent(), model("m1", 1, asks("find")), last)[0].calls[0].text == "Packed."
+
+
+def test_steps_say_which_call_they_happened_inside(read):
+    spans = model("m1", 1, asks("delegate")), tool("t1", 4, called="delegate"), tool("t2", 5, parent="t1")
+    (trace,) = read(agent(), *spans)
+    assert [(call.id, call.parent, call.seconds) for call in trace.calls] == [
+        ("delegate", None, 2),
+        ("t2", "delegate", 2),
+    ]
+    assert [(call.at - trace.at).seconds for call in trace.calls] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("result", "status"),
+    [("Error: no such order", "error"), ('{"error": "gone"}', "error"), ('{"error": null}', "ok")],
+)
+def test_a_result_that_reports_an_error(read, result, status):
+    ran = span("t", "agent", 1, 2, {"gen_ai.tool.name": "find", "gen_ai.tool.call.result": result})
+    assert [(call.text, call.status) for call in read(agent(input="Hi"), ran)[0].calls] == [(result, status)]
+
+
+def test_a_last_call_with_no_span_never_ran_unless_it_was_the_answer(read):
+    spans = model("m1", 1, asks("find")), tool("t", 4), model("m2", 8, asks("refund"))
+    assert [call.status for call in read(agent(), *spans)[0].calls] == ["ok", "unanswered"]
+    assert read(agent(output='{"total": 7}'), *spans)[0].tools == ["find"]
+
+
+def test_half_a_trace_is_not_ok(read):
+    assert "had not finished" in read(model("m1", 1, asks("find")), tool("t", 4))[0].error
+
+
+def test_results_between_parallel_calls_under_item_ids(read):
+    def item(name):
+        return {"type": "function_call", "id": f"fc_{name}", "name": name, "arguments": "{}"}
+
+    def output(name):
+        return {"type": "function_call_output", "call_id": f"call_{name}", "output": name.upper()}
+
+    first = model("m1", 1, "")
+    first["attributes"]["gen_ai.output.messages"] = json.dumps([item("a"), item("b")])
+    for given in (
+        [item("a"), item("b"), output("a"), output("b")],
+        [item("a"), output("a"), item("b"), output("b")],
+        [output("a"), output("b")],
+    ):
+        (trace,) = read(agent(), first, model("m2", 5, "Done.", given=given))
+        assert [(call.id, call.text) for call in trace.calls] == [("call_a", "A"), ("call_b", "B")]
+
+
+def test_a_second_exchange_in_one_trace_shows_its_prompt(read):
+    later = model(
+        "m2", 5, "Tomorrow.", given=["Where is 7?", {"role": "assistant", "content": "Today."}, "And 8?"]
+    )
+    (trace,) = read(agent(), model("m1", 1, "Today."), later)
+    assert [said.text for said in trace.messages()] == ["Where is 7?", "Today.", "And 8?", "Tomorrow."]
+
+
+def test_how_a_reply_ended(read):
+    cut = model("m", 1, "It ships")
+    cut["attributes"]["gen_ai.response.finish_reasons"] = ["length"]
+    (trace,) = read(agent(), cut)
+    assert (trace.outcome, trace.finish) == ("ok", "length") and "cut off" in trace.problem
+    assert read(agent(), model("m", 1, {"role": "assistant", "content": None, "refusal": "No."}))[0].refused
+
+
+def test_thinking_is_no_part_of_the_reply(read):
+    said = "<think>Hmm.</think>Today."
+    assert read(agent(output=said), model("m", 1, said))[0].reply == "Today."
+    assert read(agent(input="Hi", output=said))[0].reply == "Today."
+
+
+def test_messages_that_were_cut_short_are_not_taken_for_text(read):
+    cut = model("m", 1, asks("refund"))
+    cut["attributes"]["gen_ai.output.messages"] = cut["attributes"]["gen_ai.output.messages"][:60]
+    with pytest.warns(PepeWarning, match="cut short"):
+        (trace,) = read(agent(), cut)
+    assert (trace.reply, trace.tools_visible) == (None, False)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"role": "assistant", "parts": [{"type": "teleport"}]},
+        {"type": "teleport", "call_id": "c"},
+        {"role": "teleport", "content": "x"},
+    ],
+)
+def test_what_is_not_understood_is_named_once(read, odd):
+    with pytest.warns(PepeWarning, match="teleport") as caught:
+        (trace,) = read(agent(), model("m1", 1, odd), model("m2", 5, "Today.", given=["Where is 7?", odd]))
+    assert not trace.tools_visible and str(caught[0].message).count("teleport") == 1
+
+
+def test_the_applications_own_attributes_are_meta(read):
+    root = agent(input="Hi")
+    root["attributes"] |= {
+        "customer.tier": "gold",
+        "user.id": "u1",
+        "metadata": '{"plan": "pro"}',
+        "http.route": "/",
+    }
+    assert read(root)[0].meta == {"customer.tier": "gold", "user_id": "u1", "plan": "pro"}
+
+
+@pytest.mark.parametrize(
+    ("counts", "tokens"),
+    [
+        ({"input_tokens": 100, "cache_read.input_tokens": 40, "output_tokens": 10}, (100, 10)),
+        (
+            {
+                "input_tokens": 5,
+                "cache_read.input_tokens": 90,
+                "cache_write.input_tokens": 5,
+                "output_tokens": 10,
+            },
+            (100, 10),
+        ),
+        ({"input_tokens": 100, "output_tokens": 6, "reasoning_tokens": 4, "total_tokens": 110}, (100, 10)),
+    ],
+)
+def test_counts_that_leave_a_part_out_are_completed(read, counts, tokens):
+    call = model("m", 1, "Today.")
+    call["attributes"] |= {f"gen_ai.usage.{key}": amount for key, amount in counts.items()}
+    (trace,) = read(agent(), call)
+    assert (trace.tokens_in, trace.tokens_out) == tokens

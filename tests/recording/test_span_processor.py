@@ -1,5 +1,6 @@
 """The span processor, on the real OpenTelemetry SDK."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -55,7 +56,12 @@ def test_a_real_framework_is_recorded_as_its_export_is_imported(tracing, server,
     assert [said["content"] for said in trace.history] == ["Hi", trace.reply]
     assert (trace.tokens_in, list(trace.tool_schemas)) == (40, ["find_order"])
     imported = list(read_traces(tmp_path / "spans.json"))
-    assert [(t.id, t.steps) for t in imported] == [(t.id, t.steps) for t in tracing.saved]
+    for step in (step for trace in imported + tracing.saved for step in trace.steps):
+        assert step.at
+        step.at = step.seconds = None  # the export rounds them
+    assert [(t.id, t.steps, t.context) for t in imported] == [
+        (t.id, t.steps, t.context) for t in tracing.saved
+    ]
 
 
 def test_calls_that_never_ran_are_marked(tracing, server):
@@ -108,7 +114,7 @@ def test_spans_that_never_end_are_not_held_for_ever(tracing, monkeypatch):
         tracing.tracer.start_span("tool", set_span_in_context(root), attributes=TOOL).end()
     assert len(tracing.saved) == 15
     tracing.provider.shutdown()
-    assert [trace.error for trace in tracing.saved] == ["the run had not finished"] * 20
+    assert [trace.error for trace in tracing.saved] == ["it had not finished"] * 20
 
 
 def test_flushing_saves_a_finished_run_with_a_leaked_span(tracing):
@@ -127,3 +133,57 @@ def test_a_failure_to_save_never_reaches_the_agent(tracing):
     tracing.provider.add_span_processor(processor)
     with pytest.warns(PepeWarning, match="no room for support"):
         tracing.tracer.start_span("agent", attributes=asking("Hi")).end()
+
+
+def sdk_loop(tracer, prompt, *, rounds=3, twice=False):
+    """The spans of an instrumented SDK in a hand-written loop. `twice` adds the SDK's own, with no content."""
+    messages = [{"role": "user", "content": prompt}]
+    for number in range(rounds):
+        asked = {"id": f"c{number}", "function": {"name": "find", "arguments": {"n": number}}}
+        said = {"role": "assistant", **({"tool_calls": [asked]} if number < 2 else {"content": "Today."})}
+        about = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.response.id": f"{prompt}{number}",
+            "gen_ai.usage.input_tokens": 10,
+        }
+        span = tracer.start_span("chat", attributes=about | {"gen_ai.input.messages": json.dumps(messages)})
+        if twice:
+            tracer.start_span("create", attributes=about).end()
+        span.set_attribute("gen_ai.output.messages", json.dumps([said]))
+        span.end()
+        messages += [said, {"role": "tool", "tool_call_id": asked["id"], "content": f"{prompt}{number}"}]
+
+
+@pytest.fixture
+def tracer(ws):
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(ws.span_processor())
+    return provider.get_tracer("test")
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_model_calls_with_no_enclosing_span_are_one_turn(ws, tracer, twice):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda prompt: sdk_loop(tracer, prompt, twice=twice), "abc"))
+    traces = map(ws.trace, ws.traces()["id"])
+    assert sorted((t.prompt, [call.text for call in t.calls], t.reply, t.tokens_in) for t in traces) == [
+        (prompt, [f"{prompt}0", f"{prompt}1"], "Today.", 30) for prompt in "abc"
+    ]
+
+
+def test_a_turn_that_stops_halfway_is_stored_as_far_as_it_got(ws, tracer):
+    sdk_loop(tracer, "a", rounds=2)
+    (key,) = ws.traces()["id"]
+    assert [call.status for call in ws.trace(key).calls] == ["ok", "unanswered"]
+
+
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_a_recording_gets_lone_model_calls_once(ws, tracer, rounds):
+    with ws.record("a") as turn:
+        sdk_loop(tracer, "a", rounds=rounds, twice=True)
+    assert (turn.trace.tools, turn.trace.calls[0].text, turn.trace.tokens_in) == (
+        ["find"] * 2,
+        "a0",
+        rounds * 10,
+    )
+    assert len(ws.traces()) == 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pepe_nb.errors import PepeError
-from pepe_nb.importers.span import Span
+from pepe_nb.importers.spans.span import Span
 from pepe_nb.traces.values import Record, decoded, fields, first, label, listed, nanoseconds, number
 
 # Each level of an OTLP document under its present, older and protobuf names.
@@ -20,10 +20,12 @@ _SPAN_ID = ("spanId", "span_id", "spanID", "context.span_id", "SpanId")
 _PARENT_ID = ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID", "ParentSpanId")
 _START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp", "Timestamp")
 _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+_LOGGED = ("timeUnixNano", "time_unix_nano", "timestamp", "observedTimeUnixNano", "observed_timestamp")
+_DEPLOYMENT = ("service.name", "service.version", "deployment.environment.name", "deployment.environment")
 _ATTRIBUTES = ("attributes", "tags", "span_attributes", "SpanAttributes")
 
 
-def is_otel(record: Record) -> bool:
+def recognises(record: Record) -> bool:
     if not record.keys().isdisjoint(_RESOURCES):
         return True
     ids = _context(record)
@@ -35,20 +37,21 @@ def is_otel(record: Record) -> bool:
 
 def read_spans(record: Record) -> Iterator[Span | PepeError]:
     if record.keys().isdisjoint(_RESOURCES):
-        items = [record]
-    else:
-        items = [
-            fields(item)
-            for resource in listed(first(record, *_RESOURCES))
-            for scope in listed(first(fields(resource), *_SCOPES))
-            for item in listed(first(fields(scope), *_ITEMS))
-        ]
+        yield from _with_children([record], {})
+        return
+    for resource in map(fields, listed(first(record, *_RESOURCES))):
+        about = _attributes(fields(resource.get("resource")).get("attributes"))
+        for scope in map(fields, listed(first(resource, *_SCOPES))):
+            yield from _with_children([*map(fields, listed(first(scope, *_ITEMS)))], about)
+
+
+def _with_children(items: list[Record], resource: Record) -> Iterator[Span | PepeError]:
     for item in items:
-        yield read_span(item)
+        yield read_span(item, resource)
         items += map(fields, listed(item.get("child_spans")))
 
 
-def read_span(item: Record) -> Span | PepeError:
+def read_span(item: Record, resource: Record | None = None) -> Span | PepeError:
     ids = _context(item)
     trace_id, span_id = _id(first(ids, *_TRACE_ID)), _id(first(ids, *_SPAN_ID, "id"))
     if trace_id is None or span_id is None:
@@ -57,7 +60,10 @@ def read_span(item: Record) -> Span | PepeError:
     if "body" in item or "eventName" in item:  # a log record, which is an event of its span
         event = label(item, "eventName", "event_name") or label(attributes, "event.name") or ""
         body = fields(decoded(_value(item.get("body"))))
-        return Span("otel", trace_id, span_id, events=[(event, attributes | body)])
+        time = {"event.time": nanoseconds(first(item, *_LOGGED))}
+        return Span("otel", trace_id, span_id, events=[(event, attributes | body | time)])
+    resource = resource or _attributes(fields(item.get("resource")).get("attributes"))
+    attributes = {key: resource[key] for key in _DEPLOYMENT if key in resource} | attributes
     if "span_kind" in item:  # Phoenix, whose tables have a column for each attribute
         attributes.setdefault("openinference.span.kind", item["span_kind"])
         attributes |= {key[11:]: item[key] for key in item if key.startswith("attributes.") and item[key]}
@@ -130,12 +136,14 @@ def _error(item: Record, attributes: Record, events: list[tuple[str, Record]]) -
         or attributes.get("otel.status_code")
     )
     failed = code == 2 or (isinstance(code, str) and code.upper().endswith("ERROR"))
+    failed = failed or attributes.get("langfuse.observation.level") == "ERROR"
     if not (failed or attributes.get("error") in (True, "true") or attributes.get("error.type")):
         return None
     raised = next((about for name, about in events if name == "exception"), {})
     return (
         label(status, "message", "description")
         or label(item, "status_message", "StatusMessage")
+        or label(attributes, "langfuse.observation.status_message")
         or label(attributes | raised, "otel.status_description", "exception.message", "error.type")
         or "the span's status is ERROR"
     )

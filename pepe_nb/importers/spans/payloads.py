@@ -1,12 +1,15 @@
-"""Finding the messages, the plain text and the tool schemas in a recorded input or output."""
+"""Finding the messages or the plain text in a recorded input or output."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
-from pepe_nb.traces.dialects import finish_reason, is_tool_schema, read_message, read_result
 from pepe_nb.traces.message import Message
-from pepe_nb.traces.values import Record, decoded, fields, first, label, listed, unquoted
+from pepe_nb.traces.shapes.calls import read_result
+from pepe_nb.traces.shapes.parts import add_gap, describe, retell
+from pepe_nb.traces.shapes.read import finish_reason, read_all, read_message
+from pepe_nb.traces.thinking import without_thinking
+from pepe_nb.traces.values import Record, decoded, fields, listed, unquoted
 
 _CHOICES = ("choices", "generations", "candidates")
 _ENVELOPES = (
@@ -25,6 +28,9 @@ _TEXT_KEYS = {
 }
 # JSON that was cut short, or Python's repr of an object.
 _NOT_PROSE = re.compile(r"""\s*(\{\s*["']|\[\s*[{\["']|<[\w.]+ object|\w+\(\w+=|\w+=['"\[]|(None|null)$)""")
+_MESSAGES = re.compile(
+    r"""[\[{].{0,500}?"(role|messages|choices|generations|candidates)": ?["\[]""", re.DOTALL
+)
 _BLOCK_KEYS = {"text", "toolUse", "toolResult", "reasoningContent"}
 _BLOCK_TYPES = ("text", "input_text", "output_text", "tool_use", "tool_result", "tool-call", "tool-result")
 
@@ -38,24 +44,48 @@ def read_messages(value: Any, role: str) -> list[Message]:
         elif message := read_message(value):
             return [message]
         else:
-            return [message for item in value for message in read_messages(item, role)]
+            return _each(value, role)
     if not isinstance(value, dict):
         return []
     if message := read_message(value):
         return [message]
-    if "role" in value:  # Langfuse's JavaScript handler gives a result its tool's name as the role
-        return [Message("tool", results=[read_result(value.get("content"), {"name": value["role"]})])]
+    if "role" in value:
+        return []
     for key in _CHOICES:
         if choices := listed(value.get(key)):
             choice = fields(next(iter(listed(choices[0])), None))
-            return _finished(read_messages(choice, role) or _text_message(choice.get("text"), role), choice)
+            return _finished(read_messages(choice, role) or text_message(choice.get("text"), role), choice)
     content = value.get("content")
     if "tool_calls" in value or "parts" in value or _is_blocks(content):
         return read_messages({**value, "role": role}, role)
     for inner in (content, *(value[key] for key in _ENVELOPES if key in value)):
         if found := read_messages(inner, role):
-            return _finished(found, value)
+            return _finished(found, value) if role == "assistant" else found
     return []
+
+
+def _each(items: list[Any], role: str) -> list[Message]:
+    """Where a list's items are messages, one that is none is a gap. Any other list may hold anything."""
+    messages: list[Message] = []
+    gaps, direct = [], False
+    for item in items:
+        if message := read_message(item):
+            direct = True
+            if "kind" in fields(item) and not messages:  # pydantic-ai keeps the system prompt in a request
+                messages += read_all([item])[:-1]
+            messages.append(message)
+        elif "role" in fields(item) and any(call.name == item["role"] for m in messages for call in m.calls):
+            # Langfuse's JavaScript handler gives a result its tool's name as the role.
+            messages.append(
+                Message("tool", results=[read_result(item.get("content"), {"name": item["role"]})])
+            )
+        elif found := read_messages(item, role):
+            messages += found
+        else:
+            gaps.append((len(messages), describe(item, "message")))
+    for place, name in gaps if direct else ():
+        add_gap(messages[max(place - 1, 0)], name)
+    return messages
 
 
 def read_said(value: Any, role: str) -> list[Message]:
@@ -64,11 +94,13 @@ def read_said(value: Any, role: str) -> list[Message]:
         return found
     data = decoded(value)
     if role == "user" or not data:
-        return _text_message(plain_text(data, role), role)
+        return text_message(plain_text(data, role), role)
+    if items := [item for item in listed(fields(data).get("output", data)) if _is_item(item)]:
+        return [lost(describe(item, "message"), role) for item in items]
     keys = set(data) if isinstance(data, dict) else set()
     if keys & {*_CHOICES, "usage", "role", "error"} or (keys and keys <= {"content", "text", "output"}):
-        return _text_message(plain_text(data, role), role)
-    return [Message(role, unquoted(value))]
+        return text_message(plain_text(data, role), role)
+    return text_message(unquoted(value), role)
 
 
 def plain_text(value: Any, role: str) -> str | None:
@@ -92,27 +124,25 @@ def with_blocks(message: Record) -> Record:
     return message
 
 
-def read_schemas(value: Any) -> dict[str, Record]:
-    """Tool schemas by name, from a list of definitions or from a request that offers them."""
-    if not (value := decoded(value)):
-        return {}
-    if isinstance(value, dict):
-        value = first(value, "tools", "functions", "function_tools") or fields(value.get("config")).get(
-            "tools"
-        )
-    schemas = {}
-    for entry in listed(decoded(value)):
-        item = fields(decoded(entry))
-        if "role" in item:
-            item = item["content"] if is_tool_schema(item.get("content")) else {}
-        item = fields(decoded(fields(item.get("tool")).get("json_schema"))) or item  # OpenInference
-        for tool in map(fields, listed(first(item, "function", "function_declarations") or item)):
-            shape = decoded(
-                first(tool, "parameters", "input_schema", "inputSchema", "parameters_json_schema")
-            )
-            if (name := label(tool, "name")) and isinstance(shape, dict):
-                schemas[name] = {"description": label(tool, "description") or "", "parameters": shape}
-    return schemas
+def is_cut_short(value: Any, *, certain: bool) -> bool:
+    """Whether messages were cut at a limit on an attribute's length. `certain`: it should be JSON."""
+    if not isinstance(value, str) or not (
+        value.startswith(("[", "{")) if certain else _MESSAGES.match(value)
+    ):
+        return False
+    return isinstance(decoded(value), str)
+
+
+def lost(name: str, role: str) -> Message:
+    """Stands for messages that can't be read."""
+    add_gap(message := Message(role if role == "assistant" else "system"), name)
+    return message
+
+
+def _is_item(value: Any) -> bool:
+    """Whether it has the marks of a message or of a Responses API item, unlike a structured answer."""
+    keys = fields(value).keys()
+    return {"type", "call_id"} <= keys or ("role" in keys and not keys.isdisjoint(("parts", "content")))
 
 
 def _is_blocks(value: Any) -> bool:
@@ -124,11 +154,16 @@ def _is_blocks(value: Any) -> bool:
     )
 
 
-def _text_message(text: Any, role: str) -> list[Message]:
-    return [Message(role, text)] if text and isinstance(text, str) else []
+def text_message(text: Any, role: str) -> list[Message]:
+    if not (text and isinstance(text, str)):
+        return []
+    message = Message(role, text)
+    if role == "assistant" and (said := without_thinking(text)) != text:
+        retell(message, said or None)
+    return [message]
 
 
 def _finished(messages: list[Message], envelope: Record) -> list[Message]:
-    if messages and (reason := finish_reason(envelope)):
+    if messages and (reason := finish_reason(fields(envelope.get("generation_info")) | envelope)):
         messages[-1] = replace(messages[-1], finish=reason)
     return messages

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from pepe_nb.importers import conventions
-from pepe_nb.importers.span import TRACE_LEVEL, Span
+from pepe_nb.importers.spans import conventions, usage
+from pepe_nb.importers.spans.attributes import gather
+from pepe_nb.importers.spans.span import TRACE_LEVEL, Span, merged
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.values import Record
+from pepe_nb.traces.values import Record, decoded, fields, first, label
 
 
 @dataclass(slots=True, eq=False)
@@ -21,7 +22,9 @@ class Node:
     call: Step | None = None
     inputs: list[Message] = field(default_factory=list)
     outputs: list[Message] = field(default_factory=list)
-    tokens: tuple[int | None, int | None] = (None, None)
+    usage: Step | None = None
+    response_id: str | None = None
+    unused: list[list[Message]] = field(default_factory=list)  # another record's account of the same call
 
     def path(self) -> list["Node"]:
         """From the root down to this span."""
@@ -33,20 +36,34 @@ class Node:
 
 def build(spans: list[Span]) -> list[Node]:
     """The spans by start time. Of two records of one call, one takes what it lacks from the other."""
-    merged: dict[str, Span] = {}
-    for span in spans:
-        if merged.setdefault(span.id, span) is not span:
-            merged[span.id].merge(span)
     nodes = []
-    for span in sorted(merged.values(), key=lambda span: span.start or 0):
-        attributes = conventions.gather(span)
+    for span in sorted(merged(spans), key=lambda span: span.start or 0):
+        attributes = gather(span)
         nodes.append(Node(span, attributes, conventions.kind_of(attributes)))
     descending = _link(nodes)
     for node in descending:
         _place(node)
+    _drop_twins(nodes, siblings=True)
     _unwrap_models(descending)
-    _drop_twins(nodes)
+    _drop_twins(nodes, siblings=False)
+    for node in nodes:
+        if node.kind == "model":
+            node.usage = _usage(node)
     return nodes
+
+
+def _usage(node: Node) -> Step:
+    counts, cached = usage.tokens(node.attributes)
+    if not any(counts) and (told := next((said for said in node.outputs if any(said.tokens)), None)):
+        counts, cached = told.tokens, told.tokens_cached
+    read, wrote = counts if any(counts) else (None, None)
+    name = label(node.attributes, *conventions.MODEL) or (node.outputs[-1].model if node.outputs else None)
+    if name is None and isinstance(given := conventions.setting(node.attributes, "model", "modelId"), str):
+        name = given
+    return Step(
+        "usage", name, node.span.problem, status="error" if node.span.problem else "ok", tokens_in=read,
+        tokens_out=wrote, tokens_cached=cached or None, cost=usage.cost(node.attributes),
+    )  # fmt: skip
 
 
 def _link(nodes: list[Node]) -> list[Node]:
@@ -75,10 +92,13 @@ def _place(node: Node) -> None:
         node.caller = parent if parent.kind in ("model", "tool") else parent.caller
         node.scope = parent if parent.kind in ("tool", "check") else parent.scope
     if node.kind == "model":
+        for key in node.attributes.keys() & conventions.ANY_INPUT:  # several fields are read from it
+            node.attributes[key] = decoded(node.attributes[key])
         node.inputs = conventions.messages_in(node.attributes, "model")
         node.outputs = conventions.messages_out(node.attributes, "model")
-        reported = (message.tokens for message in node.outputs)
-        node.tokens = next(filter(any, (conventions.tokens(node.attributes), *reported)), (None, None))
+        node.response_id = label(node.attributes, "gen_ai.response.id", "ai.response.id") or label(
+            fields(decoded(first(node.attributes, *conventions.ANY_OUTPUT))), "id"
+        )
     elif node.kind == "tool":
         node.call = conventions.tool_call(node.span, node.attributes)
         # A framework and an MCP client, say, each trace the same call, one inside the other.
@@ -89,34 +109,47 @@ def _place(node: Node) -> None:
 def _unwrap_models(descending: list[Node]) -> None:
     """A model call with model calls inside it is a framework's wrapper around the real ones."""
     inner = [n for n in descending if n.kind == "model" and n.caller and n.caller.kind == "model"]
+    last = {node.caller: node for node in inner}
     sizes = Counter(node.caller for node in inner)
-    for node in inner:
-        if wrapper := node.caller:
-            if sizes[wrapper] == 1:
+    for wrapper, node in last.items():
+        if wrapper:
+            # Of several, the last gave the wrapper's answer if the others failed or the ids say so.
+            if sizes[wrapper] == 1 or (node.response_id and node.response_id == wrapper.response_id):
                 _absorb(node, wrapper)
+            elif not node.outputs:
+                node.inputs, node.outputs = node.inputs or wrapper.inputs, wrapper.outputs
             wrapper.kind = "chain"
 
 
-def _drop_twins(nodes: list[Node]) -> None:
+def _drop_twins(nodes: list[Node], *, siblings: bool) -> None:
     """Two instrumentations side by side record one call at the same time, as unrelated spans."""
-    latest: dict[str, Node] = {}
+    latest: dict[object, Node] = {}
+    callers = {node.caller for node in nodes} if siblings else set()
     for node in nodes:
-        if node.kind == "tool" and node.call and node.call.id:
-            key = repr((node.call.id, node.call.name))
-        elif node.kind == "model" and node.outputs:
-            key = repr([(said.text or "", [(c.name, c.args) for c in said.calls]) for said in node.outputs])
-        else:
-            continue
-        twin = latest.get(key)
-        if twin and (node.span.start or 0) < (twin.span.end or 0) and _is_twin(twin, node):
+        keys = [(node.caller if siblings else None, key) for key in _marks(node) if node not in callers]
+        twins = (latest[key] for key in keys if key in latest)
+        if twin := next((twin for twin in twins if _is_twin(twin, node)), None):
             _absorb(twin, node)
-        else:
-            latest[key] = node
+        latest |= dict.fromkeys(keys, twin or node)
+
+
+def _marks(node: Node) -> list[str]:
+    """What two records of one call would share."""
+    if node.kind == "tool" and node.call and node.call.id:
+        return [repr((node.call.id, node.call.name))]
+    if node.kind != "model":
+        return []
+    said = [(said.text or "", [(call.name, call.args) for call in said.calls]) for said in node.outputs]
+    return [mark for mark in (node.response_id, said and repr(said)) if mark]
 
 
 def _is_twin(one: Node, other: Node) -> bool:
+    if (other.span.start or 0) >= (one.span.end or 0):
+        return False
     if one.kind == "tool":
         return _same_call(one.call, other.call)
+    if one.response_id and one.response_id == other.response_id:
+        return True
     return one.span.name != other.span.name  # one instrumentation's parallel calls may well agree
 
 
@@ -130,8 +163,11 @@ def _same_call(one: Step | None, other: Step | None) -> bool:
 
 def _absorb(kept: Node, copy: Node) -> None:
     kept.attributes = copy.attributes | kept.attributes
+    kept.unused += [*copy.unused, copy.inputs + copy.outputs]
     kept.inputs, kept.outputs = kept.inputs or copy.inputs, kept.outputs or copy.outputs
-    kept.tokens = kept.tokens if any(kept.tokens) else copy.tokens
+    kept.response_id = kept.response_id or copy.response_id
+    if not any(usage.tokens(kept.attributes)[0]):  # a count of 0 must not hide the copy's
+        kept.attributes |= {key: n for key, n in copy.attributes.items() if kept.attributes[key] == 0}
     if kept.call and copy.call:
         for key in ("id", "args", "text"):
             if getattr(kept.call, key) is None:

@@ -1,0 +1,197 @@
+"""Finding the traces that are parts of one turn.
+
+With no enclosing span, each model call is a trace of its own. One continues another if its request holds
+the other's calls, or answers them by id.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pepe_nb.importers.spans import conventions
+from pepe_nb.importers.spans.span import TRACE_LEVEL, Span
+from pepe_nb.importers.spans.steps import ITEM_ID
+from pepe_nb.importers.spans.tree import Node, build
+from pepe_nb.jsonio import digest
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.values import Record
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """A trace that may be a part of a turn.
+
+    Attributes:
+        of: Whatever the caller knows the trace by.
+        asks: Keys to what it continues, the surest first.
+        offers: Keys by which a model call may continue it.
+        calls: Keys by which a lone tool span finds the request for it.
+        responses: The provider's ids, which another instrumentation's record of the same call shares.
+        replied: It ends on a reply.
+    """
+
+    of: Any
+    start: int
+    end: int
+    session: str | None
+    is_tool: bool = False
+    replied: bool = False
+    asks: list[str] = field(default_factory=list)
+    offers: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    responses: list[str] = field(default_factory=list)
+
+
+def piece_of(of: Any, spans: list[Span]) -> Piece | None:
+    """None for a trace that is a whole turn, with its agent or with both model and tools, or no part of one."""
+    kinds = {conventions.kind_of(span.attributes) for span in spans}
+    if "agent" in kinds or len(kinds & {"model", "tool"}) != 1:
+        return None
+    nodes = build(spans)
+    own = [node for node in nodes if node.kind in ("model", "tool") and node.scope is None]
+    if not own:
+        return None
+    start = min((span.start for span in spans if span.start), default=0)
+    piece = Piece(of, start, max(span.end or start for span in spans), conventions.session(spans))
+    if call := own[0].call:
+        piece.is_tool = True
+        piece.asks = [digest("ran", call.id)] if call.id else []
+        piece.asks.append(digest("ran", call.name, call.args or {}))
+        return piece
+    piece.responses = [found for node in own if (found := node.response_id)]
+    piece.asks = _asks(own[0])
+    last = own[-1]
+    if calls := _calls(last.outputs):
+        piece.offers = _keys(last.inputs, calls, offered=True) + [
+            digest("answer", c.id) for c in calls if c.id
+        ]
+        piece.offers += [digest("after", last.response_id)] if last.response_id else []
+        piece.calls = [digest("ran", call.name, call.args or {}) for call in calls]
+        piece.calls += [digest("ran", call.id) for call in calls if call.id]
+    elif last.span.problem and not last.outputs:
+        piece.offers = piece.asks  # a retry makes the same request
+    else:
+        piece.replied = bool(last.outputs)
+    return piece
+
+
+def join(pieces: Iterable[Piece]) -> list[list[Piece]]:
+    """The pieces of each turn, in order of time."""
+    ordered = sorted(pieces, key=lambda piece: piece.start)
+    above: dict[Piece, Piece] = {}
+    offered: dict[str, list[Piece]] = defaultdict(list)
+    recorded: dict[str, Piece] = {}
+    continued: set[Piece] = set()
+
+    def top(piece: Piece) -> Piece:
+        while piece in above:
+            above[piece] = above.get(above[piece], above[piece])
+            piece = above[piece]
+        return piece
+
+    def unite(one: Piece, other: Piece) -> None:
+        if (one := top(one)) is not (other := top(other)):
+            above[other] = one
+
+    for piece in ordered:
+        for key in piece.asks:
+            waiting = offered.get(key, [])
+            while waiting and waiting[-1] in continued:
+                waiting.pop()
+            fitting = (
+                other for other in reversed(waiting) if other not in continued and _follows(piece, other)
+            )
+            if before := next(fitting, None):
+                unite(before, piece)
+                if piece.is_tool:
+                    waiting.remove(before)
+                else:
+                    continued.add(before)
+                break
+        for response in piece.responses:
+            if (twin := recorded.get(response)) and piece.start <= twin.end:
+                unite(twin, piece)
+            recorded[response] = piece
+        for key in piece.offers + piece.calls:
+            offered[key].append(piece)
+    turns: dict[Piece, list[Piece]] = defaultdict(list)
+    for piece in ordered:
+        turns[top(piece)].append(piece)
+    return list(turns.values())
+
+
+def together(traces: Iterable[list[Span]]) -> list[Span]:
+    """The spans of several traces as those of one. A span's id is its own only within its trace."""
+    parts = list(traces)
+    if len(parts) == 1:
+        return parts[0]
+    spans: list[Span] = []
+    taken: set[str] = set()
+    for position, part in enumerate(parts):
+        names = {span.id: f"{span.id}-{position}" for span in part if span.id in taken}
+        taken.update(span.id for span in part)
+        for span in part:
+            if span.id != TRACE_LEVEL:
+                parent = span.parent and names.get(span.parent, span.parent)
+                spans.append(replace(span, id=names.get(span.id, span.id), parent=parent))
+            elif part is parts[-1]:  # an earlier one's error was retried
+                spans.append(replace(span, start=None, attributes=_without_content(span)))
+            else:
+                spans.append(replace(span, attributes=_without_content(span), error=None, pending=False))
+    return spans
+
+
+def _without_content(span: Span) -> Record:
+    """A trace's input and output were those of its one call."""
+    content = (*conventions.ANY_INPUT, *conventions.ANY_OUTPUT)
+    return {key: value for key, value in span.attributes.items() if key not in content}
+
+
+def loose_ends(turn: Sequence[Piece]) -> tuple[list[str], list[str]]:
+    """The keys by which other pieces would find this turn, and those by which it would find them."""
+    models = [piece for piece in turn if not piece.is_tool] or turn
+    asks = next((piece.asks for piece in models if piece.asks or piece.offers or piece.replied), [])
+    last = next((piece for piece in reversed(models) if piece.offers or piece.replied), models[-1])
+    offers = last.offers + last.calls
+    same = [digest("response", response) for piece in turn for response in piece.responses]
+    return (
+        [*(f"<{key}" for key in asks), *(f">{key}" for key in offers), *same],
+        [*(f">{key}" for key in asks), *(f"<{key}" for key in offers), *same],
+    )
+
+
+def _follows(piece: Piece, other: Piece) -> bool:
+    return None in (piece.session, other.session) or piece.session == other.session
+
+
+def _calls(messages: list[Message]) -> list[Step]:
+    return [call for message in messages for call in message.calls if call.kind == "tool"]
+
+
+def _asks(node: Node) -> list[str]:
+    inputs = node.inputs
+    last = next((n for n in reversed(range(len(inputs))) if inputs[n].role == "assistant"), -1)
+    results = [result for message in inputs[last + 1 :] for result in message.results]
+    if not results:
+        return []
+    if calls := _calls(inputs[last : last + 1]):
+        return _keys(inputs[:last], calls, offered=False)
+    # The provider holds the conversation, so the request has only the results.
+    previous = conventions.setting(
+        node.attributes, "previous_response_id", "gen_ai.request.previous_response.id"
+    )
+    after = [digest("after", previous)] if isinstance(previous, str) else []
+    return after + [digest("answer", result.id) for result in results[:1] if result.id]
+
+
+def _keys(before: list[Message], calls: list[Step], *, offered: bool) -> list[str]:
+    """For a round's last call. Ids alone won't do: some servers give none, and some count from 0."""
+    said = [message.text for message in before if message.starts_turn]
+    call = calls[-1]
+    what = call.name, call.args or {}
+    keys = [digest(said, what, call.id), digest(said[-1:], call.name, call.id)] if call.id else []
+    if not offered or not call.id or call.id.startswith(ITEM_ID):
+        keys.append(digest(said, what))
+    return keys
