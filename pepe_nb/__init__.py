@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pepe_nb.agents.agent import Agent as Agent
     from pepe_nb.agents.function_agent import FunctionAgent as FunctionAgent
-    from pepe_nb.agents.tools.mcp import Mcp as Mcp
     from pepe_nb.agents.server import PepeServer as PepeServer
+    from pepe_nb.agents.tools.mcp import Mcp as Mcp
     from pepe_nb.analysis.agreement import agreement as agreement
+    from pepe_nb.analysis.agreement import disagreements as disagreements
     from pepe_nb.analysis.assertions import assertions as assertions
     from pepe_nb.analysis.compare import compare as compare
     from pepe_nb.analysis.diff import diff as diff
@@ -63,6 +64,7 @@ _HOMES = {
     "check": "checks.grading",
     "compare": "analysis.compare",
     "demo_workspace": "demo.workspace",
+    "disagreements": "analysis.agreement",
     "diff": "analysis.diff",
     "export": "reports.export",
     "pass_k": "analysis.pass_k",

@@ -1,13 +1,11 @@
 """A home folder's suites, traces and history, without pandas. The CLI, widgets and Workspace share it."""
 
 import os
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pepe_nb.checks.kinds import ToolKinds
+from pepe_nb.checks.kinds import ToolKinds, read_kinds
 from pepe_nb.errors import PepeError
 from pepe_nb.store.database import Database
 from pepe_nb.store.history import History
@@ -20,8 +18,6 @@ from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
     from pepe_nb.agents.config import Config
-
-_BATCH = 500  # traces in a transaction: few enough that a run in another process never waits long
 
 
 class Promotion(NamedTuple):
@@ -57,7 +53,7 @@ class Home:
 
     def kinds(self) -> ToolKinds:
         """The tool kinds as they are now."""
-        return ToolKinds()
+        return read_kinds(self.path)
 
     def promote(self, trace: Trace | str, suite: str = "recorded", **options: Any) -> Promotion:
         """Add a trace to a suite, once. `options` are those of `make_case`."""
@@ -87,9 +83,3 @@ class Home:
                     if case.from_trace:
                         found.setdefault(case.from_trace, []).append((suite, case))
         return found
-
-    def keep(self, traces: Iterable[Trace]) -> Iterator[tuple[Trace, bool]]:
-        """Store a stream of traces, yielding each with whether it was new."""
-        stream = iter(traces)
-        while batch := list(islice(stream, _BATCH)):
-            yield from zip(batch, self.traces.add(batch), strict=True)

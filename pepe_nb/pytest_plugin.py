@@ -14,14 +14,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--pepe-home", metavar="FOLDER", help="The home; by default $PEPE_HOME, else ~/.pepe.")
     add("--pepe-models", action="append", metavar="A,B", help="Test each case on each of these models.")
     add("--pepe-agent", metavar="NAME", help="Who answers: an agent's name, or module:name.")
+    add("--pepe-agents", action="append", metavar="NAME=AGENT", help="Test each case on each variant.")
+    add("--pepe-user", metavar="MODEL", help="Plays the customer in conversation cases.")
+    add("--pepe-confirm", type=int, default=0, metavar="N", help="Try a failure again; a flaky case passes.")
     add("--pepe-server", metavar="URL", help="Use a running Pepe, with any token from $PEPE_TOKEN.")
     add("--pepe-repeats", type=int, default=1, metavar="N", help="Tries of each case; all must pass.")
     add("--pepe-timeout", type=float, default=limits.CASE_SECONDS, metavar="SECONDS", help="For each turn.")
     add("--pepe-allow-tools", action="append", metavar="A,B", help="Let bash or run_script really run.")
-    add("--pepe-tool-results", default="live", metavar="live|recorded", help="What answers tool calls.")
+    add("--pepe-tool-results", default="live", metavar="live|recorded|safe", help="What answers calls.")
     add("--pepe-judge-model", metavar="NAME", help="For judge checks that name no model.")
     add("--pepe-cache", action="store_true", help="Reuse the stored response to an identical request.")
-    add("--pepe-allow-exec", action="store_true", help="Let exec: secrets in config.json run.")
+    add("--pepe-allow-exec", action="store_true", help="Let config.json run exec: secrets and MCP servers.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

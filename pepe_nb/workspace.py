@@ -24,7 +24,7 @@ class Workspace(Exploring, Labelling, Importing, Recorder, Promoting, Editing, C
 
     Args:
         home: By default `$PEPE_HOME`, else `~/.pepe`.
-        allow_exec: Let `exec:` secrets in config.json run their shell command.
+        allow_exec: Let config.json run commands: its `exec:` secrets, and its agents' MCP servers.
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None, *, allow_exec: bool = False) -> None:
@@ -37,7 +37,7 @@ class Workspace(Exploring, Labelling, Importing, Recorder, Promoting, Editing, C
 
     @property
     def allow_exec(self) -> bool:
-        """Whether `exec:` secrets may run."""
+        """Whether config.json may run commands."""
         return self._home.allow_exec
 
     def __repr__(self) -> str:

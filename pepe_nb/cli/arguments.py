@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from pepe_nb.errors import PepeError
@@ -38,6 +39,29 @@ def choose_agent(name: str | None, server: str | None, token: str | None) -> Any
     if agent is None:  # which would otherwise mean the default agent
         raise PepeError(f"{name} is None. An agent is a function of the prompt, or a pn.Agent.")
     return agent
+
+
+def choose_variants(pairs: Iterable[str] | None) -> dict[str, Any] | None:
+    """`NAME=AGENT` pairs. An AGENT that is a .md or .txt file is the system prompt for each case's own."""
+    variants: dict[str, Any] = {}
+    for pair in split_commas(pairs) or ():
+        name, _, agent = (part.strip() for part in pair.rpartition("="))
+        is_prompt = agent.lower().endswith((".md", ".txt"))
+        if (name := name or (Path(agent).stem if is_prompt else agent)) in variants or not agent:
+            raise PepeError(
+                f"--agents {pair}: give each variant a name of its own, as in v1=app:one,v2=short.md."
+            )
+        variants[name] = (
+            {"system_prompt": _prompt_in(agent)} if is_prompt else choose_agent(agent, None, None)
+        )
+    return variants or None
+
+
+def _prompt_in(path: str) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise PepeError(f"Can't read the prompt in {path} ({error}). It must be a UTF-8 file.") from None
 
 
 def import_checks(modules: Iterable[str] | None) -> None:

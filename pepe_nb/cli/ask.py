@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 from pepe_nb import limits
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import choose_agent, split_commas
-from pepe_nb.cli.output import FAILED, command_line, note, print_json, stdout_kept_for_json
+from pepe_nb.cli.output import FAILED, command_line, note, print_json, stdout_kept_for_json, workspace
 from pepe_nb.runs.printing import say
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ def ask(
     home: flags.Home = None,
 ) -> None:
     """Run one turn, print the reply and record the trace."""
-    from pepe_nb.home import Home
     from pepe_nb.runs import launch
     from pepe_nb.runs.options import Options
 
@@ -45,7 +44,9 @@ def ask(
             allow_tools=split_commas(allow_tools) or (),
             cache=cache,
         )
-        trace, notes = launch.ask(Home(home, allow_exec=allow_exec), prompt, options, session=session)
+        trace, notes = launch.ask(
+            workspace(home, allow_exec=allow_exec)._home, prompt, options, session=session
+        )
     note(*notes)
     if as_json:
         print_json(trace.to_dict())

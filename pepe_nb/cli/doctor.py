@@ -9,7 +9,7 @@ from typer import Exit
 
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import import_checks
-from pepe_nb.cli.output import FAILED, print_json, stdout_kept_for_json
+from pepe_nb.cli.output import FAILED, print_json, stdout_kept_for_json, workspace
 from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
 from pepe_nb.text import plural
@@ -40,11 +40,10 @@ def doctor(
     home: flags.Home = None,
 ) -> None:
     """Check the home, agents, models, keys and suites."""
-    from pepe_nb.home import Home
 
     with stdout_kept_for_json(as_json):
         import_checks(checks)
-    sections = _examine(Home(home, allow_exec=allow_exec))
+    sections = _examine(workspace(home, allow_exec=allow_exec)._home)
     problems = sum(finding.status == "problem" for findings in sections.values() for finding in findings)
     if as_json:
         print_json([{"section": name} | found._asdict() for name in sections for found in sections[name]])

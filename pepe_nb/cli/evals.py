@@ -7,16 +7,17 @@ from typer import Argument, Exit, Option
 
 from pepe_nb import limits
 from pepe_nb.cli import flags
-from pepe_nb.cli.arguments import choose_agent, import_checks, split_commas
+from pepe_nb.cli.arguments import choose_agent, choose_variants, import_checks, split_commas
 from pepe_nb.cli.outcome import Outcome, print_results_json
-from pepe_nb.cli.output import INTERRUPTED, note, stdout_kept_for_json
+from pepe_nb.cli.output import INTERRUPTED, note, stdout_kept_for_json, workspace
 from pepe_nb.cli.suites import seed_suites
 from pepe_nb.errors import PepeError
-from pepe_nb.runs.printing import Printer
+from pepe_nb.runs.printing import Printer, compares_models
 
 if TYPE_CHECKING:
     from pepe_nb.home import Home
     from pepe_nb.runs.plan import Plan
+    from pepe_nb.workspace import Workspace
 
 
 def run(
@@ -26,33 +27,43 @@ def run(
         Option("--models", "--model", metavar="A,B", help="Connections or provider:model, side by side."),
     ] = None,
     agent: flags.Agent = None,
+    agents: Annotated[
+        list[str] | None,
+        Option(
+            "--agents",
+            "--variant",
+            metavar="NAME=AGENT",
+            help="Variants, side by side: each an agent, or a .md or .txt file with a system prompt.",
+        ),
+    ] = None,
     cases: Annotated[list[str] | None, Option("--case", metavar="NAME", help="Run only this case.")] = None,
     repeats: Annotated[int, Option(metavar="N", help="Tries of each case.")] = 1,
-    concurrency: Annotated[int, Option(metavar="N", help="Cases in flight at once.")] = 4,
+    confirm: Annotated[
+        int, Option(metavar="N", help="Try each apparent regression again; one that then passes is flaky.")
+    ] = 0,
+    concurrency: flags.Concurrency = 4,
     timeout: flags.Timeout = limits.CASE_SECONDS,
     allow_tools: flags.AllowTools = None,
-    tool_results: Annotated[
-        str,
-        Option(metavar="live|recorded", help="With recorded, the case answers tool calls and nothing runs."),
-    ] = "live",
-    judge_model: Annotated[
-        str | None, Option(metavar="NAME", help="For judge checks that name no model.")
+    tool_results: flags.ToolResults = "live",
+    user: Annotated[
+        str | None, Option(metavar="MODEL", help="Plays the customer in conversation cases.")
     ] = None,
+    user_function: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="A function of your own that does so.")
+    ] = None,
+    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns that either may take.")] = None,
+    judge_model: flags.JudgeModel = None,
     checks: flags.Checks = None,
     cache: flags.Cache = False,
-    max_cost: Annotated[
-        float | None, Option(metavar="AMOUNT", help="Start no case once this much is spent.")
-    ] = None,
-    max_tokens_total: Annotated[
-        int | None, Option(metavar="N", help="Start no case once this many tokens are used.")
-    ] = None,
-    resume: Annotated[
-        str | None, Option(metavar="RUN", help="Do only what is missing from this run, or errored.")
-    ] = None,
+    max_cost: flags.MaxCost = None,
+    max_tokens_total: flags.MaxTokens = None,
+    name: flags.RunName = None,
+    resume: flags.Resume = None,
     server: flags.Server = None,
     token: flags.Token = None,
     baseline: flags.Baseline = None,
     min_pass_rate: flags.MinPassRate = None,
+    by: flags.By = None,
     junit: flags.Junit = None,
     reports: flags.Reports = None,
     exports: flags.Exports = None,
@@ -69,48 +80,60 @@ def run(
     pepe-nb eval SUITE                  run one suite
     pepe-nb eval SUITE --models a,b,c   run it on several models
     pepe-nb eval list                   list the suites
-    pepe-nb eval add TRACE_ID           keep a run that went right as a case
+    pepe-nb eval add TRACE_ID           keep a trace that went right as a case
     pepe-nb eval --seed                 copy the bundled suites, to edit them
     """
-    from pepe_nb.home import Home
-
-    place = Home(home, allow_exec=allow_exec)
+    ws = workspace(home, allow_exec=allow_exec)
     if seed:
         if suites:
             raise PepeError("--seed copies every bundled suite and runs none. Give it no suite name.")
-        seed_suites(place, as_json)
+        seed_suites(ws._home, as_json)
         return
+    if user and user_function:
+        raise PepeError("Give --user or --user-function, not both.")
 
     from pepe_nb.runs.options import Options
-    from pepe_nb.runs.plan import plan_run
 
     with stdout_kept_for_json(as_json):
-        outcome = Outcome(place, baseline, min_pass_rate, junit, reports or [], exports or [])
+        outcome = Outcome(
+            ws._home, baseline, min_pass_rate, junit, reports or [], exports or [], split_commas(by)
+        )
         import_checks(checks)
         options = Options(
             suite=suites or None,
             cases=cases or None,
             models=split_commas(models),
             agent=choose_agent(agent, server, token),
+            agents=choose_variants(agents),
             repeats=repeats,
+            confirm=confirm,
+            baseline=outcome.baseline if confirm else None,
             concurrency=concurrency,
             timeout=timeout,
             cache=cache,
             allow_tools=split_commas(allow_tools) or (),
-            tool_results=tool_results,
+            tool_results=tool_results,  # type: ignore[arg-type]
+            user=user or choose_agent(user_function, None, None),
+            max_turns=max_turns,
             judge_model=judge_model,
             max_cost=max_cost,
             max_tokens_total=max_tokens_total,
+            name=name,
             resume=resume,
         )
-        plan = plan_run(place, options)
-        outcome.check_baseline_covers(_rows(plan))
-        note(*plan.notes)
-        interrupted = _replay(place, plan)
-        code = outcome.settle(rows := _rows(plan), interrupted=interrupted)
+        rows, code = carry_out(ws, ws._plan(options), outcome)
     if as_json:
         print_results_json(rows)
-    raise Exit(INTERRUPTED if interrupted else code)
+    raise Exit(code)
+
+
+def carry_out(ws: "Workspace", plan: "Plan", outcome: Outcome) -> tuple[list[dict[str, Any]], int]:
+    """Run the plan, printing cases as they finish. Returns its rows and the exit code."""
+    outcome.check_baseline_covers(_rows(plan))
+    note(*plan.notes)
+    interrupted = _replay(ws._home, plan)
+    code = outcome.settle(rows := _rows(plan), interrupted=interrupted)
+    return rows, INTERRUPTED if interrupted else code
 
 
 def _replay(home: "Home", plan: "Plan") -> bool:
@@ -118,9 +141,11 @@ def _replay(home: "Home", plan: "Plan") -> bool:
     from pepe_nb.runs.launch import run_blocking
     from pepe_nb.runs.runner import Runner
 
-    printer = Printer(_rows(plan), by_model=plan.options.models is not None)
+    printer = Printer(rows := _rows(plan), by_model=plan.options.models is not None or compares_models(rows))
     # Printed from this thread, so that a pager that isn't reading can't stall the cases in flight.
-    finished = deque((position, done) for position, done in enumerate(plan.results) if not done.unfinished)
+    finished = deque(
+        (place, attempt.result) for place, attempt in enumerate(plan.attempts) if not attempt.due
+    )
 
     def print_finished() -> None:
         while finished:

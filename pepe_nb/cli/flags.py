@@ -32,10 +32,33 @@ AllowTools = Annotated[
     list[str] | None, Option("--allow-tools", metavar="A,B", help="Let bash or run_script really run.")
 ]
 AllowExec = Annotated[
-    bool, Option("--allow-exec", help="Let exec: secrets in config.json run their command.")
+    bool, Option("--allow-exec", help="Let config.json run commands: exec: secrets and MCP servers.")
 ]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The deadline for each turn.")]
 Cache = Annotated[bool, Option("--cache", help="Reuse the stored response to an identical request.")]
+Concurrency = Annotated[int, Option("--concurrency", metavar="N", help="Cases in flight at once.")]
+JudgeModel = Annotated[
+    str | None, Option("--judge-model", metavar="NAME", help="For judge checks that name no model.")
+]
+MaxCost = Annotated[
+    float | None, Option("--max-cost", metavar="AMOUNT", help="Start no case once this much is spent.")
+]
+MaxTokens = Annotated[
+    int | None,
+    Option("--max-tokens-total", metavar="N", help="Start no case once this many tokens are used."),
+]
+Resume = Annotated[
+    str | None, Option("--resume", metavar="RUN", help="Do only what is missing from this run, or errored.")
+]
+RunName = Annotated[str | None, Option("--name", metavar="NAME", help="What to call the run.")]
+ToolResults = Annotated[
+    str,
+    Option(
+        "--tool-results",
+        metavar="live|recorded|safe",
+        help="With recorded, the case answers tool calls and nothing runs. With safe, known lookups run too.",
+    ),
+]
 
 Baseline = Annotated[
     str | None,
@@ -48,6 +71,10 @@ MinPassRate = Annotated[
     Option(
         "--min-pass-rate", metavar="RATE", help="Fail only if a model passes less than this, from 0 to 1."
     ),
+]
+By = Annotated[
+    list[str] | None,
+    Option("--by", metavar="A,B", help="The columns that a report compares, and a least pass rate holds in."),
 ]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Reports = Annotated[

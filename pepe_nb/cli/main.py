@@ -43,7 +43,7 @@ class _TwoWordCommands(TyperGroup):
         if first == "help":
             self.parse_args(ctx, ["--help"])
         at = self._first_word(first, rest)
-        if at is not None and rest[at] == "help" and first in ("eval", "traces", "runs"):
+        if at is not None and rest[at] == "help" and first in ("eval", "traces", "runs", "labels", "tools"):
             args = [first, "--help"]
         elif at is not None and (name := f"{first} {rest[at]}") in self.commands:
             args = [name, *rest[:at], *rest[at + 1 :]]

@@ -8,11 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pepe_nb.runs.printing import say
 
+if TYPE_CHECKING:
+    from pepe_nb.workspace import Workspace
+
 FAILED, USAGE, INTERRUPTED = 1, 2, 130
+
+
+def workspace(home: Path | None, *, allow_exec: bool = False) -> "Workspace":
+    from pepe_nb.workspace import Workspace
+
+    return Workspace(home, allow_exec=allow_exec)
 
 
 def note(*notes: str) -> None:

@@ -1,6 +1,5 @@
 """The tests that `--pepe-suite` adds. Collecting checks everything; only running makes requests."""
 
-import time
 import warnings
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -10,16 +9,16 @@ from typing import Any
 
 import pytest
 
-from pepe_nb.cli.arguments import choose_agent, split_commas
+from pepe_nb.cli.arguments import choose_agent, choose_variants, split_commas
+from pepe_nb.cli.output import workspace
 from pepe_nb.errors import PepeError, PepeWarning
 from pepe_nb.home import Home
 from pepe_nb.runs.launch import run_blocking
 from pepe_nb.runs.options import Options
-from pepe_nb.runs.plan import Plan, plan_run
+from pepe_nb.runs.plan import Plan, plan_run, run_columns
 from pepe_nb.runs.result import Result
 from pepe_nb.runs.runner import Runner
 from pepe_nb.text import printable, shorten
-from pepe_nb.traces.trace import new_id
 
 _ROOT = "evals"
 
@@ -39,12 +38,15 @@ class Suites(pytest.Collector):
     def collect(self) -> Iterator["CaseTest"]:
         given = self.config.option
         try:
-            home = Home(given.pepe_home, allow_exec=given.pepe_allow_exec)
+            home = workspace(given.pepe_home, allow_exec=given.pepe_allow_exec)._home
             options = Options(
                 suite=split_commas(given.pepe_suite),
                 models=split_commas(given.pepe_models),
                 agent=choose_agent(given.pepe_agent, given.pepe_server, None),
+                agents=choose_variants(given.pepe_agents),
+                user=given.pepe_user,
                 repeats=given.pepe_repeats,
+                confirm=given.pepe_confirm,
                 timeout=given.pepe_timeout,
                 allow_tools=split_commas(given.pepe_allow_tools) or (),
                 tool_results=given.pepe_tool_results,
@@ -56,16 +58,21 @@ class Suites(pytest.Collector):
             raise self.CollectError(printable(str(error))) from None
         _warn(plan.notes)
         taken = Counter[str]()
-        for _, tries in groupby(plan.attempts, lambda attempt: attempt.result.key[:3]):
+        for _, tries in groupby(plan.attempts, lambda attempt: attempt.result.key[:4]):
             attempts = list(tries)
             first = attempts[0].result
             name = printable(f"{first.suite}::{shorten(first.case, 120)}")
-            label = printable(f"[{first.model}]") if options.models else ""
+            sides = [first.variant] * bool(options.agents) + [first.model] * bool(options.models)
+            label = printable(f"[{'-'.join(sides)}]") if sides else ""
             taken[name + label] += 1
             if taken[name + label] > 1:
                 name += f" ({first.case_id})"
             own = replace(
-                options, suite=first.suite, cases=first.case_id, models=options.models and first.model
+                options,
+                suite=first.suite,
+                cases=first.case_id,
+                models=options.models and first.model,
+                agents=options.agents and {first.variant: options.agents[first.variant]},
             )
             part = replace(plan, options=own, attempts=attempts)
             name += label
@@ -80,12 +87,13 @@ class CaseTest(pytest.Item):
         super().__init__(**node)
         self._home, self._plan = home, plan
         self.add_marker("pepe")
+        if (first := plan.results[0]).status == "skipped":
+            self.add_marker(pytest.mark.skip(reason=printable(first.failures[0])))
 
     def runtest(self) -> None:
-        run_id, at = new_id()[:12], time.time()
+        run = run_columns(self._plan.options)
         attempts = [
-            replace(attempt, result=replace(attempt.result, run_id=run_id, at=at))
-            for attempt in self._plan.attempts
+            replace(attempt, result=replace(attempt.result, **run)) for attempt in self._plan.attempts
         ]
         runner = Runner(self._home, replace(self._plan, attempts=attempts))
         try:
@@ -96,9 +104,15 @@ class CaseTest(pytest.Item):
         if runner.interrupted:
             raise KeyboardInterrupt
         _warn(runner.notes())
-        if failed := [result for result in runner.plan.results if not result.passed]:
+        if all(result.known_failure and result.passed for result in runner.plan.results):
+            _warn([f"{self.name} is marked known_failure and now passes, so remove the mark to guard it."])
+        if any(result.flaky for result in runner.plan.results):
+            _warn([f"{self.name} failed and then passed when tried again, so it is flaky."])
+        if failed := [result for result in runner.plan.results if not (result.passed or result.flaky)]:
             share = f" ({len(failed)} of {len(attempts)} tries)" if len(attempts) > 1 else ""
             reasons = dict.fromkeys(reason for result in failed for reason in result.failures)
+            if all(result.known_failure and result.status == "failed" for result in failed):
+                pytest.xfail(printable(f"known failure: {'; '.join(reasons)}"))
             pytest.fail(printable(f"{'; '.join(reasons)}{share}\n\n{_turn(failed[0])}"), pytrace=False)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

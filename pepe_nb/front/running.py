@@ -1,22 +1,30 @@
 """Runs and their results."""
 
-from collections.abc import Iterable
-from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Literal
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from pepe_nb import limits
-from pepe_nb.errors import PepeError, unknown, warn
+from pepe_nb.errors import warn
+from pepe_nb.front.ids import ids_of
 from pepe_nb.front.part import Part
-from pepe_nb.runs.options import AgentLike, ModelLike, Names, Options
+from pepe_nb.runs.options import AgentLike, ModelLike, Options, with_all, with_options
+from pepe_nb.suites.case import Case
+from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from pepe_nb.runs.plan import Plan
     from pepe_nb.runs.runner import Runner
+
+Source = str | Trace | Conversation
+_FOR_JUDGES = ("concurrency", "timeout", "cache", "max_cost", "max_tokens_total", "name", "progress")
 
 
 class Running(Part):
+    @with_options("allow_tools", "timeout", "cache", "loop")
     def ask(
         self,
         prompt: str,
@@ -24,94 +32,78 @@ class Running(Part):
         model: "ModelLike | None" = None,
         *,
         session: str | None = None,
-        allow_tools: Names = (),
-        timeout: float = limits.CASE_SECONDS,
-        cache: bool = False,
-        loop: Literal["background", "notebook"] = "background",
+        options: Options,
     ) -> Trace:
         """Run one turn and record it. A turn that fails comes back with the outcome `error`.
 
         Args:
+            prompt: The user's message.
+            agent: Who answers; by default the home's default agent.
+            model: By default the agent's own.
             session: Any name; the turn continues from the earlier ones asked under it.
         """
         from pepe_nb.runs.launch import ask
 
-        options = Options(agent=agent, models=model, allow_tools=allow_tools, timeout=timeout, cache=cache)
-        trace, notes = ask(self._home, prompt, options, session=session, loop=loop)
+        trace, notes = ask(self._home, prompt, replace(options, agent=agent, models=model), session=session)
         warn(notes)
         return trace
 
-    def run(
-        self,
-        suite: Names | None = None,
-        models: "ModelLike | Iterable[ModelLike] | None" = None,
-        agent: "AgentLike | None" = None,
-        repeats: int = 1,
-        concurrency: int = 4,
-        *,
-        cases: Names | None = None,
-        timeout: float = limits.CASE_SECONDS,
-        cache: bool = False,
-        allow_tools: Names = (),
-        tool_results: Literal["live", "recorded"] = "live",
-        judge_model: "ModelLike | None" = None,
-        max_cost: float | None = None,
-        max_tokens_total: int | None = None,
-        resume: str | None = None,
-        executor: Executor | None = None,
-        progress: bool = True,
-        loop: Literal["background", "notebook"] = "background",
-    ) -> "DataFrame":
-        """Replay cases and return one row for each case, model and repeat.
+    @with_all(Options)
+    def run(self, options: Options) -> "DataFrame":
+        """Replay cases and return one row for each case, variant, model and repeat.
 
-        Each result is stored as it finishes. An interrupt returns the frame, with the rest `cancelled`.
-
-        Args:
-            suite: A name or several; by default every suite, the bundled ones too.
-            models: Run side by side, for this call only; by default each agent's own.
-            agent: Answers every case, whichever agent the case names.
-            concurrency: Cases in flight at once, over all models.
-            cases: Only the cases with these names or ids.
-            timeout: Seconds for each case, retries included.
-            cache: Reuse the stored response to an identical request and repeat.
-            allow_tools: `bash` and `run_script` are denied unless named here.
-            tool_results: `recorded` answers tool calls from the case and runs nothing.
-            judge_model: For `judge` checks that name no model.
-            max_cost: Like `max_tokens_total`, starts no case once it is spent.
-            resume: A run's id; does only what is missing from it or errored.
-            executor: Plays the turns elsewhere, such as in a process pool or on Dask.
-            loop: `notebook` runs on the kernel's own event loop, for an agent that is bound to it.
+        Each result is stored as it finishes. An interrupt returns the frame with the rest `cancelled`,
+        and the cell's later runs spend nothing.
         """
-        from pepe_nb.runs.launch import run_blocking
+        return self._carry_out(self._plan(options))
 
-        runner = self._runner(locals())
-        warn(runner.plan.notes)
-        run_blocking(runner, progress=progress, loop=loop)
-        warn(runner.notes())
-        return _results_frame(runner.plan.results)
-
-    async def arun(
-        self,
-        suite: Names | None = None,
-        models: "ModelLike | Iterable[ModelLike] | None" = None,
-        agent: "AgentLike | None" = None,
-        repeats: int = 1,
-        concurrency: int = 4,
-        *,
-        progress: bool = True,
-        **options: Any,
-    ) -> "DataFrame":
-        """`run` on the caller's event loop, with the same options but `loop`."""
+    @with_all(Options)
+    async def arun(self, options: Options) -> "DataFrame":
+        """`run` on the caller's own event loop, so `loop` changes nothing."""
         from pepe_nb.recording.threads import in_thread
         from pepe_nb.runs.launch import run_awaiting
 
-        if strange := options.keys() - Options.__dataclass_fields__:
-            raise PepeError(f"arun: {unknown('option', min(strange), Options.__dataclass_fields__)}")
-        runner = await in_thread(self._runner, locals() | options)
-        warn(runner.plan.notes)
-        await run_awaiting(runner, progress=progress)
-        warn(runner.notes())
-        return _results_frame(runner.plan.results)
+        runner = self._runner(await in_thread(self._plan, options))
+        await run_awaiting(runner, progress=options.progress)
+        return _outcome(runner)
+
+    @with_options(*_FOR_JUDGES, "resume")
+    def score(
+        self,
+        traces: "DataFrame | Source | Iterable[Source]",
+        case_or_expect: Case | Mapping[str, Any],
+        judge_model: "ModelLike | None" = None,
+        *,
+        options: Options,
+    ) -> "DataFrame":
+        """Apply checks to stored traces or conversations, with no replay. One row each, in the order given.
+
+        It grades what happened: a source's reward or a label plays no part, and a crash is an error.
+
+        Args:
+            traces: A frame of traces, conversations or results, or ids of either kind.
+            case_or_expect: A case, or only its checks, such as `{"judge": "Stays within the policy."}`.
+            judge_model: For `judge` checks that name no model.
+        """
+        from pepe_nb.runs.rescore import plan_score
+
+        sources = self._sources(traces)
+        return self._carry_out(
+            plan_score(self._home, sources, case_or_expect, replace(options, judge_model=judge_model))
+        )
+
+    @with_options("judge_model", *_FOR_JUDGES)
+    def rescore(self, run_id: str | None = None, *, options: Options) -> "DataFrame":
+        """Apply the suites' present checks to a run's stored replies, as a new run. No agent is called.
+
+        A judge's verdict stands while its rubric is the same. An edited one needs `judge_model`.
+
+        Args:
+            run_id: An id or its start; by default the latest run.
+        """
+        from pepe_nb.runs.rescore import plan_rescore
+
+        return self._carry_out(plan_rescore(self._home, run_id, options))
 
     def runs(self) -> "DataFrame":
         """One row for each stored run, newest first."""
@@ -125,29 +117,75 @@ class Running(Part):
 
         return results_frame(self._home.history.results(self._home.history.find(run_id)[0]))
 
-    def rescore(self, run_id: str | None = None) -> "DataFrame":
-        """Apply the suites' present checks to a run's stored replies, with no model call, as a new run."""
-        from pepe_nb.runs.rescore import rescore
+    def run_config(self, run_id: str | None = None) -> dict[str, Any]:
+        """What a run was made with, keys hidden; by default the latest run.
 
-        results, notes = rescore(self._home, run_id)
-        warn(notes)
-        return _results_frame(results)
+        Returns:
+            Its `name`, `options` and `git_commit`, and under `agents` each variant's system prompt,
+            tools and model settings.
+        """
+        from pepe_nb.runs.settings import run_config
+
+        return run_config(*self._home.history.find(run_id))
 
     def delete_run(self, run_id: str) -> None:
-        """Delete a run's results and replay traces."""
+        """Delete a run's results and replay traces. Real traffic and labels stay."""
         self._home.history.delete(self._home.history.find(str(run_id))[0])
 
-    def _runner(self, given: dict[str, Any]) -> "Runner":
+    def _sources(self, given: Any) -> list[Trace | Conversation]:
+        """Traces and conversations are graded as they are given, and ids are looked up."""
+        if isinstance(given, Trace | Conversation):
+            return [given]
+        if isinstance(given, list | tuple) and all(isinstance(one, Trace | Conversation) for one in given):
+            return list(given)
+        return self._home.traces.find_all(ids_of(given))
+
+    def _plan(self, options: Options) -> "Plan":
         from pepe_nb.runs.plan import plan_run
+
+        plan = plan_run(self._home, options)
+        if (baseline := options.baseline) is not None:
+            from pepe_nb.analysis.diff import Baseline
+
+            earlier = self._results_in(baseline) if isinstance(baseline, str | os.PathLike) else baseline
+            plan.regressed = Baseline(earlier).regressed
+        return plan
+
+    def _results_in(self, source: "str | os.PathLike[str]") -> "DataFrame":
+        from pepe_nb.analysis.loading import read_results
+
+        is_id = isinstance(source, str) and source.isalnum()
+        return self.results(str(source)) if is_id else read_results(source)
+
+    def _runner(self, plan: "Plan") -> "Runner":
+        from pepe_nb.runs.interrupts import follows_interrupt
         from pepe_nb.runs.runner import Runner
 
-        options = Options(
-            **{key: value for key, value in given.items() if key in Options.__dataclass_fields__}
-        )
-        return Runner(self._home, plan_run(self._home, options))
+        warn(plan.notes)
+        runner = Runner(self._home, plan)
+        if follows_interrupt():
+            runner.stop()
+        return runner
+
+    def _carry_out(self, plan: "Plan") -> "DataFrame":
+        from pepe_nb.runs.launch import run_blocking
+
+        runner = self._runner(plan)
+        run_blocking(runner, progress=plan.options.progress, loop=plan.options.loop)
+        return _outcome(runner)
 
 
-def _results_frame(results: Iterable[Any]) -> "DataFrame":
+def _outcome(runner: "Runner") -> "DataFrame":
     from pepe_nb.analysis.frames import results_frame
+    from pepe_nb.runs.interrupts import note_interrupt
 
-    return results_frame(result.to_dict() for result in results)
+    if runner.interrupted:
+        note_interrupt()
+    warn(runner.notes())
+    results = results_frame(result.to_dict() for result in runner.plan.results)
+    if results["known_failure"].any() or results["flaky"].any():
+        from pepe_nb.analysis.gates import notices
+        from pepe_nb.analysis.table import detailed
+
+        warn(notices(detailed(results), []))
+    return results

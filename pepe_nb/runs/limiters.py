@@ -1,9 +1,11 @@
 """Reasons to stop early: a model that keeps failing, and a spent budget."""
 
 from pepe_nb.runs.options import Options
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace
 
 # Failures in a row that stop a model. A server's can also come from a few awkward cases, so it gets more.
-_PATIENCE = {"model": 3, "server": 10}
+_PATIENCE = {"model": 3, "server": 10, "request": 5}
 
 
 class Breaker:
@@ -11,14 +13,15 @@ class Breaker:
 
     def __init__(self) -> None:
         self.reason: str | None = None
-        self._streak: list[str] = []
+        self._streak: list[tuple[str, str | None]] = []
 
     def record(self, scope: str | None, error: str | None) -> None:
         if scope not in _PATIENCE:
             self._streak.clear()
             return
-        self._streak.append(scope)
-        if self._streak.count(scope) >= _PATIENCE[scope]:
+        # A refused request may be one case's own fault, so only the same refusal counts.
+        self._streak.append(fault := (scope, error if scope == "request" else None))
+        if self._streak.count(fault) >= _PATIENCE[scope]:
             self.reason = self.reason or error
 
 
@@ -30,11 +33,15 @@ class Budget:
         self._limits = {"max_cost": options.max_cost, "max_tokens_total": options.max_tokens_total}
         self._spent = dict.fromkeys(self._limits, 0.0)
 
-    def spend(
-        self, tokens_in: int | None, tokens_out: int | None, cost: float | None, *, answered: bool
-    ) -> None:
-        tokens = None if tokens_in is None or tokens_out is None else tokens_in + tokens_out
-        for name, amount in (("max_cost", cost), ("max_tokens_total", tokens)):
+    def spend(self, usage: Trace | Step, *, answered: bool = True) -> None:
+        if usage.cached:
+            return
+        tokens = (
+            None
+            if usage.tokens_in is None or usage.tokens_out is None
+            else usage.tokens_in + usage.tokens_out
+        )
+        for name, amount in (("max_cost", usage.cost), ("max_tokens_total", tokens)):
             self._spent[name] += amount or 0
             if (limit := self._limits[name]) is None or self.reason:
                 continue

@@ -2,27 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pepe_nb.agents.loop import LoopPlayer
 from pepe_nb.agents.player import Player, Scene
-from pepe_nb.checks.grading import PHRASE_KEYS, assertions_of, asserts_nothing
+from pepe_nb.checks.grading import PHRASE_KEYS, Verdict, asserts_nothing, models_needed
+from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.home import Home
 from pepe_nb.models.client import started
-from pepe_nb.models.model import Model
+from pepe_nb.models.model import Model, has_price, secrets_of
 from pepe_nb.runs.casting import Casting
-from pepe_nb.runs.judge import judge_named_by
 from pepe_nb.runs.options import Options, listed
-from pepe_nb.runs.result import Result
+from pepe_nb.runs.result import NO_VARIANT, Result
 from pepe_nb.runs.scoring import unanswered
-from pepe_nb.suites.case import Case, case_hash, case_ids, recorded_tools
+from pepe_nb.suites.case import Case, case_hash, case_ids, meta_of, recorded_tools, skip_reason
 from pepe_nb.suites.files import suite_name
 from pepe_nb.suites.table import written_as_list
-from pepe_nb.text import clean, plural, shorten
-from pepe_nb.traces.trace import new_id
+from pepe_nb.text import clean, map_text, plural, shorten
+from pepe_nb.traces.trace import Trace, new_id
 
 NOT_RUN = "not run: the run was stopped first"
 Chosen = list[tuple[str, str, Case]]  # suite, case id, case
@@ -30,20 +29,41 @@ Chosen = list[tuple[str, str, Case]]  # suite, case id, case
 
 @dataclass(slots=True)
 class Attempt:
+    """One row of a run, and where its turns come from: a player, or the store.
+
+    Attributes:
+        standing: Verdicts already given on the stored turns.
+    """
+
     case: Case
-    question: Scene
-    player: Player
     result: Result
+    player: Player | None = None
+    stored: Trace | None = None
+    standing: Sequence[Verdict] = ()
+
+    @property
+    def due(self) -> bool:
+        return self.result.unfinished and (self.player is not None or self.stored is not None)
 
 
 @dataclass
 class Plan:
-    """Every attempt of a run, in the order model, suite, case, repeat."""
+    """Every attempt of a run, in the order variant, model, suite, case, repeat.
+
+    Attributes:
+        judges: By the name that a check gives; None for those that give none.
+        origin: What is stored with a run that grades stored turns.
+        regressed: Whether a failed row is worth confirming.
+    """
 
     options: Options
     attempts: list[Attempt]
-    judges: dict[str | None, Model]
-    notes: list[str]
+    kinds: ToolKinds
+    judges: dict[str | None, Model] = field(default_factory=dict)
+    user: Model | Callable[..., Any] | None = None
+    notes: list[str] = field(default_factory=list)
+    origin: dict[str, Any] = field(default_factory=dict)
+    regressed: Callable[[dict[str, Any]], bool] = lambda row: True
 
     @property
     def run_id(self) -> str:
@@ -53,27 +73,33 @@ class Plan:
     def results(self) -> list[Result]:
         return [attempt.result for attempt in self.attempts]
 
-    def settings(self) -> dict[str, Any]:
-        """What is stored with the run. Python objects can't be, so a resume is given those again."""
-        options = self.options
-        names = {key: getattr(options, key) for key in ("agent", "judge_model")}
-        again: dict[str, Any] = {key: value for key, value in names.items() if isinstance(value, str)}
-        if all(isinstance(model, str) for model in listed(options.models)):
-            again["models"] = options.models
-        kept = ("cases", "repeats", "cache", "allow_tools", "tool_results")
-        return {
-            "suites": list(dict.fromkeys(result.suite for result in self.results)),
-            "models": list(dict.fromkeys(result.model for result in self.results)),
-            "repeats": options.repeats,
-            "options": again | {key: getattr(options, key) for key in kept},
-        }
+    def secrets(self) -> list[str]:
+        players = {attempt.player for attempt in self.attempts if attempt.player}
+        keys = [key for player in players for key in player.secrets()]
+        return keys + [key for model in self.helpers() for key in secrets_of(model)]
 
     def start_models(self) -> None:
         """Download and load any local models. It blocks, and counts against no case's deadline."""
-        for player in {attempt.player for attempt in self.attempts if attempt.result.unfinished}:
-            if isinstance(player, LoopPlayer):
-                player.model = started(player.model)
+        for player in {attempt.player for attempt in self.attempts if attempt.player and attempt.due}:
+            player.start()
         self.judges = {name: started(model) for name, model in self.judges.items()}
+        if isinstance(self.user, Model):
+            self.user = started(self.user)
+
+    def check_priced(self) -> None:
+        if self.options.max_cost is None:
+            return
+        models = {attempt.player.model for attempt in self.attempts if attempt.player}
+        for model in (*models, *self.helpers()):
+            if model and not has_price(model):
+                raise PepeError(
+                    f"max_cost needs prices, and {model.name} has none. "
+                    "Give it input_price and output_price, or use max_tokens_total."
+                )
+
+    def helpers(self) -> list[Model]:
+        """The models that take part beside the agents'."""
+        return [*self.judges.values(), *([self.user] if isinstance(self.user, Model) else [])]
 
 
 def plan_run(home: Home, options: Options, unsaved: dict[str, list[Case]] | None = None) -> Plan:
@@ -83,41 +109,59 @@ def plan_run(home: Home, options: Options, unsaved: dict[str, list[Case]] | None
         unsaved: Cases by suite name, to run in place of those in files.
     """
     if options.resume is not None:
-        return _resumed(home, options)
+        from pepe_nb.runs.resuming import plan_resumed
+
+        return plan_resumed(home, options)
     notes: list[str] = []
     chosen = _choose(unsaved or _load(home, options, notes), options)
-    casting = Casting(home, options)
-    by_agent: dict[str | None, list[Case]] = {}
-    for _, _, case in chosen:
-        by_agent.setdefault(case.agent, []).append(case)
-    run_id, at = new_id()[:12], time.time()
-    attempts, labels = [], Counter[str]()
-    for model in listed(options.models) or [None]:
-        players = {name: casting.player(name, model, cases) for name, cases in by_agent.items()}
-        hashes = {name: player.fingerprint() for name, player in players.items()}
-        labels.update({player.label for player in players.values()})
-        for suite, case_id, case in chosen:
-            player = players[case.agent]
-            first = Result(
-                run_id=run_id,
-                at=at,
-                suite=suite,
-                agent=player.name,
-                agent_hash=hashes[case.agent],
-                model=player.label,
-                repeat=1,
-                **case_columns(case, case_id),
-            )
-            first = unanswered(first, case, NOT_RUN, "cancelled")
-            for repeat in range(1, options.repeats + 1):
-                result = first if repeat == 1 else replace(first, repeat=repeat)
-                attempts.append(Attempt(case, _question(case, repeat, options), player, result))
-    label, count = labels.most_common(1)[0]
-    if count > 1:
-        raise PepeError(f"Two models would both be labelled {label!r}. Give each its own name=.")
-    _check_priced(attempts, options)
-    judges = _judges(chosen, casting, options)
-    return Plan(options, attempts, judges, casting.notes + notes + _case_notes(chosen, options))
+    live = [(suite, key, case) for suite, key, case in chosen if not skip_reason(case)]
+    if not live:
+        raise PepeError('Every case is skipped, so there is nothing to pass. Take "skip" off one of them.')
+    casting, kinds = Casting(home, options), home.kinds()
+    roles: dict[object, list[Case]] = {}
+    for _, _, case in live:
+        roles.setdefault(casting.role(case), []).append(case)
+    run = run_columns(options)
+    described = [case_columns(case, key) for _, key, case in chosen]
+    attempts = []
+    variants: Mapping[str, Any] = options.agents or {NO_VARIANT: options.agent}
+    for variant, agent in variants.items():
+        labels = Counter[str]()
+        for model in listed(options.models) or [None]:
+            players = {role: casting.player(agent, model, cases) for role, cases in roles.items()}
+            labels.update({player.label for player in players.values()})
+            for role, player in players.items():
+                notes += player.check([Scene(case, 1, options.tool_results, kinds) for case in roles[role]])
+            cast = {role: _player_columns(player) for role, player in players.items()}
+            for (suite, _, case), columns in zip(chosen, described, strict=True):
+                # A skipped case may name an agent that is not there.
+                role = casting.role(case) if casting.role(case) in players else next(iter(players))
+                first = Result(**run, **columns, **cast[role], suite=suite, variant=variant, repeat=1)
+                first = waiting(first, case)
+                attempts += [
+                    Attempt(case, first if repeat == 1 else replace(first, repeat=repeat), players[role])
+                    for repeat in range(1, options.repeats + 1)
+                ]
+        if (twice := labels.most_common(1)[0])[1] > 1:
+            raise PepeError(f"Two models would both be labelled {twice[0]!r}. Give each its own name=.")
+    judges = choose_judges(((suite, case) for suite, _, case in live), casting, options)
+    plan = Plan(options, attempts, kinds, judges, _user(options, casting))
+    plan.notes = list(dict.fromkeys(casting.notes + notes + _case_notes(live, options)))
+    plan.check_priced()
+    return plan
+
+
+def waiting(result: Result, case: Case) -> Result:
+    """A row as it stands until it is done."""
+    if why := skip_reason(case):
+        return unanswered(result, case, f"skipped: {why}", "skipped")
+    return unanswered(result, case, NOT_RUN, "cancelled")
+
+
+def run_columns(options: Options) -> dict[str, Any]:
+    """The part of a result that describes a new run."""
+    name = None if options.name is None else clean(str(options.name))
+    return {"run_id": new_id()[:12], "at": time.time(), "run_name": name}
 
 
 def case_columns(case: Case, case_id: str) -> dict[str, Any]:
@@ -129,7 +173,39 @@ def case_columns(case: Case, case_id: str) -> dict[str, Any]:
         "recorded": case.recorded and clean(case.recorded),
         "recorded_tools": recorded_tools(case),
         "case_hash": case_hash(case),
+        "known_failure": bool(case.known_failure),
+        "meta": map_text(meta_of(case), clean),
     }
+
+
+def choose_judges(
+    cases: Iterable[tuple[str, Case]], casting: Casting, options: Options
+) -> dict[str | None, Model]:
+    judges: dict[str | None, Model] = {}
+    for suite, case in cases:
+        for name in models_needed(case.expect):
+            if name is None and options.judge_model is None:
+                where = f"Suite {suite!r}, case {shorten(case.name, 60)!r}: its" if suite else "The"
+                raise PepeError(
+                    f"{where} judge names no model. "
+                    'Write {"rubric": ..., "model": ...}, or pass judge_model= (--judge-model).'
+                )
+            if name not in judges:
+                model = casting.model(name or options.judge_model)
+                judges[name] = model if model.temperature is not None else replace(model, temperature=0)
+    return judges
+
+
+def _player_columns(player: Player) -> dict[str, Any]:
+    return {"agent": player.name, "agent_hash": player.fingerprint(), "model": player.label}
+
+
+def _user(options: Options, casting: Casting) -> Model | Callable[..., Any] | None:
+    if isinstance(options.user, str | Model):
+        return casting.model(options.user)
+    if options.user is not None and not callable(options.user):
+        raise PepeError(f"user is a model or a function of the messages, not {type(options.user).__name__}.")
+    return options.user
 
 
 def _load(home: Home, options: Options, notes: list[str]) -> dict[str, list[Case]]:
@@ -147,7 +223,7 @@ def _load(home: Home, options: Options, notes: list[str]) -> dict[str, list[Case
     return suites
 
 
-def _choose(suites: dict[str, list[Case]], options: Options) -> Chosen:
+def _choose(suites: Mapping[str, list[Case]], options: Options) -> Chosen:
     chosen = [
         (suite, case_id, case)
         for suite, cases in suites.items()
@@ -163,34 +239,6 @@ def _choose(suites: dict[str, list[Case]], options: Options) -> Chosen:
     return chosen
 
 
-def _question(case: Case, repeat: int, options: Options) -> Scene:
-    return Scene(case, repeat, options.tool_results)
-
-
-def _judges(chosen: Chosen, casting: Casting, options: Options) -> dict[str | None, Model]:
-    judges = {}
-    for suite, _, case in chosen:
-        for name in (judge_named_by(wanted) for key, wanted in assertions_of(case.expect) if key == "judge"):
-            if name is None and options.judge_model is None:
-                raise PepeError(
-                    f"Suite {suite!r}, case {shorten(case.name, 60)!r}: its judge names no model. "
-                    'Write {"rubric": ..., "model": ...}, or pass judge_model= (--judge-model).'
-                )
-            judges[name] = casting.model(name or options.judge_model)
-    return judges
-
-
-def _check_priced(attempts: list[Attempt], options: Options) -> None:
-    if options.max_cost is None:
-        return
-    for player in {attempt.player for attempt in attempts}:
-        if isinstance(player, LoopPlayer) and None in (player.model.input_price, player.model.output_price):
-            raise PepeError(
-                f"max_cost needs prices, and {player.label} has none. "
-                "Give it input_price and output_price, or use max_tokens_total."
-            )
-
-
 def _case_notes(chosen: Chosen, options: Options) -> list[str]:
     kinds: dict[str, Callable[[Case], bool]] = {
         "with no checks, which any reply passes": lambda case: asserts_nothing(case.expect),
@@ -198,50 +246,15 @@ def _case_notes(chosen: Chosen, options: Options) -> list[str]:
             isinstance(phrase := case.expect.get(key), str) and written_as_list(phrase) for key in PHRASE_KEYS
         ),
     }
-    if options.tool_results == "recorded":
+    if options.tool_results != "live":
         kinds["with no recorded tool results (promote with keep_tool_results=True)"] = lambda case: (
             case.tool_results is None and bool(recorded_tools(case))
         )
+    if options.user is not None:
+        kinds["of a single turn, in which user= has no part"] = lambda case: not case.is_conversation
     notes = []
     for kind, applies in kinds.items():
         if names := [shorten(case.name, 40) for _, _, case in chosen if applies(case)]:
             some = ", ".join(map(repr, names[:3])) + (", ..." if len(names) > 3 else "")
             notes.append(f"{plural(len(names), 'case')} {kind}: {some}")
     return notes
-
-
-def _resumed(home: Home, options: Options) -> Plan:
-    run_id, settings = home.history.find(options.resume)
-    if "rescored_from" in settings:
-        raise PepeError(f"Run {run_id} is a rescore. Resume {settings['rescored_from']}, which it came from.")
-    stored = {"suite": settings["suites"]} | settings["options"]
-    defaults = Options()
-    unchanged = {
-        key: value for key, value in stored.items() if getattr(options, key) == getattr(defaults, key)
-    }
-    refusal = f"Can't resume run {run_id}:"
-    try:
-        plan = plan_run(home, replace(options, resume=None, **unchanged))
-    except PepeError as error:
-        raise PepeError(
-            f"{refusal} {error}\nAn agent or model made in Python must be passed again."
-        ) from None
-    if plan.options.tool_results != stored["tool_results"]:
-        raise PepeError(f"{refusal} it used tool_results={stored['tool_results']!r}.")
-    before = [Result(**row) for row in home.history.results(run_id)]
-    for what, fields in (
-        ("its models or repeats have", ("model", "repeat")),
-        ("its cases have", ("suite", "case_id", "case_hash")),
-        ("the agent or its model has", ("suite", "case_id", "model", "repeat", "agent", "agent_hash")),
-    ):
-        old, new = (
-            {tuple(getattr(row, key) for key in fields) for row in rows} for rows in (before, plan.results)
-        )
-        if old != new:
-            raise PepeError(
-                f"{refusal} {what} changed since, so the results would not belong together. Start a new run."
-            )
-    by_key = {attempt.result.key: attempt for attempt in plan.attempts}
-    plan.attempts = [replace(by_key[result.key], result=result) for result in before]
-    plan.options = replace(plan.options, resume=run_id)
-    return plan

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, TextIO
 
 from pepe_nb.errors import PepeError
-from pepe_nb.text import printable
+from pepe_nb.text import plural, printable
 
 Row = Mapping[Any, Any]
 _COLOURS = {"green": 32, "red": 31, "yellow": 33, "bold": 1, "dim": 2}
@@ -31,19 +32,27 @@ def say(text: str = "", style: str | None = None, *, error: bool = False) -> Non
             raise PepeError(f"Can't write the output: {fault.strerror}. Send it elsewhere.") from None
 
 
+def compares_models(rows: Sequence[Row]) -> bool:
+    """Agents with different models also give several labels, but each case runs only once then."""
+    return len({(row.get("variant"), row["suite"], row["case_id"], row["repeat"]) for row in rows}) < len(
+        rows
+    )
+
+
 def print_results(rows: Iterable[Row], *, by_model: bool = False) -> None:
     """Print a finished run, from `results.to_dict("records")`."""
     listed = list(rows)
-    printer = Printer(listed, by_model=by_model)
-    printer.finish(listed)
+    Printer(listed, by_model=by_model).finish(listed)
 
 
 class Printer:
     """Prints cases in their planned order, each as soon as it and all before it have finished."""
 
     def __init__(self, rows: Sequence[Row], *, by_model: bool) -> None:
-        self._by_model = by_model
-        groups = groupby(range(len(rows)), lambda i: (rows[i]["model"], rows[i]["suite"], rows[i]["case_id"]))
+        self._sides = ["variant"] * (len({row.get("variant") for row in rows}) > 1) + ["model"] * by_model
+        groups = groupby(
+            range(len(rows)), lambda i: (self._side(rows[i]), rows[i]["suite"], rows[i]["case_id"])
+        )
         self._cases = [list(positions) for _, positions in groups]
         self._finished: dict[int, Row] = {}
         self._printed = 0
@@ -61,27 +70,36 @@ class Printer:
         for position, row in enumerate(rows):
             self.add(position, row)
         self._close_section()
-        if not self._by_model:
+        if not self._sides:
             say(f"total: {_score(rows)}", "bold")
             return
         say("summary", "bold")
-        for model in dict.fromkeys(row["model"] for row in rows):
-            say(f"  {model:<20} {_score([row for row in rows if row['model'] == model])}")
+        for side in dict.fromkeys(map(self._side, rows)):
+            say(f"  {side:<20} {_score([row for row in rows if self._side(row) == side])}")
+
+    def _side(self, row: Row) -> str:
+        return " · ".join(row[key] for key in self._sides)
 
     def _case(self, tries: list[Row]) -> None:
         row, last = tries[0], self._section[-1] if self._section else None
-        new_model = self._by_model and (last is None or last["model"] != row["model"])
-        if new_model or last is None or last["suite"] != row["suite"]:
+        new_side = self._sides and (last is None or self._side(last) != self._side(row))
+        if new_side or last is None or last["suite"] != row["suite"]:
             self._close_section()
-            if new_model:
-                say(f"== {row['model']} ==", "bold")
+            if new_side:
+                say(f"== {self._side(row)} ==", "bold")
             say(f"▸ {row['suite']}", "bold")
         self._section += tries
         if all(attempt["status"] == "cancelled" for attempt in tries):
             return
         passed = sum(attempt["status"] == "passed" for attempt in tries)
         name = " ".join(row["case"].splitlines()) + (f"  ({passed}/{len(tries)})" if len(tries) > 1 else "")
-        say(f"  {'✓' if passed == len(tries) else '✗'} {name}", "green" if passed == len(tries) else "red")
+        excuses = set(map(_excuse, (attempt for attempt in tries if attempt["status"] != "passed")))
+        if passed == len(tries):
+            say(f"  ✓ {name}", "green")
+        elif None in excuses:
+            say(f"  ✗ {name}", "red")
+        else:
+            say(f"  - {name}  ({', '.join(sorted(filter(None, excuses)))})", "yellow")
         reasons = [reason for attempt in tries for reason in attempt["failures"]]
         for reason in dict.fromkeys(reasons) if len(tries) > 1 else reasons:
             say("      " + reason.replace("\n", "\n      "))
@@ -92,7 +110,15 @@ class Printer:
         self._section = []
 
 
+def _excuse(row: Row) -> str | None:
+    """Why a row that did not pass is no alarm."""
+    if row["status"] == "failed":
+        return "known failure" if row.get("known_failure") else "flaky" if row.get("flaky") else None
+    return "skipped" if row["status"] == "skipped" else None
+
+
 def _score(rows: Sequence[Row]) -> str:
-    cancelled = sum(row["status"] == "cancelled" for row in rows)
-    passed = sum(row["status"] == "passed" for row in rows)
-    return f"{passed}/{len(rows)} passed" + (f", {cancelled} cancelled" if cancelled else "")
+    counts = Counter(_excuse(row) or row["status"] for row in rows)
+    others = [f"{counts[kind]} {kind}" for kind in ("cancelled", "skipped", "flaky") if counts[kind]]
+    known = [plural(counts["known failure"], "known failure")] if counts["known failure"] else []
+    return ", ".join([f"{counts['passed']}/{len(rows)} passed", *others, *known])

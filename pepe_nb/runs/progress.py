@@ -10,7 +10,7 @@ from typing import Any
 def tally(counts: Counter[str], total: int) -> str:
     others = [
         f"{counts[status]:,} {word}"
-        for status, word in (("failed", "failed"), ("error", "errored"))
+        for status, word in (("failed", "failed"), ("error", "errored"), ("skipped", "skipped"))
         if counts[status]
     ]
     return " · ".join([f"{counts.total():,} of {total:,} done", f"{counts['passed']:,} passed", *others])

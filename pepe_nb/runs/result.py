@@ -5,10 +5,12 @@ from typing import Any
 
 from pepe_nb.checks.grading import Verdict
 
+NO_VARIANT = "default"
+
 
 @dataclass(slots=True, kw_only=True)
 class Result:
-    """A case, tried once on one model. It is `cancelled` until it has been run."""
+    """A case, tried once by one variant on one model. It is `cancelled` until it has been run."""
 
     run_id: str
     suite: str
@@ -37,6 +39,16 @@ class Result:
     at: float
     case_hash: str
     agent_hash: str
+    variant: str = NO_VARIANT
+    run_name: str | None = None
+    known_failure: bool = False
+    flaky: bool = False
+    retries: list[str] = field(default_factory=list)
+    turns: int = 1
+    transcript: list[dict[str, Any]] = field(default_factory=list)
+    cost_estimated: bool = False
+    system_prompt: str | None = None
+    meta: dict[str, Any] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -48,8 +60,8 @@ class Result:
         return self.status in ("cancelled", "error")
 
     @property
-    def key(self) -> tuple[str, str, str, int]:
-        return self.suite, self.case_id, self.model, self.repeat
+    def key(self) -> tuple[str, str, str, str, int]:
+        return self.suite, self.case_id, self.variant, self.model, self.repeat
 
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.__dataclass_fields__}

@@ -4,23 +4,25 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
-from pepe_nb.agents.loop import LoopPlayer
-from pepe_nb.agents.player import Clients, Player
-from pepe_nb.checks.checks import CHECKS
-from pepe_nb.checks.grading import Verdict, assertions_of, grade
+from pepe_nb.agents.player import Clients, Player, Scene
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
-from pepe_nb.models.model import secrets_of
-from pepe_nb.recording.threads import in_thread
-from pepe_nb.recording.turn import describe, without_secrets
-from pepe_nb.runs.judge import ask_judge, judge_named_by, read_verdict
+from pepe_nb.models.faults import Fault
+from pepe_nb.recording.turn import describe
+from pepe_nb.runs.grader import Grader
 from pepe_nb.runs.limiters import Breaker, Budget
 from pepe_nb.runs.plan import Attempt, Plan
-from pepe_nb.runs.playing import Interrupted, fault_scope, play, play_in, within
-from pepe_nb.runs.result import Result
+from pepe_nb.runs.playing import Interrupted, Try, fault_scope
+from pepe_nb.runs.result import NO_VARIANT, Result
 from pepe_nb.runs.scoring import scored, unanswered
+from pepe_nb.runs.settings import settings_for
+from pepe_nb.runs.user import User
+from pepe_nb.suites.case import earlier_of, prompts_of
 from pepe_nb.text import hide, known_secrets, map_text, plural
+from pepe_nb.traces.conversation import as_one
+from pepe_nb.traces.secrets import without_secrets
 from pepe_nb.traces.trace import Trace
 
 
@@ -34,27 +36,28 @@ class Runner:
     def __init__(
         self, home: Home, plan: Plan, on_result: Callable[[int, Result], None] | None = None
     ) -> None:
-        self.plan, self._home, self._on_result = plan, home, on_result
-        self.counts = Counter(result.status for result in plan.results if not result.unfinished)
+        self.plan, self.home, self._on_result = plan, home, on_result
+        self.counts = Counter(attempt.result.status for attempt in plan.attempts if not attempt.due)
         self.interrupted = False
         self._options = plan.options
         self._budget = Budget(plan.options)
         self._breakers: dict[str, Breaker] = {}
         self._clients = Clients(home.responses if plan.options.cache else None)
         self._secrets: list[str] = []
+        self._grader = Grader(plan, self._clients, self._budget, self._secrets)
         self._workers: list[asyncio.Task[None]] = []
 
     def prepare(self) -> None:
         """Start local models and store the run's outline. It blocks."""
         plan = self.plan
-        plan.start_models()
-        keys = [key for player in {attempt.player for attempt in plan.attempts} for key in player.secrets()]
-        self._secrets = known_secrets(
-            keys + [key for model in plan.judges.values() for key in secrets_of(model)]
-        )
+        if not self.interrupted:
+            plan.start_models()
+        self._secrets += known_secrets(plan.secrets())
+        self.home.traces.hide(self._secrets)
         if self._options.resume is None:
             rows = (result.to_dict() for result in plan.results)
-            self._home.history.begin(plan.run_id, plan.attempts[0].result.at, plan.settings(), rows)
+            settings = settings_for(plan, self.home.path)
+            self.home.history.begin(plan.run_id, plan.attempts[0].result.at, settings, rows)
 
     def stop(self) -> None:
         """Cancel what is in flight and start nothing more. Safe from any thread."""
@@ -68,8 +71,8 @@ class Runner:
         # Local models share one, a case at a time: each takes every core, so two at once crawl.
         lanes: dict[str | None, deque[int]] = {}
         for position, attempt in enumerate(self.plan.attempts):
-            if attempt.result.unfinished:
-                name = None if _runs_here(attempt.player) else attempt.player.label
+            if attempt.due:
+                name = None if self._takes_the_machine(attempt.player) else attempt.result.model
                 lanes.setdefault(name, deque()).append(position)
         slots = asyncio.Semaphore(self._options.concurrency)
         self._workers = [
@@ -104,6 +107,8 @@ class Runner:
         ]
         flags = Counter(note for result in results for note in result.notes)
         notes += [f"In {plural(count, 'result')}, {note}." for note, count in flags.items()]
+        if any(result.cost_estimated for result in results) and self._options.max_cost is not None:
+            notes.append("max_cost was kept on costs estimated from list prices.")
         if left := sum(result.status == "cancelled" for result in results):
             why = (
                 self._budget.reason
@@ -115,68 +120,90 @@ class Runner:
                 f"{left:,} of {len(results):,} results are cancelled: {why}. "
                 f"Finish them with resume={run_id!r} (--resume {run_id})."
             )
-        return [hide(note, self._secrets) for note in notes]
+        return list(map(self._hide, notes))
 
     async def _work(self, lane: deque[int], slots: asyncio.Semaphore) -> None:
         while lane:
             position = lane.popleft()
             attempt = self.plan.attempts[position]
-            await self._clients.unpaused(attempt.player.label)
+            await self._clients.unpaused(attempt.result.model)
             async with slots:
                 if self.interrupted or self._budget.reason:
                     return
-                result, trace = await self._attempt(attempt)
-                self._home.history.put(position, result.to_dict(), trace)
-                attempt.result = result
-                self.counts[result.status] += 1
-                if self._on_result:
-                    self._on_result(position, result)
+                await self._keep(position, *await self._attempt(attempt, attempt.result.repeat))
+                try:
+                    await self._confirm(position, attempt)
+                finally:
+                    self.counts[attempt.result.status] += 1
+                    if self._on_result:
+                        self._on_result(position, attempt.result)
 
-    async def _attempt(self, attempt: Attempt) -> tuple[Result, Trace | None]:
-        player, options = attempt.player, self._options
-        breaker = self._breakers.setdefault(player.label, Breaker())
+    async def _keep(self, position: int, result: Result, turns: list[Trace]) -> None:
+        self.home.history.put(position, result.to_dict(), turns)
+        try:
+            await asyncio.sleep(0)  # the results that came in together share one transaction
+        finally:
+            self.home.history.flush()
+            self.plan.attempts[position].result = result
+
+    async def _confirm(self, position: int, attempt: Attempt) -> None:
+        """Try an apparent regression again. The row keeps its first try, so that no rate is flattered."""
+        first, options = attempt.result, self._options
+        if not options.confirm or first.status != "failed" or first.known_failure:
+            return
+        for extra in range(1, options.confirm + 1) if self.plan.regressed(first.to_dict()) else ():
+            if self._budget.reason or attempt.result.flaky:
+                return
+            # A repeat number of its own, or the cache would give the same answer.
+            again, _ = await self._attempt(attempt, first.repeat + extra * options.repeats)
+            retries = [*attempt.result.retries, again.status]
+            await self._keep(position, replace(first, retries=retries, flaky=again.passed), [])
+
+    async def _attempt(self, attempt: Attempt, repeat: int) -> tuple[Result, list[Trace]]:
+        """The result, with the new turns to store."""
+        result, case = attempt.result, attempt.case
+        name = result.model if result.variant == NO_VARIANT else f"{result.variant} on {result.model}"
+        name = name if attempt.player else "the judge"
+        breaker = self._breakers.setdefault(name, Breaker())
         if breaker.reason:
-            error = f"not run: {player.label} was stopped after repeated failures: {breaker.reason}"
-            return unanswered(attempt.result, attempt.case, hide(error, self._secrets)), None
-        if options.executor:
-            trace = await play_in(
-                options.executor, player, attempt.question, options.timeout, options.concurrency
-            )
-        else:
-            trace = await play(player, attempt.question, self._clients, options.timeout)
-        breaker.record(fault_scope(trace), trace.error)
-        if not trace.cached:
-            self._budget.spend(trace.tokens_in, trace.tokens_out, trace.cost, answered=trace.outcome == "ok")
-        verdicts: list[Verdict] = []
-        failure = await self._grade(attempt, trace, verdicts) if trace.outcome == "ok" else None
+            error = self._hide(f"not run: {name} was stopped after repeated failures: {breaker.reason}")
+            return replace(
+                unanswered(result, case, error), trace_id=attempt.stored.id if attempt.stored else None
+            ), []
+        turns = await self._play(attempt, attempt.player, repeat) if attempt.player else []
+        trace = attempt.stored or (
+            as_one(turns, turns[0].conversation) if turns[0].conversation else turns[0]
+        )
+        verdicts, failure = ([], None) if trace.problem else await self._grader.grade(attempt, trace, repeat)
+        error_text = self._hide(describe(failure)) if failure else None
+        if attempt.player:
+            breaker.record(fault_scope(trace), trace.problem)
+        elif not trace.problem:
+            breaker.record(failure.scope if isinstance(failure, Fault) else None, error_text)
         # Keys are hidden only now, so that a check for a leaked one still sees it.
-        safe = without_secrets(trace, self._secrets)
-        if safe is not trace:
-            verdicts = map_text(verdicts, lambda text: hide(text, self._secrets))
-        error_text = hide(describe(failure), self._secrets) if failure else None
-        return scored(attempt.result, attempt.case, safe, verdicts, error_text), safe
+        if (safe := without_secrets(trace, self._secrets)) is not trace:
+            verdicts = map_text(verdicts, self._hide)
+            turns = [without_secrets(turn, self._secrets) for turn in turns]
+        return scored(result, case, safe, verdicts, error_text), turns
 
-    async def _grade(self, attempt: Attempt, trace: Trace, verdicts: list[Verdict]) -> BaseException | None:
-        """Add the verdicts, or return why there can be none."""
-        expect = attempt.case.expect
-        if not any(key == "judge" or CHECKS[key].slow(value, trace) for key, value in assertions_of(expect)):
-            verdicts += grade(expect, trace)
-            return None
+    async def _play(self, attempt: Attempt, player: Player, repeat: int) -> list[Trace]:
+        case, options = attempt.case, self._options
+        user = User(prompts_of(case), self.plan.user if case.is_conversation else None, options.max_turns)
+        scene = Scene(case, repeat, options.tool_results, self.plan.kinds)
+        one = Try(player, scene, user, earlier_of(case), options.timeout)
+        if options.executor:
+            turns, spent = await one.play_in(options.executor, options.concurrency)
+        else:
+            turns, spent = await one.play(self._clients)
+        for turn in turns:
+            self._budget.spend(turn, answered=not turn.problem)
+        for usage in spent:
+            self._budget.spend(usage)
+        return turns
 
-        async def slowly() -> None:
-            judged = []
-            for expected in (expected for key, expected in assertions_of(expect) if key == "judge"):
-                client = self._clients[self.plan.judges[judge_named_by(expected)]]
-                answer = await ask_judge(
-                    client, expected, without_secrets(trace, self._secrets), attempt.question.repeat
-                )
-                if answer.stored_seconds is None:
-                    self._budget.spend(answer.tokens_in, answer.tokens_out, answer.cost, answered=True)
-                judged.append(read_verdict(expected, answer))
-            verdicts.extend(await in_thread(grade, expect, trace, judged))
+    def _takes_the_machine(self, player: Player | None) -> bool:
+        helpers = any(model.api == "local" and not model.recordings for model in self.plan.helpers())
+        return helpers or (player is not None and player.takes_the_machine)
 
-        return await within(self._options.timeout, slowly())
-
-
-def _runs_here(player: Player) -> bool:
-    return isinstance(player, LoopPlayer) and player.model.api == "local" and not player.model.recordings
+    def _hide(self, text: str) -> str:
+        return hide(text, self._secrets)

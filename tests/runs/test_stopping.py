@@ -51,7 +51,9 @@ def test_a_dead_endpoint_is_stopped(ws):
 
 
 def test_awkward_cases_do_not_stop_a_model(ws, server):
-    server.answer = lambda body: say("Hello") if prompt_of(body) == "q19" else fail(400)
+    server.answer = lambda body: (
+        say("Hello") if prompt_of(body) == "q19" else fail(400, "too long", code="context_length_exceeded")
+    )
     write_suite(ws, 20)
     assert ws.run("s", agent=plain_agent(server), concurrency=1).passed[19]
 

@@ -23,3 +23,7 @@ def dies_once(prompt):
         Path(prompt).touch()
         os.kill(os.getpid(), signal.SIGKILL)
     return "Hello"
+
+
+def counting_turns(prompt, history):
+    return f"turn {len(history) // 2 + 1}"
