@@ -82,12 +82,11 @@ class CallablePlayer(Player):
         listed = toolbox_of(self._agent.tools)
         return toolbox_of(self._agent.tools, self._found.marked) if listed.unmarked else listed
 
-    def _toolbox(self, cases: Iterable[Case | None]) -> Toolbox:
-        """The tools as listed, or else as far as they are found. A function that a case names is one."""
+    def _toolbox(self, named: Iterable[str] = ()) -> Toolbox:
+        """The tools as listed, or else as far as they are found. Any function of these names is one."""
         if self._listed:
             return self._listed
         marked = self._found.marked
-        named = (name for case in cases if case for name in _tools_named(case))
         kinds = {name: kind for name, tool in marked.items() if (kind := getattr(tool, TOOL_KIND, None))}
         return Toolbox(marked, frozenset(self._found.unmarked_among(named)), kinds=kinds)
 
@@ -100,7 +99,7 @@ class CallablePlayer(Player):
         return digest(what, model, sorted({*tools.marked, *tools.unmarked}), tools.schemas)
 
     def settings(self) -> dict[str, Any]:
-        tools = self._toolbox([])
+        tools = self._toolbox()
         names = sorted({*tools.marked, *tools.unmarked})
         return {
             "function": self.name,
@@ -117,21 +116,20 @@ class CallablePlayer(Player):
         """Only marked tools can be kept from running, so refuse before one of the others fires."""
         notes = []
         if held := [scene for scene in scenes if scene.case and scene.tool_results != "live"]:
-            self._refuse_to_run(held[0], self._toolbox(scene.case for scene in held), held)
+            recorded = (call for scene in held if scene.case for call in scene.case.tool_results or [])
+            names = {call.name for call in recorded if not is_plumbing(call.name, call.result)}
+            self._refuse_to_run(held[0], self._toolbox(names), names)
             if not self._listed:
                 notes.append(
                     f"Only tools marked @pn.tool are kept from running, and any other that {self.name} has "
                     f"will really run. List them all in {_LIST_THEM} to be sure."
                 )
-        return notes + live_actions_warning(scenes, self.name, self._toolbox([]).kinds)
+        return notes + live_actions_warning(scenes, self.name, self._toolbox().kinds)
 
-    def _refuse_to_run(self, scene: Scene, tools: Toolbox, scenes: Sequence[Scene]) -> None:
+    def _refuse_to_run(self, scene: Scene, tools: Toolbox, recorded: Iterable[str] = ()) -> None:
         unmarked = set(tools.unmarked)
         if not tools.stated:  # the recorded agent had these tools, so this one may well have them
-            calls = (call for each in scenes if each.case for call in each.case.tool_results or [])
-            unmarked |= {
-                call.name for call in calls if not is_plumbing(call.name, call.result)
-            } - MARKED_NAMES
+            unmarked |= set(recorded) - MARKED_NAMES
         stand_in = StandIn(scene, {}, tools.kinds)
         unmarked = {name for name in unmarked if not stand_in.runs_live(name)}
         if unmarked or not (tools.marked or tools.stated):
@@ -143,10 +141,10 @@ class CallablePlayer(Player):
 
     @asynccontextmanager
     async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
-        tools, stand_in = self._toolbox([scene.case]), None
+        tools, stand_in = self._toolbox(_tools_named(scene.case) if scene.case else ()), None
         declared = dict(tools.kinds)  # a tool that we did not know of adds its own kind when it is called
         if scene.case and scene.tool_results != "live":
-            self._refuse_to_run(scene, tools, [scene])
+            self._refuse_to_run(scene, tools)
             stand_in = StandIn(scene, tools.marked, declared)
         remembers = self._defaults.keys() & {"history", "context", "session"}
         if scene.case and scene.case.later_prompts and not remembers:

@@ -15,6 +15,7 @@ from pepe_nb.traces.trace import new_id
 
 _VARIABLE = "PEPE_NB_PARENT"
 _HELD = ".held"  # that replay answers calls from recordings
+_ADD_TO = os.O_WRONLY | os.O_APPEND  # and never create, since that replay may have just ended
 _token, _lock = new_id(), threading.Lock()
 
 
@@ -59,7 +60,7 @@ def tell_parent(name: str) -> bool:
         with suppress(OSError):  # no replay is open
             for file in _folder(parent).iterdir():
                 held = held or file.suffix == _HELD
-                with suppress(OSError), open(os.open(file, os.O_WRONLY | os.O_APPEND), "wb") as log:
+                with suppress(OSError), os.fdopen(os.open(file, _ADD_TO), "wb") as log:
                     log.write(f"{name}\n".encode())
     return held
 

@@ -83,17 +83,24 @@ USE = {"type": "tool_use", "id": "t1", "name": "find", "input": {"order": 7}}
 CUT = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
 APIS = {  # a good answer, one that is cut off, one that ends on a call, and the way to stream them
     "chat": (
-        say("It has shipped.") | {"model": "gpt-4o"}, say("It has", "length"), call("find", order=7), fw.chat_stream,
+        say("It has shipped.") | {"model": "gpt-4o"},
+        say("It has", "length"),
+        call("find", order=7),
+        fw.chat_stream,
     ),
     "responses": (
-        fw.response(fw.output_text("It has shipped.")), fw.response(fw.output_text("It has"), **CUT),
-        fw.response(fw.function_call("find", order=7), fw.output_text("Looking.")), fw.response_stream,
+        fw.response(fw.output_text("It has shipped.")),
+        fw.response(fw.output_text("It has"), **CUT),
+        fw.response(fw.function_call("find", order=7), fw.output_text("Looking.")),
+        fw.response_stream,
     ),
     "anthropic": (
-        fw.claude("It has shipped."), fw.claude("It has", "max_tokens"), fw.claude("Looking.", "tool_use", USE),
+        fw.claude("It has shipped."),
+        fw.claude("It has", "max_tokens"),
+        fw.claude("Looking.", "tool_use", USE),
         fw.claude_stream,
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("stream", "waits"), [(False, False), (True, False), (True, True)])

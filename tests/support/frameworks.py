@@ -111,9 +111,17 @@ def response(*output, status="completed", **more):
         "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
     }  # fmt: skip
     return {
-        "id": "r1", "object": "response", "created_at": 1, "model": "gpt-4o", "status": status,
-        "output": list(output), "usage": usage, "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
-    } | more  # fmt: skip
+        "id": "r1",
+        "object": "response",
+        "created_at": 1,
+        "model": "gpt-4o",
+        "status": status,
+        "output": list(output),
+        "usage": usage,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    } | more
 
 
 def output_text(text, kind="output_text"):
