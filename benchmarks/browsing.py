@@ -1,10 +1,12 @@
-"""How fast, and in how much memory, the TraceBrowser and `ws.traces()` handle a large store.
+"""How fast, and in how much memory, a store of a million traces is listed, filtered and searched.
 
-python benchmarks/browsing.py [number of traces]
+    python benchmarks/browsing.py [--traces 1000000] [--home FOLDER]
 
-Times are the kernel's side of each action, the median of five, beside a plain SQLite read of the same rows.
+Each time is the median of three, beside a plain SQLite pass over every prompt and reply. The targets are
+0.3 s for a page, 3 s for coverage, and 600 MB. With --home the store is kept, and used again next time.
 """
 
+import argparse
 import multiprocessing
 import random
 import resource
@@ -13,116 +15,128 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
-from itertools import cycle
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
-
-import ipywidgets as w
 
 import pepe_nb as pn
 from pepe_nb.home import Home
+from pepe_nb.store.filters import TraceFilter
+from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.step import Step
 
-TOOLS = ["read_file", "find_order", "refund", "web_search", "list_dir"]
-WORDS = [
-    "order", "refund", "price", "plan", "invoice", "ship", "the", "a", "of", "for", "when", "where", "is",
-    "my", "your", "days", "week", "account", "team",
-]  # fmt: skip
-MEGABYTES = 600
+PAGE_SECONDS, COVERAGE_SECONDS, MEGABYTES, PAGE = 0.3, 3.0, 600, 20
+TOOLS = ["read_file", "find_order", "refund", "web_search", "list_dir", "cancel_order", "get_user", "send_email"]
+WORDS = ["the", "order", "your", "is", "invoice", *(f"word{number}" for number in range(20_000))]
+FILTERS = {
+    "first page": {},
+    "agent": {"agent": "agent-1"},
+    "tool": {"tool": "refund"},
+    "a tool that none called": {"tool": "nothing"},
+    "outcome": {"outcome": "error"},
+    "date": {"until": "2026-01-09"},
+    "label": {"label": "bad"},
+    "meta": {"meta": {"topic": "topic-3"}},
+    "a word in one trace": {"find": "ticket17"},
+    "a word in 3%": {"find": "word250"},
+    "two words in half": {"find": "word0 word1"},
+    "a word in all": {"find": "the"},
+    "words with accents": {"find": "ATE JÁ"},
+}
 
 
-def traffic(count: int) -> Iterator[pn.Trace]:
-    """Prompts of about 100 characters and replies of about 400; a third of the replies are not ASCII."""
+def traffic(count):
+    """Conversations of four turns. Prompts have 18 words and replies 60, by Zipf's law."""
     rng, start = random.Random(0), datetime(2026, 1, 1, tzinfo=UTC)
+    text = rng.choices(WORDS, cum_weights=list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1))), k=10**6)
+
+    def words(many):
+        first = rng.randrange(len(text) - many)
+        return " ".join(text[first : first + many])
+
     for number in range(count):
-        calls = [Step("tool", name, "result " * 40, {"n": number}) for name in rng.sample(TOOLS, number % 3)]
+        session = number // 4
         yield pn.Trace(
             id=f"{rng.getrandbits(64):016x}",
             at=start + timedelta(minutes=number),
-            agent=f"agent-{number % 7}",
-            source=("web", "api", "telegram")[number % 3],
-            session=f"s{number // 4}",
-            prompt=f"{' '.join(rng.choices(WORDS, k=18))} #{number}?",
-            reply=" ".join(rng.choices(WORDS, k=80)) + (" — até já" if number % 3 == 0 else ""),
-            steps=calls,
+            agent=f"agent-{session % 7}",
+            source=("web", "api", "telegram")[session % 3],
+            session=f"s{session}",
+            prompt=f"{words(18)} ticket{number}?",
+            reply=words(60) + (" — até já" if number % 3 == 0 else ""),
+            steps=[Step("tool", name, words(30), {"n": number}) for name in rng.sample(TOOLS, number % 3)],
             error="timed out" if number % 20 == 0 else None,
+            meta={"topic": f"topic-{session % 10}"},
+            verdict=SourceVerdict(label="bad") if number % 50 == 0 else None,
         )
 
 
-def fill(folder: str, count: int) -> None:
-    for _ in Home(folder).keep(traffic(count)):
-        pass
+def fill(folder, count):
+    deque(Home(folder).traces.keep(traffic(count)), maxlen=0)
 
 
-def median_seconds(act: Callable[[], object]) -> float:
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
+def seconds(act, times=3):
+    taken = []
+    for _ in range(times):
+        start = clock()
         act()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        taken.append(clock() - start)
+    return statistics.median(taken)
 
 
-def parts(widget: w.Widget) -> Iterator[w.Widget]:
-    yield widget
-    for child in getattr(widget, "children", ()):
-        yield from parts(child)
+clock = time.perf_counter
 
 
-def measure(folder: str, count: int) -> bool:
-    ws = pn.Workspace(folder)
-    browser = pn.TraceBrowser(ws)
-    controls = {getattr(part, "description", ""): part for part in parts(browser)}
-    search = next(part for part in parts(browser) if isinstance(part, w.Text))
+def measure(folder):
+    ws, store = pn.Workspace(folder), Home(folder).traces
 
-    def setting(control: w.Widget, *values: object) -> float:
-        first, turns = control.value, cycle(values)
-        seconds = median_seconds(lambda: setattr(control, "value", next(turns)))
-        control.value = first
-        return seconds
-
-    def plain_read() -> None:
+    def plain_pass():
         with closing(sqlite3.connect(Path(folder, "pepe_nb", "store.db"))) as db:
-            db.execute("SELECT * FROM traces").fetchall()
+            db.execute("SELECT sum(length(prompt) + length(reply)) FROM contents").fetchone()
 
-    widgets = len(w.widgets.widget._instances)
-    timings = [
-        ("first page", 1.0, median_seconds(lambda: pn.TraceBrowser(ws).close())),
-        ("page flip", 0.3, median_seconds(controls["Next ›"].click)),
-        ("filter by agent", 0.3, setting(controls["Agent"], "agent-1", "agent-2")),
-        ("filter by tool", 0.3, setting(controls["Tool"], "refund", "list_dir")),
-        ("filter by outcome", 0.3, setting(controls["Outcome"], "error", "ok")),
-        ("filter by date", 0.3, setting(controls["To"], date(2026, 1, 9), date(2026, 2, 9))),
-        ("not yet promoted", 0.3, setting(controls["Not yet promoted"], True, False)),
-        ("search, common", 1.0, setting(search, "REFUND", "invoice")),
-        ("search, one match", 1.0, setting(search, "#17?", "#18?")),
-        ("search, not ASCII", 1.0, setting(search, "ATÉ JÁ", "größe")),
-    ]
-    search.value = "refund refund refund"
-    timings.append(("page flip in a search", 0.3, median_seconds(controls["Next ›"].click)))
-    grown = len(w.widgets.widget._instances) - widgets
-    timings.append(("ws.traces()", 3.0, median_seconds(ws.traces)))
+    ws.traces(limit=1)  # loads pandas
+    plain = seconds(plain_pass)
+    print(f"{store.count(TraceFilter()):,} traces; a plain SQLite pass over their text takes {plain:.2f} s")
+    for name, first_use in (("words", {"find": "the"}), ("meta", {"meta": {"topic": ""}})):
+        print(f"  indexing {name}, once: {seconds(partial(ws.traces, limit=1, **first_use), 1):.1f} s")
+
+    print(f"  {'seconds for':<26}{'traces':>8}{'count':>8}{'conversations':>15}{'count':>8}")
+    slowest = 0
+    for name, given in FILTERS.items():
+        where = TraceFilter(**given)
+        pages = [seconds(partial(listing, limit=PAGE, **given)) for listing in (ws.traces, ws.conversations)]
+        counts = [seconds(partial(count, where)) for count in (store.count, store.conversation_count)]
+        print(f"  {name:<26}{pages[0]:8.3f}{counts[0]:8.3f}{pages[1]:15.3f}{counts[1]:8.3f}")
+        slowest = max(slowest, *pages)
+    browser = seconds(lambda: pn.TraceBrowser(ws).close())
+    coverage = seconds(ws.coverage)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    plain = median_seconds(plain_read)
-
-    print(f"{count:,} traces; a plain SQLite read of them all takes {plain:.2f} s")
-    for name, target, seconds in timings:
-        print(f"  {name:<22} {seconds:6.3f} s  {seconds / plain:5.2f} × that read   target {target:g} s")
-    print(f"  peak memory {peak:.0f} MB (target {MEGABYTES}); {grown} more widgets than at the start")
-    return all(seconds < target for _, target, seconds in timings) and peak < MEGABYTES and not grown
+    for name, taken in (("slowest page", slowest), ("opening the TraceBrowser", browser), ("coverage", coverage)):
+        print(f"  {name}: {taken:.2f} s, {taken / plain:.2f} × that pass")
+    print(f"  peak memory {peak:.0f} MB")
+    return slowest < PAGE_SECONDS and coverage < COVERAGE_SECONDS and peak < MEGABYTES
 
 
-def main() -> int:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
-    with tempfile.TemporaryDirectory() as folder:
-        # Another process fills the store, so that the peak memory is the browser's own.
-        filler = multiprocessing.Process(target=fill, args=(folder, count))
-        filler.start()
-        filler.join()
-        return 0 if measure(folder, count) else 1
+def main():
+    global clock
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--traces", type=int, default=1_000_000)
+    parser.add_argument("--home", type=Path)
+    parser.add_argument("--cpu", action="store_true", help="measure CPU time, for a busy machine")
+    options = parser.parse_args()
+    clock = time.process_time if options.cpu else clock
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.home or scratch
+        if not Path(folder, "pepe_nb").exists():
+            # Another process fills the store, so that the peak memory is the reader's own.
+            filler = multiprocessing.Process(target=fill, args=(folder, options.traces))
+            filler.start()
+            filler.join()
+        sys.exit(0 if measure(folder) else "Missed a target.")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
