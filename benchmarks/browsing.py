@@ -29,7 +29,16 @@ from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.step import Step
 
 PAGE_SECONDS, COVERAGE_SECONDS, MEGABYTES, PAGE = 0.3, 3.0, 600, 20
-TOOLS = ["read_file", "find_order", "refund", "web_search", "list_dir", "cancel_order", "get_user", "send_email"]
+TOOLS = [
+    "read_file",
+    "find_order",
+    "refund",
+    "web_search",
+    "list_dir",
+    "cancel_order",
+    "get_user",
+    "send_email",
+]
 WORDS = ["the", "order", "your", "is", "invoice", *(f"word{number}" for number in range(20_000))]
 FILTERS = {
     "first page": {},
@@ -51,7 +60,9 @@ FILTERS = {
 def traffic(count):
     """Conversations of four turns. Prompts have 18 words and replies 60, by Zipf's law."""
     rng, start = random.Random(0), datetime(2026, 1, 1, tzinfo=UTC)
-    text = rng.choices(WORDS, cum_weights=list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1))), k=10**6)
+    text = rng.choices(
+        WORDS, cum_weights=list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1))), k=10**6
+    )
 
     def words(many):
         first = rng.randrange(len(text) - many)
@@ -114,7 +125,11 @@ def measure(folder):
     browser = seconds(lambda: pn.TraceBrowser(ws).close())
     coverage = seconds(ws.coverage)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    for name, taken in (("slowest page", slowest), ("opening the TraceBrowser", browser), ("coverage", coverage)):
+    for name, taken in (
+        ("slowest page", slowest),
+        ("opening the TraceBrowser", browser),
+        ("coverage", coverage),
+    ):
         print(f"  {name}: {taken:.2f} s, {taken / plain:.2f} × that pass")
     print(f"  peak memory {peak:.0f} MB")
     return slowest < PAGE_SECONDS and coverage < COVERAGE_SECONDS and peak < MEGABYTES

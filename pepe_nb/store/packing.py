@@ -35,6 +35,9 @@ _ELSEWHERE = {
 _REST = [field.name for field in fields(Trace) if field.name not in _ELSEWHERE]
 _rest_of = attrgetter(*_REST)
 _USUAL = _rest_of(Trace())
+_COMMON = ("kind", "name", "text", "args", "id")
+_rare_of = attrgetter(*(field.name for field in fields(Step) if field.name not in _COMMON))
+_PLAIN_STEP = _rare_of(Step(""))
 
 
 class Stored(NamedTuple):
@@ -98,22 +101,16 @@ class Packer:
 
     def _context(self, earlier: Earlier, before: Trace | None) -> str | None:
         kept, rest = _beyond(earlier, before) if before else (0, _said(earlier))
-        bodies = (
-            [message.role, message.text, [call.to_dict() for call in message.calls]] for message in rest
-        )
+        bodies = ([message.role, message.text, list(map(_step, message.calls))] for message in rest)
         numbers = [self._text(safe_dumps(body, self._secrets)) for body in bodies]
         return dumps([kept, *numbers]) if kept or numbers else None
 
 
 def _written(trace: Trace) -> list[str | None]:
     """The columns that hold what people, models and tools wrote."""
-    steps = [step.to_dict() for step in trace.steps]
-    for step in steps if trace.reply else ():
-        if step.get("text") == trace.reply:
-            step["text"] = True  # stands for the reply
-    data: dict[str, Any] = {"steps": steps}
+    data: list[Any] = [[_step(step, trace.reply) for step in trace.steps]]
     if (rest := _rest_of(trace)) != _USUAL:
-        data |= {key: value for key, value, usual in zip(_REST, rest, _USUAL, strict=True) if value != usual}
+        data.append({key: new for key, new, usual in zip(_REST, rest, _USUAL, strict=True) if new != usual})
     said = trace.verdict
     verdict = said and dumps([said.label, said.note, said.whole, said.made_from])
     session, error, prompt, reply = trace.session, trace.error, trace.prompt, trace.reply
@@ -122,6 +119,27 @@ def _written(trace: Trace) -> list[str | None]:
         dumps(trace.meta) if trace.meta else None, prompt and clean(prompt), reply and clean(reply),
         dumps(data),
     ]  # fmt: skip
+
+
+def _step(step: Step, reply: str | None = None) -> list[Any]:
+    """The fields that most steps have, and then any others. For its text, true stands for the reply."""
+    packed = [step.kind, step.name, (reply and step.text == reply) or step.text, step.args, step.id]
+    if _rare_of(step) != _PLAIN_STEP:
+        packed.append({key: value for key, value in step.to_dict().items() if key not in _COMMON})
+    return packed
+
+
+def _unpacked(packed: list[Any], reply: str | None = None) -> Step:
+    kind, name, text, args, key, *rare = packed
+    step = Step.from_dict(rare[0]) if rare else Step(kind)
+    step.kind, step.name, step.text, step.args, step.id = (
+        kind,
+        name,
+        reply if text is True else text,
+        args,
+        key,
+    )
+    return step
 
 
 def _said(messages: Iterable[Message]) -> list[Message]:
@@ -200,7 +218,7 @@ class Unpacker:
     def _earlier(self, context: list[int], before: Trace | None) -> Earlier:
         kept, *numbers = context
         bodies = (json.loads(self._text(n)) for n in numbers)
-        rest = [Message(role, text, list(map(Step.from_dict, calls))) for role, text, calls in bodies]
+        rest = [Message(role, text, list(map(_unpacked, calls))) for role, text, calls in bodies]
         if before is None or kept == 0:
             return Earlier(rest)
         if kept > 0:
@@ -214,10 +232,7 @@ class Unpacker:
         session, model, seconds, tokens_in, tokens_out, cost, error, verdict, system, _, meta = row[14:25]
         prompt, reply, data = row[25:]
         try:
-            rest = json.loads(data)
-            for step in (steps := rest.pop("steps")):
-                if step.get("text") is True:
-                    step["text"] = reply
+            steps, *rest = json.loads(data)
             trace = Trace(
                 id=key, conversation=conversation, turn=turn, agent=agent, source=source, project=project,
                 at=None if at is None else datetime.fromtimestamp(at, UTC), outcome=outcome, session=session,
@@ -226,7 +241,7 @@ class Unpacker:
                 system_prompt=system and self._text(system), meta=json.loads(meta) if meta else {},
                 tool_kinds={} if kinds == "{}" else json.loads(kinds),
                 tool_schemas=dict(self._schemas(schemas)) if schemas else {},
-                steps=list(map(Step.from_dict, steps)), **rest,
+                steps=[_unpacked(step, reply) for step in steps], **dict(*rest),
             )  # fmt: skip
         except (ValueError, TypeError, KeyError) as fault:
             raise PepeError(f"Trace {key} is unreadable in the store ({fault}).") from None

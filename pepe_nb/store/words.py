@@ -10,10 +10,10 @@ from pepe_nb.jsonio import try_json
 from pepe_nb.text import clean
 
 # Accents on Latin, Greek and Cyrillic letters, the optional vowels of Hebrew and Arabic, and joiners.
-_OPTIONAL = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\ufe0f\u200c\u200d\xad]")
+_OPTIONAL = "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u064b-\u065f\ufe0f\u200c\u200d\xad]"
 # Where words have no spaces between them, each character is indexed and a word is sought as a phrase:
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese, Japanese, Korean, and symbols such as emoji.
-_UNSPACED = re.compile(
+_UNSPACED = (
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
     "\xa9\xae\xb0\u2100-\u2bff\U0001f000-\U0001faff]+"
 )
@@ -41,18 +41,21 @@ def as_match(word: str) -> str:
 def folded(text: str) -> str:
     if text.isascii():
         return text
-    bare = _OPTIONAL.sub("", unicodedata.normalize("NFKD", clean(text)).casefold())
-    return _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", bare))
+    bare = re.sub(_OPTIONAL, "", unicodedata.normalize("NFKD", clean(text)).casefold())
+    return re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", bare))
 
 
 def text_of(prompt: str | None, reply: str | None, error: str | None, verdict: str | None, data: str) -> str:
     """All that can be found in a trace, from its row."""
     parts = [prompt, reply, error, verdict and json.loads(verdict)[1]]
-    for step in try_json(data, {}).get("steps", ()):
-        if step.get("kind") != "usage":
-            if name := step.get("name"):
-                parts += {name, _HUMP.sub(" ", name)}
-            parts += _texts([step.get("args"), step.get("text")])
+    for kind, name, text, args, *_ in try_json(data, [[]])[0]:
+        if kind != "usage":
+            parts += [
+                name,
+                name and not name.islower() and _HUMP.sub(" ", name),
+                *_texts(args),
+                *_texts(text),
+            ]
     return "\n".join([folded(part) for part in parts if part]).replace("\0", " ")
 
 
