@@ -10,26 +10,21 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import groupby
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.store.migrations import is_current, migrate
 from pepe_nb.text import known_secrets
 
 _BUSY_SECONDS = 30
-_DEFER_SECONDS = 0.05
 
 _in_use = threading.RLock()
 if sys.platform != "win32":  # a child must never inherit half a transaction
     os.register_at_fork(
         before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release
     )
-
-Write = Callable[[sqlite3.Connection, list[Any]], None]
 
 
 class Database:
@@ -44,85 +39,31 @@ class Database:
         self.keys: set[str] = set()
         self._db: sqlite3.Connection | None = None
         self._opened: object = None
-        self._queue: list[tuple[Write, Any]] = []
-        self._queued_by = os.getpid()
-        self._timer: threading.Timer | None = None
-        self._stuck = False
 
     def secrets(self) -> list[str]:
         return known_secrets(self.keys)
 
-    @contextmanager
-    def read(self, *, flush: bool = True) -> Iterator[sqlite3.Connection]:
-        if flush:
-            self.flush()
-        with self._transaction(write=False, create=False) as db:
-            yield db
+    def read(self) -> AbstractContextManager[sqlite3.Connection]:
+        """One view of the store. Writers in other processes wait for it to end."""
+        return self._transaction(write=False, create=False)
 
-    @contextmanager
-    def write(self, *, create: bool = True) -> Iterator[sqlite3.Connection]:
+    def write(self, *, create: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         """One transaction: all of it is stored, or none."""
-        self.flush()
-        with self._transaction(write=True, create=create) as db:
-            yield db
-
-    def defer(self, write: Write, item: Any) -> None:
-        """Have `write` store the item shortly, with any others, so that many share one wait for the disk."""
-        self._own_queue().append((write, item))
-        if self._stuck:
-            self.flush()
-        elif self._timer is None:
-            self._timer = timer = threading.Timer(_DEFER_SECONDS, self._flush_unwatched)
-            timer.daemon = False
-            timer.start()
-
-    def flush(self) -> None:
-        """Store what was deferred."""
-        if not self._own_queue():
-            return
-        with _in_use:
-            waiting = len(self._queue)
-            try:
-                self._write_queue()
-            except PepeError:  # the caller is told, and later reads must work
-                del self._queue[:waiting]
-                raise
-            finally:
-                self._stuck = False
-
-    def _flush_unwatched(self) -> None:
-        self._timer = None
-        with _in_use:
-            try:
-                self._write_queue()
-            except PepeError:  # the next caller tries again, and hears of it
-                self._stuck = True
-
-    def _write_queue(self) -> None:
-        if waiting := self._queue.copy():
-            with self._transaction(write=True, create=True) as db:
-                for write, entries in groupby(waiting, key=lambda entry: entry[0]):
-                    write(db, [item for _, item in entries])
-            del self._queue[: len(waiting)]
-
-    def _own_queue(self) -> list[tuple[Write, Any]]:
-        if self._queued_by != os.getpid():
-            self._queue, self._timer, self._queued_by = [], None, os.getpid()
-        return self._queue
+        return self._transaction(write=True, create=create)
 
     @contextmanager
     def _transaction(self, *, write: bool, create: bool) -> Iterator[sqlite3.Connection]:
         with _in_use, self._explained():
             db = self._connection(create)
             folder = self.path.parent if self.path and self._opened else None
-            with _turn_at(folder, alone=False):
-                current = is_current(db, self.path)
-            with _turn_at(folder, alone=write or not current):
-                if not current:
+            while True:
+                with _turn_at(folder, alone=write), db:
+                    if is_current(db, self.path):
+                        db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                        yield db
+                        return
+                with _turn_at(folder, alone=True):
                     migrate(db, self.path, self.secrets())
-                with db:
-                    db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    yield db
 
     def _connection(self, create: bool) -> sqlite3.Connection:
         """A connection to the file that is there now: it may have been deleted or replaced since."""
@@ -149,6 +90,9 @@ class Database:
         weakref.finalize(self, db.close).atexit = False  # a daemon thread may still be writing then
         db.create_function("holds", 2, _holds, deterministic=True)
         with _turn_at(self.path.parent if self.path and uri != ":memory:" else None, alone=False):
+            is_current(db, self.path)  # a newer format is refused before anything changes
+            db.execute("PRAGMA journal_mode = TRUNCATE")  # format 1 had a write-ahead log
+            db.execute("PRAGMA synchronous = NORMAL")
             db.execute("PRAGMA cache_size = -64000")  # room for a million traces' indexes
         return db
 

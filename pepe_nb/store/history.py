@@ -1,7 +1,8 @@
 """Stored runs and their results."""
 
 import json
-import sqlite3
+import threading
+from collections import deque
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
@@ -20,6 +21,8 @@ _COUNTS = ("attempts", "passed", "failed", "errors", "cancelled", "skipped", "ex
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._queue: deque[tuple[int, dict[str, Any], list[Trace]]] = deque()
+        self._flushing = threading.Lock()  # so that no run goes on while another thread holds its rows
 
     def begin(self, run_id: str, at: float, settings: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
         """Store a run with a row for every attempt, so that a killed run never looks complete."""
@@ -29,19 +32,21 @@ class History:
             db.execute("INSERT INTO runs VALUES (?, ?, ?)", (run_id, at, safe_dumps(settings, secrets)))
             db.executemany(_PUT, values)
 
-    def put(self, position: int, row: dict[str, Any], traces: list[Trace] | Trace | None) -> None:
-        """Store an attempt's row and the turns that it replayed, within a moment or at `flush`."""
-        traces = [traces] if isinstance(traces, Trace) else traces or []
-        self._database.defer(self._write, (position, row, traces))
+    def put(self, position: int, row: dict[str, Any], traces: list[Trace]) -> None:
+        """Queue an attempt's row, and the turns that it replayed, for `flush`."""
+        self._queue.append((position, row, traces))
 
     def flush(self) -> None:
-        self._database.flush()
-
-    def _write(self, db: sqlite3.Connection, attempts: list[tuple[int, dict[str, Any], list[Trace]]]) -> None:
-        secrets = self._database.secrets()
-        for run_id, group in groupby(attempts, key=lambda attempt: attempt[1]["run_id"]):
-            write_traces(db, [trace for _, _, traces in group for trace in traces], secrets, run=run_id)
-        db.executemany(_PUT, [_values(position, row, secrets) for position, row, _ in attempts])
+        """Store all that is queued, with one wait for the disk. If that fails, it is dropped."""
+        with self._flushing:
+            if not (attempts := [self._queue.popleft() for _ in range(len(self._queue))]):
+                return
+            secrets = self._database.secrets()
+            with self._database.write() as db:
+                for run_id, group in groupby(attempts, key=lambda attempt: attempt[1]["run_id"]):
+                    if replayed := [trace for _, _, traces in group for trace in traces]:
+                        write_traces(db, replayed, secrets, run=run_id)
+                db.executemany(_PUT, [_values(position, row, secrets) for position, row, _ in attempts])
 
     def find(self, key: str | None) -> tuple[str, dict[str, Any]]:
         """The id and settings of the run with this id or unique prefix; of the latest run for None."""
@@ -97,7 +102,7 @@ class History:
 
 
 def _values(position: int, row: dict[str, Any], secrets: list[str]) -> tuple[Any, ...]:
-    excused = row["status"] == "failed" and bool(row.get("known_failure"))
+    excused = row["status"] == "failed" and bool(row.get("known_failure") or row.get("flaky"))
     return (
         row["run_id"],
         position,

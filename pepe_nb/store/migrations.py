@@ -78,7 +78,6 @@ def is_current(db: sqlite3.Connection, where: object) -> bool:
 
 def migrate(db: sqlite3.Connection, where: object, secrets: list[str]) -> None:
     """Bring the store up to date, all at once or not at all."""
-    db.execute("PRAGMA journal_mode = DELETE")  # format 1 had a write-ahead log
     with db:
         db.execute("BEGIN IMMEDIATE")
         version = _version_of(db, where)  # another process may have got here first

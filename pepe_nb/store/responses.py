@@ -13,7 +13,7 @@ class Responses:
 
     def get(self, key: str) -> tuple[Any, float] | None:
         """The response's body, and how long it took when it was made."""
-        with self._database.read(flush=False) as db:
+        with self._database.read() as db:
             row = db.execute("SELECT response, seconds FROM responses WHERE key = ?", (key,)).fetchone()
         return (json.loads(row[0]), row[1]) if row else None
 

@@ -92,12 +92,8 @@ class TraceIndex:
             )
         return whole.turns[0]
 
-    def conversation(self, key: str, *agent: Any) -> Conversation:
+    def conversation(self, key: str) -> Conversation:
         """The conversation with this id, or that the trace with this id is in."""
-        if agent:
-            from pepe_nb.traces.message import as_history
-
-            return as_history(self.earlier(key, *agent))
         tables, thread, _ = self._one(key)
         return tables.conversations([thread])[thread][0]
 
