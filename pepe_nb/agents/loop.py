@@ -57,10 +57,7 @@ class LoopPlayer(Player):
         self._allowed = allowed
         self._workspace = Path(agent.workspace).expanduser().absolute() if agent.workspace else None
         self._servers = [tool for tool in agent.tools if isinstance(tool, Mcp)]
-        recorded = cases if isinstance(cases, dict) else {}
-        cases = () if isinstance(cases, dict) else cases or ()
-        if tool_results != "live" and not self.agent.recorded_tools:
-            recorded = recorded_schemas(cases)
+        recorded = {} if tool_results == "live" or self.agent.recorded_tools else recorded_schemas(cases)
         # A tool that was taken from the agent must stay missing, or the replay would hide its loss.
         # Only an agent that names no tool beyond the built-in ones is taken to leave them to the recordings.
         lacking = self.agent.lacking

@@ -92,7 +92,6 @@ class Client:
         *,
         repeat: int = 1,
         keep: Callable[[Answer], bool] | None = None,
-        used_ids: object = None,
     ) -> Answer:
         """The model's next message.
 
@@ -100,7 +99,6 @@ class Client:
             repeat: Each repeat of a request has its own place in the cache.
             keep: An answer that it rejects is returned, but is neither put in the cache nor taken from it.
         """
-        messages = [Message(m["role"], m["content"]) if isinstance(m, dict) else m for m in messages]
         outgoing, at = Outgoing(messages, tools), datetime.now(UTC)
 
         def request(wire: Wire) -> Json:
@@ -145,6 +143,15 @@ class Client:
             request = request | {"max_tokens": _KEYED_MAX_TOKENS}
         return digest(self._identity, request, repeat) + digest(request)
 
+    def _had_another_limit(self, stored: Answer) -> bool:
+        """Anthropic's default limit shares its keys with a smaller one, which may have changed the answer."""
+        if self.model.api != "anthropic":
+            return False
+        length, cut = stored.tokens_out or 0, stored.message.finish == "max_tokens"
+        if self._our_limit:
+            return cut and length == _KEYED_MAX_TOKENS < self._our_limit
+        return self.model.max_tokens == _KEYED_MAX_TOKENS < length
+
     def _stored(
         self,
         request: Callable[[Wire], Json],
@@ -167,12 +174,7 @@ class Client:
                 self._move()
             answer = self._parse(wire, found[0], outgoing)
             answer.stored_seconds = found[1]
-            had_less_room = (
-                self._our_limit
-                and answer.message.finish == "max_tokens"
-                and (answer.tokens_out or 0) == _KEYED_MAX_TOKENS < self._our_limit
-            )
-            if path or not (had_less_room or (keep and not keep(answer))):
+            if path or not (self._had_another_limit(answer) or (keep and not keep(answer))):
                 return answer
         if path:
             raise Fault(

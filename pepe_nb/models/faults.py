@@ -20,7 +20,11 @@ _NO_QUOTA = re.compile(
 _DAILY = re.compile(r"per[-_ ]day|daily", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": "(\d{1,9}(?:\.\d+)?)s"')  # Gemini's, in the body
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
-_ABOUT_THE_PROMPT = re.compile(r"content[-_ ]?(?:filter|management)|policy|moderat|flagged|invalid_prompt")
+_ABOUT_THE_PROMPT = re.compile(
+    r"content[-_ ]?(?:filter|management)|policy|moderat|flagged|invalid_prompt"
+    r"|context[-_ ](?:length|window|size|limit)|too long|token count|tool_use_failed",
+    re.IGNORECASE,
+)
 _REQUEST_ID = re.compile(
     r" ?\(?(?:request|trace|correlation|activity)[-_ ]?id\W{1,4}[\w-]*\d[\w-]*\)?"
     r"|\breq_(?=[a-z]*\d)\w{6,}|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",

@@ -1,7 +1,6 @@
 """OpenAI's chat completions, as OpenAI, Azure, OpenRouter, Ollama, vLLM and llama.cpp speak it."""
 
 import json
-import re
 from collections.abc import Sequence
 from urllib.parse import quote, urlsplit
 
@@ -22,11 +21,9 @@ from pepe_nb.models.wire import (
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
+from pepe_nb.traces.thinking import without_thinking
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
-_THINKING = re.compile(r"\A\s*(?:<(think|thinking|thought)>.*?(?:</\1>|\Z)\s*)+", re.DOTALL)
-# In quotes or between spaces, the tag is a word of the reply.
-_END_OF_THINKING = re.compile(r"(?<![`'\" ])</think>|(?<= )</think>(?=\n)")
 
 
 def endpoint(model: Model) -> tuple[str, dict[str, str]]:
@@ -99,10 +96,3 @@ def _sent(call: Step, raw: Json) -> Json:
     """A call on the wire. A server needs its own extra fields in `raw` back."""
     function = {"name": call.name, "arguments": json.dumps(sent_args(call), ensure_ascii=False)}
     return raw | {"id": call.id, "type": "function", "function": (raw.get("function") or {}) | function}
-
-
-def without_thinking(text: str) -> str:
-    end = _END_OF_THINKING.search(text)
-    if end and "<think>" not in text[: end.start()]:  # the chat template had already opened the tag
-        return text[end.end() :].lstrip()
-    return _THINKING.sub("", text)

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from pepe_nb.jsonio import try_json
 from pepe_nb.models.model import Model, on_azure
-from pepe_nb.models.openai import authorization, without_thinking
+from pepe_nb.models.openai import authorization
 from pepe_nb.models.wire import (
     Answer,
     Json,
@@ -27,6 +27,7 @@ from pepe_nb.models.wire import (
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
+from pepe_nb.traces.thinking import without_thinking
 
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/?]+)")
 # A ChatGPT subscription, which Pepe's openai-responses connections use. It only streams, and takes no limit.

@@ -121,7 +121,10 @@ def test_a_waiting_connection_is_kept_alive(ws, server, monkeypatch):
     assert ask(ws, server.model()).reply == "True"
 
 
-@pytest.mark.parametrize(("code", "stops"), [("unknown_parameter", True), ("content_filter", False)])
+@pytest.mark.parametrize(
+    ("code", "stops"),
+    [("unknown_parameter", True), ("content_filter", False), ("context_length_exceeded", False)],
+)
 def test_the_same_400_stops_the_model_unless_it_is_about_the_prompt(ws, server, code, stops):
     server.answer = lambda body: fail(400, f"No. (request id: 2026{len(server.requests)}ab)", code=code)
     results = run(

@@ -11,9 +11,8 @@ from pydantic import TypeAdapter
 
 from pepe_nb.agents.player import Scene
 from pepe_nb.agents.tools.tool import hints_of, schema_of
-from pepe_nb.checks.actions import Wanted, wanted_actions
-from pepe_nb.checks.grading import assertions_of
-from pepe_nb.checks.matching import default_of, differences, properties
+from pepe_nb.checks.actions import same_action, wanted_actions
+from pepe_nb.checks.matching import default_of, properties
 from pepe_nb.errors import PepeError
 from pepe_nb.recording.turn import set_result
 from pepe_nb.suites.case import Case, RecordedCall, recorded_tools
@@ -38,8 +37,6 @@ class StandIn:
         functions: Mapping[str, Callable[..., Any]],
         declared: Mapping[str, str] = MappingProxyType({}),
     ) -> None:
-        if isinstance(scene, list):
-            scene = Scene(Case(prompt=".", tool_results=scene), 1, "recorded")
         self._scene, self._functions, self._declared = scene, functions, declared
         self._calls = (scene.case and scene.case.tool_results) or []
         self._used: set[int] = set()
@@ -62,7 +59,7 @@ class StandIn:
 
     def answer(self, step: Step) -> RecordedCall | None:
         """Fill in the step's result."""
-        if not (same := self._matching(step) or self._as_expected(step)):
+        if not (same := self._matching(step)):
             self._improvise(step)
             return None
         # A repeated call gets its results in the recorded order, and then the last one again.
@@ -87,36 +84,27 @@ class StandIn:
             )
 
     def _matching(self, step: Step) -> list[int]:
-        named = {index: call.args for index, call in enumerate(self._calls) if call.name == step.name}
-        defaults = {key: default_of(part) for key, part in properties(self._parameters(step)).items()}
-        defaults |= _defaults(self._functions.get(step.name or ""))
-        wanted = _given(defaults | step.args) if isinstance(step.args, dict) else None
-        known = {index: _given(defaults | args) for index, args in named.items() if isinstance(args, dict)}
-        # Arguments that were clipped or not captured can't be compared, so the name has to do.
-        return [i for i in known if known[i] == wanted] or [i for i in named if i not in known]
+        if not (case := self._scene.case):
+            return []
+        name, args = step.name or "", step.args if isinstance(step.args, dict) else None
+        parameters = properties((case.tool_schemas or {}).get(name, {}).get("parameters"))
+        defaults = {key: default_of(part) for key, part in parameters.items()}
+        defaults |= _defaults(self._functions.get(name))
+        named = {index: call for index, call in enumerate(self._calls) if call.name == name}
+        known = {index: call for index, call in named.items() if isinstance(call.args, dict)}
+        wanted = None if args is None else _given(defaults | args)
 
-    def _as_expected(self, step: Step) -> list[int]:
-        """Recordings that differ only where the case leaves an action free, as in a ticket's wording.
+        def alike(call: RecordedCall) -> bool:
+            """It differs only where the case is free, and its result may hold an id that is needed next."""
+            own = {k: v for k, v in (args or {}).items() if k in call.args or v != defaults.get(k)}
+            return not call.error and same_action(case.expect, name, own, call.args)
 
-        Their results may hold an id that the next action needs.
-        """
-
-        def fits(args: Any, wanted: Wanted) -> bool:
-            if not isinstance(args, dict) or wanted.args is None:
-                return wanted.args is None
-            pair = ({k: v for k, v in each.items() if k not in wanted.ignore} for each in (args, wanted.args))
-            return not any(differences(next(pair), next(pair), "", self._parameters(step)))
-
-        met = [each for each in _wanted(self._scene) if each.name == step.name and fits(step.args, each)]
-        return [
-            index
-            for index, call in enumerate(self._calls)
-            if call.name == step.name and not call.error and any(fits(call.args, each) for each in met)
-        ]
-
-    def _parameters(self, step: Step) -> Any:
-        schemas = (self._scene.case and self._scene.case.tool_schemas) or {}
-        return schemas.get(step.name or "", {}).get("parameters")
+        return (
+            [index for index, call in known.items() if _given(defaults | call.args) == wanted]
+            or [index for index, call in known.items() if alike(call)]
+            # Arguments that were clipped or not captured can't be compared, so the name has to do.
+            or [index for index in named if index not in known]
+        )
 
 
 def live_actions_warning(
@@ -131,21 +119,23 @@ def live_actions_warning(
         name
         for scene in {id(scene.case): scene for scene in scenes}.values()
         if scene.case and scene.tool_results == "live"
-        for name in {*recorded_tools(scene.case), *(each.name for each in _wanted(scene))}
+        for name in {*recorded_tools(scene.case), *_wanted(scene)}
         if runs(name) and _is_action(scene, name, declared)
     }
     said = f"{agent} replays actions on live tools, so these will really run: {', '.join(sorted(names))}."
     return [f"{said} {advice} Mark any that change nothing with ws.mark_tools(lookups=[...])."] * bool(names)
 
 
-def _wanted(scene: Scene) -> list[Wanted]:
-    checks = assertions_of(scene.case.expect) if scene.case else ()
-    return [each for key, value in checks if key == "actions" for each in wanted_actions(value)]
+def _wanted(scene: Scene) -> list[str]:
+    if scene.case:
+        with suppress(ValueError, TypeError):  # the key belongs to a check of the user's own
+            return [each.name for each in wanted_actions(scene.case.expect.get("actions") or [])]
+    return []
 
 
 def _is_action(scene: Scene, name: str, declared: Mapping[str, str]) -> bool:
     """As the `actions` check has it, which holds any tool that it names to be one."""
-    if any(each.name == name for each in _wanted(scene)):
+    if name in _wanted(scene):
         return True
     kept = (scene.case and scene.case.tool_kinds) or {}
     return scene.kinds.of(name, declared.get(name) or kept.get(name)).kind == "action"
