@@ -66,6 +66,11 @@ def map_text(value: Any, change: Any) -> Any:
     return value
 
 
+def cleaned(value: Any) -> Any:
+    """JSON-like data without lone surrogates. It is copied only if it holds any."""
+    return map_text(value, clean) if "\\ud" in repr(value) else value
+
+
 def known_secrets(keys: Iterable[str] = ()) -> list[str]:
     """These keys and any in the environment, longest first. Short ones would match ordinary words."""
     named = (os.environ.get(name, "").strip() for name in os.environ if _SECRET_NAME.search(name))

@@ -20,7 +20,7 @@ from pepe_nb.runs.scoring import unanswered
 from pepe_nb.suites.case import Case, case_hash, case_ids, meta_of, recorded_tools, skip_reason
 from pepe_nb.suites.files import suite_name
 from pepe_nb.suites.table import written_as_list
-from pepe_nb.text import clean, map_text, plural, shorten
+from pepe_nb.text import clean, plural, shorten
 from pepe_nb.traces.trace import Trace, new_id
 
 NOT_RUN = "not run: the run was stopped first"
@@ -139,7 +139,7 @@ def plan_run(home: Home, options: Options, unsaved: dict[str, list[Case]] | None
                 first = Result(**run, **columns, **cast[role], suite=suite, variant=variant, repeat=1)
                 first = waiting(first, case)
                 attempts += [
-                    Attempt(case, first if repeat == 1 else replace(first, repeat=repeat), players[role])
+                    Attempt(case, first if repeat == 1 else first.but(repeat=repeat), players[role])
                     for repeat in range(1, options.repeats + 1)
                 ]
         if (twice := labels.most_common(1)[0])[1] > 1:
@@ -174,7 +174,7 @@ def case_columns(case: Case, case_id: str) -> dict[str, Any]:
         "recorded_tools": recorded_tools(case),
         "case_hash": case_hash(case),
         "known_failure": bool(case.known_failure),
-        "meta": map_text(meta_of(case), clean),
+        "meta": meta_of(case),
     }
 
 

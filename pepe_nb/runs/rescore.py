@@ -17,7 +17,7 @@ from pepe_nb.runs.result import Result
 from pepe_nb.runs.resuming import continued, remembered
 from pepe_nb.runs.scoring import unanswered
 from pepe_nb.suites.case import Case, case_ids, skip_reason
-from pepe_nb.text import clean, map_text, plural, shorten
+from pepe_nb.text import cleaned, plural, shorten
 from pepe_nb.traces.conversation import Conversation, as_one
 from pepe_nb.traces.trace import Trace
 
@@ -46,7 +46,7 @@ def plan_score(
             "case_id": "c" + digest(trace.id)[:11],
             "prompt": trace.prompt or "",
             "known_failure": False,
-            "meta": map_text(trace.meta, clean),  # not the case's, which would describe another trace
+            "meta": cleaned(trace.meta),  # not the case's, which would describe another trace
             "agent": trace.agent or NO_MODEL,
             "model": trace.model or NO_MODEL,
             "agent_hash": digest(trace.agent, trace.model),
@@ -54,7 +54,7 @@ def plan_score(
         result = unanswered(
             Result(**run, **columns | own, suite="traffic", repeat=seen[trace.id]), case, NOT_RUN, "cancelled"
         )
-        attempts.append(Attempt(case, replace(result, trace_id=trace.id), stored=trace))
+        attempts.append(Attempt(case, result.but(trace_id=trace.id), stored=trace))
     if not attempts:
         raise PepeError("There are no traces to score. Check the filter that chose them.")
     judges = choose_judges([("", case)], Casting(home, options), options)
@@ -82,7 +82,7 @@ def plan_rescore(home: Home, key: str | None, options: Options) -> Plan:
     for old in before:
         if heir := heirs.get((old.suite, old.case_id)):
             case = current[heir]
-            result = replace(old, **run, **case_columns(case, heir[1]))
+            result = old.but(**run, **case_columns(case, heir[1]))
             same = heir[1] == old.case_id or _same_question(old, case)
             attempts.append(
                 _regrading(home, result, case) if same else Attempt(case, unanswered(result, case, _CHANGED))

@@ -8,7 +8,7 @@ from pepe_nb.checks.grading import Verdict
 NO_VARIANT = "default"
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Result:
     """A case, tried once by one variant on one model. It is `cancelled` until it has been run."""
 
@@ -64,4 +64,10 @@ class Result:
         return self.suite, self.case_id, self.variant, self.model, self.repeat
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in self.__dataclass_fields__}
+        return dict(vars(self))
+
+    def but(self, **changes: Any) -> "Result":
+        """`dataclasses.replace` without its cost, which shows in a replay's profile."""
+        other = object.__new__(Result)
+        vars(other).update(vars(self), **changes)
+        return other

@@ -1,13 +1,12 @@
 """Filling in a result from its turns and verdicts."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from pepe_nb.checks.grading import Verdict, failures, notes_of, ungraded
 from pepe_nb.runs.result import Result
 from pepe_nb.suites.case import Case
-from pepe_nb.text import clean, map_text
+from pepe_nb.text import clean, cleaned
 from pepe_nb.traces.conversation import is_conversation_id
 from pepe_nb.traces.message import as_chat
 from pepe_nb.traces.trace import Trace
@@ -18,13 +17,12 @@ def scored(
 ) -> Result:
     """The finished result. With an error, whether the turn's or a check's, nothing has passed."""
     error = trace.problem or error
-    checks: list[Any] = map_text(ungraded(case.expect, error) if error else list(verdicts), clean)
+    checks: list[Any] = cleaned(ungraded(case.expect, error) if error else list(verdicts))
     reasons = [error] if error else failures(checks)
     if reasons and not error:
         reasons += _likely_causes(trace, " ".join(reasons))
     whole = is_conversation_id(trace.id)
-    return replace(
-        result,
+    return result.but(
         status="error" if error else "failed" if reasons else "passed",
         failures=list(map(clean, reasons)),
         checks=checks,
@@ -32,7 +30,7 @@ def scored(
         reply=trace.reply,
         tools=trace.tools,
         calls=[
-            {"name": call.name or "", "args": map_text(call.args, clean), "status": call.status}
+            {"name": call.name or "", "args": cleaned(call.args), "status": call.status}
             for call in trace.calls
         ],
         notes=list(dict.fromkeys([*notes_on(trace), *notes_of(checks)])),
@@ -45,7 +43,7 @@ def scored(
         trace_id=trace.id,
         system_prompt=trace.system_prompt or result.system_prompt,
         turns=1 + sum(step.kind == "user" for step in trace.steps) if whole else 1,
-        transcript=map_text(as_chat(trace.messages()), clean) if whole else [],
+        transcript=cleaned(as_chat(trace.messages())) if whole else [],
         flaky=False,
         retries=[],
     )
@@ -53,9 +51,9 @@ def scored(
 
 def unanswered(result: Result, case: Case, reason: str, status: str = "error") -> Result:
     """The result of a case that has nothing to grade."""
-    checks = map_text(ungraded(case.expect, reason), clean)
+    checks = ungraded(case.expect, reason := clean(reason))
     error = None if status == "skipped" else reason
-    return replace(result, status=status, error=error, failures=[reason], checks=checks, trace_id=None)
+    return result.but(status=status, error=error, failures=[reason], checks=checks, trace_id=None)
 
 
 def notes_on(trace: Trace) -> list[str]:
