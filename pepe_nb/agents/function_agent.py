@@ -70,7 +70,7 @@ def toolbox_of(tools: Sequence[Any], known: Mapping[str, Callable[..., Any]] | N
                 kinds[name] = kind
         else:
             unmarked.add(name)
-        if schema := schema or (functions and _schema(functions[0])):
+        if schema := schema or (_schema(functions[0]) if functions else None):
             schemas[name] = {key: schema[key] for key in ("description", "parameters") if key in schema}
     return Toolbox(marked, frozenset(unmarked), schemas, kinds, stated=True)
 

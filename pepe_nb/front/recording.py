@@ -79,7 +79,7 @@ class Recorder(Part):
             follow_threads=follow_threads,
         )
         if isinstance(prompt, FunctionAgent):
-            return replace(prompt, function=recording(prompt.function))  # type: ignore[return-value]
+            return replace(prompt, function=recording(prompt.function))
         return recording(prompt) if callable(prompt) else recording
 
     def span_processor(self, agent: str | None = None) -> "SpanProcessor":

@@ -49,8 +49,16 @@ class _Place(NamedTuple):
 
 _place: ContextVar[_Place | None] = ContextVar("pepe_nb_turn", default=None)
 _open_turns: set[Turn] = set()
-if hasattr(os, "register_at_fork"):  # what a child added to its copy of a turn would be lost
-    os.register_at_fork(after_in_child=lambda: (_open_turns.clear(), _place.set(None)))
+
+
+def _forked() -> None:
+    """What a child added to its copy of a turn would be lost, so it has none."""
+    _open_turns.clear()
+    _place.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)
 
 
 def current_turn() -> Turn | None:
@@ -113,7 +121,7 @@ def tool(
     if kind not in (None, "lookup", "action"):
         raise PepeError(f'A tool\'s kind is "lookup" (it changes nothing) or "action", not {kind!r}.')
     if function is None:
-        return functools.partial(tool, name=name, kind=kind)  # type: ignore[return-value]
+        return functools.partial(tool, name=name, kind=kind)
     if not callable(function) or not (name := name or getattr(function, "__name__", None)):
         raise PepeError('@pn.tool goes directly on a function. To name the tool, use @pn.tool(name="...").')
 

@@ -17,7 +17,6 @@ from pepe_nb.recording.streams import Chunks
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Earlier, as_chat, as_history
 from pepe_nb.traces.prices import add_estimate
-from pepe_nb.traces.secrets import without_secrets as without_secrets
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import read_context
