@@ -56,9 +56,10 @@ def toolbox_of(tools: Sequence[Any], known: Mapping[str, Callable[..., Any]] | N
         known: Marked functions that the agent is seen to hold, for a tool that is given by name.
     """
     marked, unmarked, schemas, kinds = {}, set(), {}, {}
-    for tool in _as_tuple(tools):
-        name, functions, schema = _read(tool)
-        functions = functions or ([known[name]] if known and name in known else [])
+    read = [_read(tool) for tool in _as_tuple(tools)]
+    held = {**(known or {}), **{name: functions[0] for name, functions, _ in read if functions}}
+    for name, functions, schema in read:
+        functions = functions or ([held[name]] if name in held else [])
         marks = {getattr(function, TOOL_NAME, None) for function in functions}
         if other := next(iter(marks - {name, None}), None):
             raise PepeError(

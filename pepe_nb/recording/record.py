@@ -169,7 +169,7 @@ class _Take:
             if error is not None:
                 turn.error = describe(error)
             turn.settle()
-            judge_sight(turn, self._recording.toolbox, marked=MARKED_NAMES)
+            judge_sight(turn, self._recording.toolbox, marked=MARKED_NAMES.copy())
             turn.trace = without_secrets(turn.finish(), known_secrets())
             self._recording.save(turn.trace)
         except Exception as problem:

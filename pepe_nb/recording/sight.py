@@ -36,26 +36,26 @@ def judge_sight(turn: Turn, toolbox: Toolbox | None, marked: Collection[str] = (
     """Set `tools_visible` from the evidence of unseen calls, and `tools_proven` where none is possible.
 
     Args:
-        marked: With no toolbox, the names that are under `@pn.tool`.
+        marked: Other names to take as being under `@pn.tool`, though that proves nothing.
     """
     tools = toolbox or Toolbox()
-    marked = tools.marked if toolbox else marked
+    marked = {*tools.marked, *marked}
     for call in turn.untraced:
         # The framework answered with an error, and the function that we watch was never reached.
-        if call.name in tools.marked and call.name not in turn.strays and call.status == "error":
+        if call.name in marked and call.name not in turn.strays and call.status == "error":
             call.status = "invalid"
     calls = [step for step in turn.steps if step.kind == "tool" and not is_plumbing(step.name, step.text)]
     strays = turn.strays - {call.name for call in turn.untraced} if turn.told_all else turn.strays
     if tools.stated and turn.crowded:
         strays = {name for name in strays if name in marked}
     unseen = (
-        turn.unplaced.difference(marked)
+        turn.unplaced - marked
         or (strays and not (turn.told_all and turn.crowded))
-        or (tools.unmarked and not turn.told_all)
+        or (tools.unmarked - marked and not turn.told_all)
     )
     blind = turn.is_replay and not (tools.stated or marked or calls or turn.told)
     turn.tools_visible = turn.tools_visible and not (unseen or blind)
-    unlisted = any(call.ran and not call.nested and call.name not in marked for call in calls)
+    unlisted = any(call.ran and not call.nested and call.name not in tools.marked for call in calls)
     surprise = unlisted or strays or ran_unmarked(turn)
     turn.tools_proven = turn.tools_proven and tools.stated and not (tools.unmarked or surprise)
     turn.tool_schemas = tools.schemas | turn.tool_schemas

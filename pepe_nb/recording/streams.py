@@ -1,5 +1,6 @@
 """Putting a streamed answer together."""
 
+import re
 from collections.abc import AsyncIterable, Callable, Iterator
 from itertools import takewhile
 from typing import Any
@@ -11,6 +12,10 @@ _ANTHROPIC_EVENTS = {
     *("message_start", "message_delta", "message_stop"),
     *("content_block_start", "content_block_delta", "content_block_stop"),
 }
+# The clients' `stream()` helpers say each delta a second time.
+_REPEATS = re.compile(
+    r"(text|thinking|signature|citation|input_json)$|(content|refusal|tool_calls|logprobs)\."
+)
 _UNFINISHED = "incomplete"  # a stream's finish reason until it gives one
 
 
@@ -62,7 +67,9 @@ class Chunks(list[Any]):
         whole: list[Any] = []
         response: Record = {}
         for chunk in (chunk for chunk in self if not isinstance(chunk, str)):
-            item = fields(chunk)
+            if isinstance(chunk, tuple) and len(chunk) == 2 and isinstance(chunk[1], dict):
+                chunk = chunk[0]  # LangGraph says which node each came from
+            item = fields(fields(chunk).get("chunk") or chunk)  # OpenAI's helper wraps them
             kind = str(item.get("object") or item.get("type"))
             if kind == "chat.completion.chunk" or (item.get("choices") == [] and not item.get("object")):
                 response = _add_chat(whole, response, item)
@@ -77,11 +84,19 @@ class Chunks(list[Any]):
                 _add_anthropic(response, kind, item)
             elif kind == "error" and response:
                 response.update(status="failed", stop_reason="error", error=item.get("error") or item)
-            elif kind == "AIMessageChunk" and whole and fields(whole[-1]).get("id") == item.get("id"):
+            elif kind == "AIMessageChunk" and whole and _goes_on(fields(whole[-1]), item):
                 whole[-1] = whole[-1] + chunk
-            elif "snapshot" not in item and "partial_json" not in item:  # Anthropic's helper repeats deltas
+            elif not (response and _REPEATS.match(kind)):
                 whole.append(chunk)
         return whole
+
+
+def _goes_on(so_far: Record, chunk: Record) -> bool:
+    """Whether a LangChain chunk belongs to the message so far. Their ids may differ."""
+    says_more = chunk.get("content") or chunk.get("tool_call_chunks")
+    return so_far.get("type") == "AIMessageChunk" and not (
+        says_more and so_far.get("chunk_position") == "last"
+    )
 
 
 def _add_chat(whole: list[Any], message: Record, chunk: Record) -> Record:

@@ -146,6 +146,17 @@ def test_a_result_that_reports_an_error(ws, value, status):
     assert turn.trace.calls[0].status == status
 
 
+def test_tools_on_offer_may_be_schemas(ws):
+    def offered(*names):
+        schemas = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in names]
+        with ws.record("Hi", tools=schemas) as turn:
+            turn.reply = "Hello."
+        return list(turn.trace.tool_schemas), turn.trace.tools_visible
+
+    assert offered("find") == (["find"], True)
+    assert offered("find", "never_marked") == (["find", "never_marked"], False)
+
+
 def test_concurrent_threads_sharing_a_pool_do_not_mix(ws):
     together, start = threading.Barrier(6), threading.Thread.start
 

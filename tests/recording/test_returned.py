@@ -283,11 +283,33 @@ def test_a_generator_of_text(trace_of, agent):
     assert (trace.error, trace.reply, trace.tools) == (None, "It has shipped", ["find"])
 
 
-def test_a_graphs_stream_of_states(trace_of, server):
-    server.script(call("cancel", order=7), say("Cancelled."))
+@pytest.mark.parametrize("mode", ["values", "messages"])
+def test_a_graphs_stream(trace_of, server, mode):
+    server.answer = fw.scripted(call("cancel", order=7), say("Cancelled."))
     graph = fw.graph(server.url, [cancel])
-    trace = trace_of(lambda prompt: graph.stream({"messages": asked(prompt)}, stream_mode="values"))
-    assert (trace.error, trace.reply, trace.tools) == (None, "Cancelled.", ["cancel"])
+    trace = trace_of(lambda prompt: graph.stream({"messages": asked(prompt)}, stream_mode=mode))
+    assert (trace.error, trace.reply, trace.tools, trace.tools_visible) == (
+        None,
+        "Cancelled.",
+        ["cancel"],
+        True,
+    )
+
+
+def test_the_other_helpers_for_streaming(ws, server):
+    import openai
+
+    server.answer = lambda body: fw.chat_stream(say("It has shipped."))
+    chat = openai.OpenAI(base_url=server.url, api_key="k").chat.completions
+
+    def read_to_the_end(prompt):
+        with fw.pydantic_agent(server.url).run_stream_sync(prompt) as stream:
+            yield from stream.stream_text(delta=True)
+        yield stream
+
+    for agent in (lambda prompt: chat.stream(model="m", messages=asked(prompt)), read_to_the_end):
+        trace = replayed(ws, agent)
+        assert (trace.error, trace.reply, trace.tokens_out) == (None, "It has shipped.", 5)
 
 
 def test_a_langchain_models_stream(trace_of, server):
