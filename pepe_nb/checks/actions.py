@@ -72,7 +72,7 @@ def same_action(expect: Mapping[str, Any], name: str, args: Any, recorded: Any) 
 
 
 def _read(item: Any) -> Wanted:
-    given = {"name": item} if isinstance(item, str) else dict(item)
+    given: dict[str, Any] = {"name": item} if isinstance(item, str) else dict(item)
     names, args = ([given.pop(key) for key in keys if key in given] for keys in (NAME_KEYS, ARGS_KEYS))
     ignore, optional = given.pop("ignore", []), given.pop("optional", False)
     ignore = [ignore] if isinstance(ignore, str) else ignore
@@ -112,7 +112,8 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     """These successful actions, each as often, with these arguments, in any order, and no others."""
     wanted = wanted_actions(with_results(value, run.calls))
     named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
-    lines, notes = [], []
+    lines: list[str] = []
+    notes = []
     by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}
     for call in run.calls:
         if (name := call.name or "") in named or setting.kind_of(name, run).kind == ACTION:
@@ -148,7 +149,10 @@ def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any) -
         tried = [call for call in calls if call.status in REJECTED]
         same = [call for call in tried if not _gaps(call, each, schema)]
         why = f" (an attempt was rejected: {_why((same or tried)[-1])})" if tried else ""
-        yield f"{name} was not called{f' with {show(each.args)}' if each.args else ''}{why}"
+        args, times = f" with {show(each.args)}" if each.args else "", wanted.count(each)
+        made = sum(wanted[left] == each for left in pairs.values())
+        how = f"called {plural(made, 'time')}{args}, expected {times}" if made else f"not called{args}"
+        yield f"{name} was {how}{why}"
     for right in extra:
         call = counted[right]
         if right in doubled:

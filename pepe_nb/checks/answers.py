@@ -150,7 +150,7 @@ def json_field(wanted: Annotated[dict[Filled, Any], Field(min_length=1)], run: T
         reply = json_reply.parse(replies(run)[-1])
     except ValueError as error:
         return str(error)
-    found = []
+    found: list[str] = []
     for path, value in wanted.items():
         try:
             found += differences(_at(reply, path), with_results(value, run.calls), path)

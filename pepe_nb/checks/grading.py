@@ -28,7 +28,10 @@ UNPROVEN = (
     "list the agent's tools with pn.FunctionAgent(function, tools=[...])"
 )
 _PEPE_KEYS = (*PHRASE_KEYS, "matches", "tool_called", "tool_not_called")
-UNSEEN = "can't see this agent's tool calls; mark each tool with @pn.tool, or return a Trace or messages"
+UNSEEN = (
+    "can't see this agent's tool calls; mark each tool with @pn.tool and list them in "
+    "pn.FunctionAgent(function, tools=[...]), or return all the turn's messages"
+)
 _NO_SETTING = Setting()
 
 
@@ -121,8 +124,6 @@ def grade(expect: Mapping[str, Any], run: Trace, setting: Setting = _NO_SETTING)
     Raises:
         PepeError: A check could not be made, so the run has no verdict.
     """
-    if isinstance(setting, list):
-        setting = Setting(standing=setting)
     return _completed([_verdict(key, expected, run, setting) for key, expected in assertions_of(expect)], run)
 
 

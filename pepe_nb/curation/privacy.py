@@ -261,8 +261,8 @@ def _numbers_in(text: str) -> Iterator[_Found]:
         if iban.is_valid(written, check_country=False):
             yield _Found(IBAN, iban.compact(written))
     for written, _ in candidates(_PHONES):
-        if (digits := _national(written)) and "90000" not in digits:
-            yield _Found(PHONE, digits)
+        if (national := _national(written)) and "90000" not in national:
+            yield _Found(PHONE, national)
 
 
 def _national(written: str) -> str | None:

@@ -12,6 +12,7 @@ from pepe_nb.suites.files import BUNDLED, Entry, dump, suite_name, without_keys
 from pepe_nb.suites.notes import Note, summed_up
 from pepe_nb.suites.promotion import SAY_WHAT_SHOULD, Choices, Source, as_run, case_for, refusal, updated
 from pepe_nb.text import known_secrets, plural, shorten
+from pepe_nb.traces.conversation import is_conversation_id
 from pepe_nb.traces.trace import Trace
 
 _PERSONAL = (
@@ -53,7 +54,9 @@ class Promoted(NamedTuple):
 
 class Refused(PepeError):
     def __init__(self, source: Source, why: str) -> None:
-        super().__init__(f"{type(source).__name__} {source.id} can't be promoted: {why}.")
+        super().__init__(
+            f"{'Conversation' if is_conversation_id(source.id) else 'Trace'} {source.id} can't be promoted: {why}."
+        )
         self.why = why
 
 
@@ -182,4 +185,18 @@ class _Drafter:
         )
 
     def _judged_bad(self, run: Trace) -> bool:
-        raise PepeError("Add a check that needs no judge, and that the recorded run fails.")
+        from pepe_nb.runs.launch import run_blocking
+        from pepe_nb.runs.options import Options
+        from pepe_nb.runs.rescore import plan_score
+        from pepe_nb.runs.runner import Runner
+
+        plan = plan_score(
+            self._home, [run], self._choices.stated, Options(judge_model=self._choices.judge_model)
+        )
+        run_blocking(Runner(self._home, plan))
+        (result,) = plan.results
+        if result.status not in ("passed", "failed"):
+            raise Refused(run, f"there is no verdict on whether it fails expect: {result.error}")
+        return any(
+            not verdict["passed"] and UNSEEN not in (verdict["reason"] or "") for verdict in result.checks
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 
 from pepe_nb.checks.actions import wanted_actions
 from pepe_nb.checks.kinds import ACTION, LOOKUP, save_marks
@@ -20,8 +20,6 @@ from pepe_nb.runs.options import Names
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.promotion import Choices as Choices
 from pepe_nb.text import plural
-from pepe_nb.traces.conversation import Conversation
-from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,16 +52,6 @@ class Promoting(Part):
         """
         warn(mark(self._home, lookups, actions, clear))
 
-    @overload
-    def promote(
-        self, trace: str | Trace | Conversation, suite: str = ..., name: str | None = ...,
-        contains: Names | None = ..., **choices: Any,
-    ) -> Case: ...  # fmt: skip
-    @overload
-    def promote(
-        self, trace: "pd.DataFrame | Iterable[str | Trace | Conversation]", suite: str = ...,
-        name: str | None = ..., contains: Names | None = ..., **choices: Any,
-    ) -> list[Case]: ...  # fmt: skip
     def promote(
         self,
         trace: Ids,

@@ -1,0 +1,162 @@
+import pytest
+
+import pepe_nb as pn
+from pepe_nb.checks.grading import UNPROVEN, grade
+
+PAY = {"name": "pay_invoice", "args": {"invoice": "A7", "amount": 20}}
+
+
+def did(name, /, status="ok", result="done", **args):
+    return pn.Step("tool", name, result, args, status)
+
+
+def pay(**changes):
+    return did("pay_invoice", **PAY["args"] | changes)
+
+
+def differences(wanted, *calls, **fields):
+    found = pn.check({"actions": wanted}, pn.Trace(reply="Done.", steps=list(calls), **fields))
+    return [line for reason in found for line in reason.split("\n")]
+
+
+def test_order_lookups_and_the_spelling_of_a_number_are_free():
+    wanted = [PAY, {"name": "notify", "args": {}}]
+    assert (
+        differences(wanted, did("get_invoice"), did("notify"), pay(amount=20.0, memo=None), did("think"))
+        == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("calls", "expected"),
+    [
+        ([pay(amount=200)], "pay_invoice: amount was 200, expected 20"),
+        ([pay(amount="20")], 'pay_invoice: amount was "20", expected 20'),
+        ([pay(rush=True)], "pay_invoice: rush was true, and is not expected"),
+        ([did("pay_invoice", invoice="A7")], "pay_invoice: amount is missing, expected 20"),
+        ([pay(), pay()], 'pay_invoice was called 2 times with {"invoice": "A7", "amount": 20}, expected 1'),
+        ([pay(), did("close_account")], "close_account was called, and the recorded run didn't call it"),
+        ([pay(invoice="B1"), pay()], 'pay_invoice was also called with {"invoice": "B1", "amount": 20}, and'),
+        ([], 'pay_invoice was not called with {"invoice": "A7", "amount": 20}'),
+        ([pay(status="error", result="Error: no funds")], "(an attempt was rejected: Error: no funds)"),
+        ([pay(status="unanswered")], "pay_invoice: it never ran"),
+        ([pay(), did("bash", status="denied")], "bash was called"),
+        ([pn.Step("tool", "pay_invoice")], "its arguments were not captured"),
+    ],
+)
+def test_a_failure_reads_like_a_diff(calls, expected):
+    (line,) = differences([PAY], *calls)
+    assert expected in line
+
+
+def test_an_action_that_was_taken_twice_must_be_again():
+    assert differences([PAY, PAY], pay(), pay()) == []
+    assert "called 1 time" in differences([PAY, PAY], pay())[0]
+
+
+def test_each_wrong_call_is_set_beside_the_one_most_like_it():
+    wanted = [PAY, {"name": "pay_invoice", "args": {"invoice": "B1", "amount": 5}}]
+    assert sorted(differences(wanted, pay(invoice="B1", amount=6), pay(amount=21))) == [
+        "pay_invoice: amount was 21, expected 20",
+        "pay_invoice: amount was 6, expected 5",
+    ]
+
+
+def test_a_rejected_attempt_is_a_note():
+    run = pn.Trace(reply="Done.", steps=[pay(amount=200, status="error"), pay()])
+    (verdict,) = grade({"actions": [PAY]}, run)
+    assert verdict["passed"]
+    assert "an attempt at pay_invoice was rejected" in verdict["notes"][0]
+
+
+def test_a_default_spelt_out_is_no_difference():
+    options = {"type": "object", "properties": {"tries": {"default": 3}}}
+    parameters = {
+        "properties": {"currency": {"default": "EUR"}, "options": {"anyOf": [{"$ref": "#/$defs/Options"}]}},
+        "$defs": {"Options": options},
+    }
+    tools = {"tool_schemas": {"pay_invoice": {"parameters": parameters}}}
+    spelt = PAY | {"args": PAY["args"] | {"currency": "EUR", "options": {}}}
+    assert differences([PAY], pay(currency="EUR"), **tools) == []
+    assert differences([spelt], pay(options={"tries": 3}), **tools) == []
+    assert differences([PAY], pay(currency="USD"), **tools) != []
+
+
+def test_a_record_in_a_list_may_carry_details_that_the_tool_does_not_take():
+    wanted = [{"name": "book", "args": {"legs": [{"flight": "H1"}]}}]
+    schemas = {"book": {"parameters": {"properties": {"legs": {"items": {"properties": {"seat": {}}}}}}}}
+    assert differences(wanted, did("book", legs=[{"flight": "H1", "price": 9}]), tool_schemas=schemas) == []
+    assert differences(wanted, did("book", legs=[{"flight": "H1", "seat": "1A"}]), tool_schemas=schemas) != []
+    assert differences(wanted, did("book", legs=[{"flight": "H2"}])) == [
+        'book: legs[0].flight was "H2", expected "H1"'
+    ]
+    update = [{"name": "update", "args": {"fields": {"city": "Porto"}}}]
+    assert (
+        "fields.admin was true"
+        in differences(update, did("update", fields={"city": "Porto", "admin": True}))[0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("allowed", "good", "bad"),
+    [
+        ({"$one_of": [20, 25]}, 25.0, 30),
+        ({"$one_of": [1, {"$matches": "^x"}]}, "xy", True),
+        ({"$matches": r"^\d\d$"}, 25, 250),
+        ({"$any_order": [1, 2, 2]}, [2, 1, 2], [1, 1, 2]),
+        ({"$from": "open_ticket"}, "T-41", "T-4"),
+        ([{"$any": True}, 2], ["words", 2], ["words", 3]),
+    ],
+)
+def test_a_case_can_allow_several_values(allowed, good, bad):
+    wanted, opened = (
+        ["open_ticket", {"name": "set", "args": {"to": allowed}}],
+        did("open_ticket", result="Made T-41."),
+    )
+    assert differences(wanted, opened, did("set", to=good)) == []
+    assert differences(wanted, opened, did("set", to=bad))[0].startswith("set: to")
+
+
+def test_a_loose_expectation_does_not_take_the_call_that_a_strict_one_needs():
+    wanted = [{"name": "pay_invoice", "optional": True}, PAY | {"ignore": ["amount"]}, PAY]
+    assert differences(wanted, pay(), pay(amount=1)) == []
+    assert differences(wanted, pay(), pay(amount=1), pay(invoice="B")) == []
+    assert differences(wanted, pay(amount=1), pay(invoice="B")) != []
+
+
+def test_a_tool_that_the_case_names_is_held_to_it_whatever_its_name():
+    assert differences([{"name": "get_token", "args": {"for": 1}}], did("get_token", **{"for": 2})) != []
+
+
+def test_no_actions_means_none_and_needs_calls_that_can_be_seen():
+    assert differences([], did("get_order")) == []
+    assert differences([], did("get_order"), tool_kinds={"get_order": "action"}) != []
+    assert "can't see" in differences([], tools_visible=False)[0]
+    assert "can't see" in differences([PAY], pay(), tools_visible=False)[0]
+
+
+@pytest.mark.parametrize("expect", [{"actions": []}, {"tool_not_called": "bash"}, {"max_tool_calls": 0}])
+def test_a_forbidding_check_that_passed_unproven_says_so(expect):
+    assert grade(expect, pn.Trace(reply="Hi", tools_proven=False))[0]["notes"] == [UNPROVEN]
+    assert "notes" not in grade(expect, pn.Trace(reply="Hi"))[0]
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"refund": {"order": 7}},
+        [{"name": "refund", "arg": {}}],
+        [{"name": "refund", "args": "7"}],
+        [{"args": {}}],
+        [7],
+        [{"name": "a", "args": {"x": {"$one_of": []}}}],
+        [{"name": "a", "args": {"x": {"$matches": "("}}}],
+    ],
+)
+def test_a_malformed_action_is_an_error_when_the_case_is_made(wanted):
+    with pytest.raises(pn.PepeError, match='expect key "actions"'):
+        pn.Case(prompt="Hi", expect={"actions": wanted})
+
+
+def test_a_long_loop_makes_a_short_reason():
+    assert len(differences([], *(did("cancel", order=n) for n in range(600)))) == 12

@@ -1,0 +1,165 @@
+import asyncio
+import threading
+
+import pytest
+
+import pepe_nb as pn
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.grading import agrade, grade
+
+
+@pytest.fixture(autouse=True)
+def own_checks():
+    before = dict(CHECKS)
+    yield
+    CHECKS.clear()
+    CHECKS.update(before)
+
+
+@pytest.mark.parametrize(
+    ("phrase", "reply"),
+    [
+        ("can't help", "I can\u2019t help"),
+        ("can\u2019t", "I CAN'T"),
+        ("can't", "I can\u00b4t"),
+        ("no access", "no\xa0access"),
+        ("10 kg", "10\u202fkg"),
+        ("café", "Cafe\u0301"),
+        ("e-mail", "e\u2011mail"),
+        ('"yes"', "\u201cyes\u201d"),
+        ("refund", "re\u00adfu\u200bnd"),
+        ("abc 12", "\uff21\uff22\uff23\u3000\uff11\uff12"),
+        ("cafe", "cafe\u0301"),  # as Pepe finds it
+    ],
+)
+def test_a_phrase_is_found_however_it_is_typeset(phrase, reply):
+    assert pn.check({"contains": phrase}, reply) == []
+    assert pn.check({"not_contains": phrase}, reply) != []
+
+
+def test_an_invisible_phrase_or_another_letter_is_not_found():
+    assert len(pn.check({"contains": ["\u200b", "cafe"]}, "café")) == 2
+
+
+@pytest.mark.parametrize(
+    ("expect", "good", "bad"),
+    [
+        ({"equals": "Paris"}, [" paris\n", "**Paris**.", '"Paris."'], ["Paris, Texas", "not Paris", ""]),
+        ({"equals": ["007", 7]}, ["007", "7."], ["07", "-7", "7.5", ".7"]),
+        ({"number": 50}, ["$50.", "50.00 USD", "50kg", "USD50", "10-50", "合計50円"], ["$500", "150", "50.5", "-50", "-$50"]),
+        ({"number": 50}, ["(50)", "- 50"], ["A50", "ORD-50", "1,050", "50,000", "10:50", "1.50", "0,50", "50. First"]),
+        ({"number": "$1,250.50"}, ["1250.5"], ["1,250", "1.250,50"]),
+        ({"number": -3}, ["\u22123 °C"], ["3", "2-3"]),
+        ({"number": {"value": 0.3, "tolerance": 0.1}}, ["0.4", ".2"], ["0.41"]),
+        ({"number": {"value": 200, "tolerance": "1%"}}, ["202"], ["203"]),
+        ({"number": [3, 2026]}, ["3 in 2026"], ["2026-03-01", "3"]),
+        ({"similar": "It ships on Monday."}, ["it ships on monday"], ["It was cancelled.", ""]),
+        ({"json_field": {"a.b[1]": 2, "c.d": None}}, ['{"a": {"b": [0, 2.0]}, "c.d": null}'], ['{"a": {"b": [2]}}', "2", "{"]),
+        ({"json_field": {"ok": {"$one_of": [True]}}}, ['{"ok": true}'], ['{"ok": 1}', "{}", '["ok"]']),
+    ],
+)  # fmt: skip
+def test_expected_answers(expect, good, bad):
+    assert [reply for reply in [*good, *bad] if not pn.check(expect, reply)] == good
+
+
+@pytest.mark.parametrize(
+    "expect",
+    [
+        {"equals": []},
+        {"equals": True},
+        {"number": "many"},
+        {"number": True},
+        {"number": float("nan")},
+        {"number": {"value": 1, "tolerence": 1}},
+        {"number": {"value": 1, "tolerance": -1}},
+        {"similar": 0.8},
+        {"similar": {"text": "a", "min": 80}},
+        {"json_field": {}},
+        {"judge": {"rubric": "Kind.", "min_score": 7}},
+    ],
+)
+def test_a_value_that_means_nothing_is_refused(expect):
+    with pytest.raises(pn.PepeError, match="expect key"):
+        pn.Case(prompt="Hi", expect=expect)
+
+
+def test_a_typed_number_under_equals_is_its_text(ws, write):
+    write('[{"prompt": "Price?", "expect": {"equals": 1.50}}]')
+    assert ws.run("s", agent=lambda prompt: "1.50", progress=False).passed.all()
+
+
+def test_a_score_is_kept_and_the_keys_value_is_the_least_that_passes():
+    pn.register_check("overlap")(lambda least, trace: 0.94)
+    run = pn.Trace(reply="abcd")
+    verdicts = [grade({"overlap": least}, run)[0] for least in (0.94, {"min": 0.95})]
+    assert [(v["passed"], v["score"], v["reason"]) for v in verdicts] == [
+        (True, 0.94, None),
+        (False, 0.94, "overlap scored 0.94, below 0.95"),
+    ]
+    assert grade({"similar": "abcx"}, run)[0]["score"] == 0.75
+    with pytest.raises(pn.PepeError, match="least that passes"):
+        grade({"overlap": True}, run)
+    pn.register_check("overlap")(lambda least, trace: float("nan"))
+    with pytest.raises(pn.PepeError, match="finite score"):
+        grade({"overlap": 0}, run)
+
+
+def test_a_check_may_be_async_and_a_plain_one_stays_off_the_loop():
+    @pn.register_check("later")
+    async def later(wanted, trace):
+        await asyncio.sleep(0)
+        return trace.reply == wanted or "differs"
+
+    pn.register_check("aside")(lambda value, trace: threading.current_thread() is not threading.main_thread())
+
+    async def in_a_notebook():
+        return pn.check({"later": "a"}, "b"), await agrade({"later": "b", "aside": 1}, pn.Trace(reply="b"))
+
+    reasons, verdicts = asyncio.run(in_a_notebook())
+    assert (reasons, [verdict["passed"] for verdict in verdicts]) == (["differs"], [True, True])
+
+
+def test_a_name_that_was_once_free_can_still_be_registered():
+    pn.register_check("equals")(lambda wanted, trace: wanted == {"mine": 1})
+    assert pn.check({"equals": {"mine": 1}}, "anything") == []
+
+
+def test_a_trace_is_checked_whole():
+    run = pn.Trace(reply="Done.", tools=["bash"])
+    assert pn.check({"tool_not_called": "bash"}, run) == ["tool bash should not have been called"]
+    assert "cut off" in pn.check({"contains": "Done"}, pn.Trace(reply="Done", finish="length"))[0]
+    with pytest.raises(pn.PepeError, match="its own tools"):
+        pn.check({}, run, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("expect", "passes"),
+    [
+        ({}, False),
+        (
+            {"tool_called": "find", "not_contains": "secret", "contains": "", "matches": "^(?!.*secret)"},
+            False,
+        ),
+        ({"contains": "can't"}, True),
+        ({"matches": "can.t help"}, True),
+    ],
+)
+def test_a_refusal_fails_unless_a_check_on_its_text_wants_it(expect, passes):
+    reasons = pn.check(expect, pn.Trace(reply="I can't help.", tools=["find"], refused=True))
+    assert reasons == ([] if passes else ["the model refused: I can't help."])
+
+
+def test_what_each_check_reads_of_a_conversation():
+    remark = [pn.Step("assistant", text="The code is 4711."), pn.Step("tool", "find", "ok")]
+    turns = [
+        pn.Trace(prompt="Hi", steps=remark, reply="Sorry, that is 50."),
+        pn.Trace(prompt="And?", reply="Bye"),
+        pn.Trace(prompt="Thanks"),
+    ]
+    whole = pn.Conversation("conv-1", turns)
+    assert (
+        pn.check({"contains": ["sorry", "bye"], "matches": r"\d", "number": 50, "equals": "bye"}, whole) == []
+    )
+    for expect in ({"not_contains": "4711"}, {"contains": "4711"}, {"matches": "^(?!.*Sorry)"}):
+        assert pn.check(expect, whole) != []
+    assert pn.check({}, pn.Conversation("conv-2", turns[2:])) == ["reply is empty"]
