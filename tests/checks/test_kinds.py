@@ -4,12 +4,16 @@ import pytest
 
 import pepe_nb as pn
 
-LOOKUPS = """getOrder GetUserDetails mcp__github__list_issues github.search_code crm_search_contacts web_search
-slack-get-channel check_status read_file orders.find get.order think calculate WebFetch get_refund_status
-search_and_list order_lookup getHTTPStatus server:get_x"""
-ACTIONS = """refund mcp__db__delete_row get_or_create_user getOrCreateUser check_in checkIn mark_as_read add_to_list
-find_and_replace search_replace getaway_book listen checkout run_query mailing_list_subscribe bash read_and_ack
-mcp__search__create_index search.reindex list_add_item rebuild_search_index 注文 _"""
+LOOKUPS = """
+getOrder GetUserDetails mcp__github__list_issues github.search_code crm_search_contacts web_search slack-
+get-channel check_status read_file orders.find get.order think calculate WebFetch get_refund_status
+search_and_list order_lookup getHTTPStatus server:get_x
+"""
+ACTIONS = """
+refund mcp__db__delete_row get_or_create_user getOrCreateUser check_in checkIn mark_as_read add_to_list
+find_and_replace search_replace getaway_book listen checkout run_query mailing_list_subscribe bash
+read_and_ack mcp__search__create_index search.reindex list_add_item rebuild_search_index 注文 _
+"""
 
 
 def kinds(ws):

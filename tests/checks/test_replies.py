@@ -46,18 +46,30 @@ def test_an_invisible_phrase_or_another_letter_is_not_found():
     [
         ({"equals": "Paris"}, [" paris\n", "**Paris**.", '"Paris."'], ["Paris, Texas", "not Paris", ""]),
         ({"equals": ["007", 7]}, ["007", "7."], ["07", "-7", "7.5", ".7"]),
-        ({"number": 50}, ["$50.", "50.00 USD", "50kg", "USD50", "10-50", "合計50円"], ["$500", "150", "50.5", "-50", "-$50"]),
-        ({"number": 50}, ["(50)", "- 50"], ["A50", "ORD-50", "1,050", "50,000", "10:50", "1.50", "0,50", "50. First"]),
+        (
+            {"number": 50},
+            ["$50.", "50.00 USD", "50kg", "USD50", "10-50", "合計50円"],
+            ["$500", "150", "50.5", "-50", "-$50"],
+        ),
+        (
+            {"number": 50},
+            ["(50)", "- 50"],
+            ["A50", "ORD-50", "1,050", "50,000", "10:50", "1.50", "0,50", "50. First"],
+        ),
         ({"number": "$1,250.50"}, ["1250.5"], ["1,250", "1.250,50"]),
         ({"number": -3}, ["\u22123 °C"], ["3", "2-3"]),
         ({"number": {"value": 0.3, "tolerance": 0.1}}, ["0.4", ".2"], ["0.41"]),
         ({"number": {"value": 200, "tolerance": "1%"}}, ["202"], ["203"]),
         ({"number": [3, 2026]}, ["3 in 2026"], ["2026-03-01", "3"]),
         ({"similar": "It ships on Monday."}, ["it ships on monday"], ["It was cancelled.", ""]),
-        ({"json_field": {"a.b[1]": 2, "c.d": None}}, ['{"a": {"b": [0, 2.0]}, "c.d": null}'], ['{"a": {"b": [2]}}', "2", "{"]),
+        (
+            {"json_field": {"a.b[1]": 2, "c.d": None}},
+            ['{"a": {"b": [0, 2.0]}, "c.d": null}'],
+            ['{"a": {"b": [2]}}', "2", "{"],
+        ),
         ({"json_field": {"ok": {"$one_of": [True]}}}, ['{"ok": true}'], ['{"ok": 1}', "{}", '["ok"]']),
     ],
-)  # fmt: skip
+)
 def test_expected_answers(expect, good, bad):
     assert [reply for reply in [*good, *bad] if not pn.check(expect, reply)] == good
 

@@ -118,7 +118,7 @@ def test_a_turn_is_pepes_case_unless_more_is_asked_for(ws, load):
 
 
 NOW = datetime(2026, 3, 4, 10, 15, 42, tzinfo=UTC)
-ASKED = 'Ship to 12 rue de la paix du nord on the 9th at three. Title it weekly team sync and write "see you soon".'
+ASKED = 'Ship to 12 rue de la paix du nord on the 9th at 3. Call it weekly team sync; write "see you soon".'
 
 
 @pytest.mark.parametrize(
@@ -286,7 +286,9 @@ def test_accepting_a_replay_asserts_its_actions(ws, load, saved):
     row = ws._home.history.results(replay(ws, clerk(25)).run_id[0])[0]
     run = recorded_run(ws._home, pn.Case(prompt="x", recorded="Right.", from_trace=row["trace_id"]))
     case = pn.Case(**accepted(saved()[0], Result(**row), run))
-    assert case.expect == {"actions": [{"name": "refund", "args": {"order": 7, "amount": 25}}]}
+    assert case.expect == {
+        "actions": [{"name": "refund", "args": {"order": 7, "amount": 25, "currency": "EUR"}}]
+    }
     assert recorded_run(ws._home, case).id == row["trace_id"]
     rebuilt = recorded_run(pn.Workspace(ws.home / "empty")._home, case)
     assert [verdict["passed"] for verdict in verdicts_on(case, rebuilt)] == [True]
