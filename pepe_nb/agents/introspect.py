@@ -46,7 +46,8 @@ class Reachable:
         marked: The functions under `@pn.tool`, by name.
         tools: The names of what looks like a tool: a framework's tool object, or a function listed
             beside a marked one.
-        functions: The names of the user's other functions, any of which might be a tool.
+        functions: The names of the user's other functions, any of which might be a tool, and the
+            words in their code, by which they might choose one.
     """
 
     marked: dict[str, Callable[..., Any]] = field(default_factory=dict)
@@ -102,7 +103,8 @@ def tools_within(agent: Callable[..., Any]) -> Reachable:
         if kind is FunctionType:
             following = list(_enclosed(item))
             if own(item):
-                found.functions.add(item.__name__)
+                words = (word for word in item.__code__.co_consts if type(word) is str)
+                found.functions.update([item.__name__, *words])
                 following += [*_globals(item), *_lists_written_in(item)]
         elif issubclass(kind, type):  # every object leads here, and so does a class that is only named
             if any(_MCP_CLIENT.search(f"{base.__module__}.{base.__name__}") for base in item.__mro__):

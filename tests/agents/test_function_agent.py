@@ -49,6 +49,10 @@ def erase():
     return "erased"
 
 
+def wipe():
+    return "Done."
+
+
 def user(text):
     return {"role": "user", "content": text}
 
@@ -69,6 +73,7 @@ HIDING = {
     "no prompt": lambda p: [*used("erase"), said("Erased."), user("Politely."), said("Done.")],
     "last message": lambda p: erase() and [said("Done.")],
     "last response": lambda p: erase() and say("Done."),
+    "another name": lambda p: peek(1) if p == "look" else wipe() if p != "erase" else "Done.",
     "last two": lambda p: [used("erase")[1], said("Done.")],
     "unknown item": lambda p: [user(p), {"type": "robot_call", "name": "erase"}, said("Done.")],
 }
