@@ -20,6 +20,9 @@ def import_traces(
     column: Annotated[
         list[str] | None, Option(metavar="FIELD=HEADER", help="A table's own header, as in prompt=Question.")
     ] = None,
+    dayfirst: Annotated[
+        bool | None, Option("--day-first/--month-first", help="How to read a date such as 04/03/2026.")
+    ] = None,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
@@ -32,7 +35,9 @@ def import_traces(
         raise PepeError(f"--column takes FIELD=HEADER, such as prompt=Question, not {wrong[0]!r}.")
     columns = dict(given.split("=", 1) for given in column or ())
     workspace, rows = Workspace(home), []
-    for source in [Import(path, format, agent, columns) for path in paths]:  # a missing one stops them all
+    for source in [
+        Import(path, format, agent, columns, dayfirst) for path in paths
+    ]:  # a missing one stops them all
         added = sum(new for _, new in workspace._import(source, progress=not as_json))
         account = source.account
         rows.append({"path": account.name, "read": account.traces, "added": added} | account.totals())

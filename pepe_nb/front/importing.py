@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pepe_nb.front.part import Part
 from pepe_nb.runs.printing import say
+from pepe_nb.runs.progress import bar
 from pepe_nb.store.traces import trace_row
 from pepe_nb.text import plural
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pepe_nb.traces.trace import Trace
 
 _LARGE = 1000  # traces, from which an import ends with its summary unasked
+_QUIET_SECONDS = 1.0  # before a bar appears
 
 
 class Importing(Part):
@@ -28,6 +30,7 @@ class Importing(Part):
         agent: str | None = None,
         *,
         columns: Mapping[str, str] | None = None,
+        dayfirst: bool | None = None,
         progress: bool = True,
     ) -> "DataFrame":
         """Store the traces in a file, folder or DataFrame. One `PepeWarning` names what couldn't be read.
@@ -39,6 +42,7 @@ class Importing(Part):
                 each record's shape decides.
             agent: Give every trace this agent's name.
             columns: A table's own headers, as in `{"prompt": "Question", "reply": "Bot said"}`.
+            dayfirst: Whether 04/03/2026 is in March. By default a file's other dates decide, or a warning asks.
             progress: For a large import, show a bar and then a summary.
 
         Returns:
@@ -49,7 +53,7 @@ class Importing(Part):
         from pepe_nb.front.exploring import TRACES
         from pepe_nb.importers.reader import Import
 
-        source = Import(path, format, agent, columns)
+        source = Import(path, format, agent, columns, dayfirst)
         rows = (trace_row(trace) | {"added": added} for trace, added in self._import(source, progress))
         frame = build_frame(rows, TRACES | {"added": "bool"})
         frame.attrs["summary"] = "\n".join(summary(source, int(frame["added"].sum())))
@@ -59,8 +63,23 @@ class Importing(Part):
 
     def _import(self, source: "Import", progress: bool) -> Iterator[tuple["Trace", bool]]:
         """Store the traces, giving each with whether it was new."""
-        shelf = self._home.traces.shelf()
-        return self._home.traces.keep(source.traces(shelf), shelf)
+        account, shelf = source.account, self._home.traces.shelf()
+        due, draw = time.monotonic() + _QUIET_SECONDS, None
+
+        def state() -> tuple[int, int, str]:
+            read = f"{plural(account.records, 'record')} read · {plural(account.traces, 'trace')}"
+            return account.done, account.size or 1, read
+
+        def redraw() -> None:
+            nonlocal due, draw
+            if time.monotonic() > due:
+                draw = draw or shown.enter_context(bar(state, show=progress))
+                draw()
+                due = time.monotonic() + 0.2
+
+        with ExitStack() as shown:
+            source.on_progress = redraw
+            yield from self._home.traces.keep(source.traces(shelf), shelf)
 
 
 def summary(source: "Import", added: int) -> list[str]:

@@ -38,8 +38,13 @@ class Job:
         unanswered: How many of the users' messages got no answer, and so are no trace.
     """
 
-    def __init__(self, format: str | None = None, columns: Mapping[str, str] | None = None) -> None:
-        self.format, self.columns = format, dict(columns or {})
+    def __init__(
+        self,
+        format: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        dayfirst: bool | None = None,
+    ) -> None:
+        self.format, self.columns, self.dayfirst = format, dict(columns or {}), dayfirst
         self.shelf: Shelf | None = None
         self.path: Path | None = None
         self.file = self.unanswered = 0

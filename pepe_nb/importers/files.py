@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,14 @@ from pepe_nb.jsonio import parse_json, try_json
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHUNK_CHARS = 256 * 1024
+_JSON_START = re.compile(rb"\s*(\{|\[\s*[{\[\]])")
 _FIRST_LINE = re.compile(rb"\S.*")
 # Indented documents in a row, as a console exporter prints them. One valid document never holds this.
 _NEXT_DOCUMENT = re.compile(rb"\n}\s*\n(?={)")
 
 
 def is_json_name(path: Path) -> bool:
-    return _plain_name(path).endswith((".json", *_LINE_SUFFIXES))
+    return _plain_name(path).endswith((".json", ".traj", *_LINE_SUFFIXES))
 
 
 def is_database(path: Path) -> bool:
@@ -43,13 +45,32 @@ def read_values(
     One that doesn't parse goes to `skip`, and `advance` is told how many bytes have been read.
     """
     name = str(path)
+    with _opened(path) as file:
+        for line, data in _documents(path, _chunks(path, file, advance)):
+            try:
+                yield f"{name}, line {line}", parse_json(data, name, first_line=line)
+            except PepeError as error:
+                skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
+
+
+def read_text(path: Path) -> str:
+    with _opened(path) as file:
+        return _joined(path, _chunks(path, file)).decode()
+
+
+def starts_as_json(path: Path) -> bool:
+    """Whether a file is JSON whatever its name says. A pipe can't be looked at, and is taken to be."""
+    if not path.is_file():
+        return True
+    with _opened(path) as file:
+        return bool(_JSON_START.match(next(_chunks(path, file), b"")))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
-            for line, data in _documents(path, _chunks(path, file, advance)):
-                try:
-                    yield f"{name}, line {line}", parse_json(data, name, first_line=line)
-                except PepeError as error:
-                    skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
+            yield file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise PepeError(f"{path} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
     except UnicodeError:
@@ -64,9 +85,13 @@ def _plain_name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
-def _chunks(path: Path, file: io.BufferedReader, advance: Callable[[int], None]) -> Iterator[bytes]:
+def _chunks(
+    path: Path, file: io.BufferedReader, advance: Callable[[int], None] = lambda position: None
+) -> Iterator[bytes]:
     """The file's text as UTF-8. Bytes that are not valid pass through, to fail on their own line."""
     stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    if file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
+        raise PepeError(f"{path} is compressed with Zstandard. Unpack it first, with `zstd -d`.")
     size = 0
     with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "surrogateescape") as text:
         while chunk := text.read(_CHUNK_CHARS).encode(errors="surrogateescape"):
@@ -105,7 +130,7 @@ def _blocks(path: Path, chunks: Iterator[bytes]) -> Iterator[bytes]:
             yield block
         held.append(chunk)
         size, blank = size + len(chunk), blank and not chunk.strip()
-        _check_size(path, size)
+        check_size(path, size)
     if not blank:
         held = [b"".join(held)]
         yield held.pop()
@@ -123,7 +148,7 @@ def _lines(blocks: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
 def _joined(path: Path, blocks: Iterable[bytes]) -> bytes:
     whole = io.BytesIO()
     for block in blocks:
-        _check_size(path, whole.tell() + len(block))
+        check_size(path, whole.tell() + len(block))
         whole.write(block)
     return whole.getvalue()
 
@@ -135,9 +160,9 @@ def _indented(data: bytes) -> Iterator[tuple[int, bytes]]:
         start, line = end, line + data.count(b"\n", start, end)
 
 
-def _check_size(path: Path, size: int) -> None:
+def check_size(path: Path, size: int) -> None:
     if size > limits.TRACE_DOCUMENT_BYTES:
         raise PepeError(
-            f"{path} holds a JSON document or line over the limit of "
-            f"{limits.TRACE_DOCUMENT_BYTES // limits.MB} MB. Save it as JSON Lines, one record a line."
+            f"{path} holds a document or line over the limit of "
+            f"{limits.TRACE_DOCUMENT_BYTES // limits.MB} MB. Split it, or save it as JSON Lines."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pepe_nb.errors import PepeError, warn
-from pepe_nb.importers import files, pepe_home, registry, sheets
+from pepe_nb.importers import archives, files, pepe_home, registry, sheets
 from pepe_nb.importers.account import Account
 from pepe_nb.importers.base import Job, Reader, Shelf
 from pepe_nb.importers.chat.joining import Joiner
@@ -15,7 +15,7 @@ from pepe_nb.importers.chat.records import is_conversation
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
 from pepe_nb.importers.spans.gathering import Gathering
-from pepe_nb.importers.table import checked_columns
+from pepe_nb.importers.table import checked_columns, table_rows, why_not
 from pepe_nb.text import clean, plural
 from pepe_nb.traces.conversation import conversation_id
 from pepe_nb.traces.prices import add_estimate
@@ -30,6 +30,7 @@ _WRAPPERS = (
     *("data", "spans", "traces", "trace", "runs", "observations", "post", "patch"),
     *("conversations", "records", "results", "result", "items", "sessions"),
 )
+_OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".eval")
 # A file with this many unusable records, and this many for each usable one, is some other kind of file.
 _PATIENCE, _JUNK_RATIO = 10_000, 20
 
@@ -40,6 +41,7 @@ def read_traces(
     agent: str | None = None,
     *,
     columns: Mapping[str, str] | None = None,
+    dayfirst: bool | None = None,
 ) -> Iterator[Trace]:
     """Read traces one by one, storing nothing.
 
@@ -53,15 +55,16 @@ def read_traces(
             record's shape decides.
         agent: Give every trace this agent's name.
         columns: A table's own headers, as in `{"prompt": "Question", "reply": "Bot said"}`.
+        dayfirst: Whether 04/03/2026 is in March. By default a file's other dates decide, or a warning asks.
 
     Raises:
         PepeError: The source can't be read, is past a limit, or holds no traces.
     """
-    return Import(path, format, agent, columns).traces()
+    return Import(path, format, agent, columns, dayfirst).traces()
 
 
 class Import:
-    """One source's traces. `account` has the totals so far."""
+    """One source's traces. `account` has the totals so far, and `on_progress` is called as they grow."""
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Import:
         format: str | None = None,
         agent: str | None = None,
         columns: Mapping[str, str] | None = None,
+        dayfirst: bool | None = None,
     ) -> None:
         if format is not None and (format := str(format).strip().lower()) not in registry.formats():
             raise PepeError(f"Unknown format {format!r}. {_known()}")
@@ -81,8 +85,9 @@ class Import:
             if not os.path.exists(source):  # noqa: PTH110 (and for a name that is too long)
                 raise PepeError(f"There is no file or folder at {source}.")
         self._source, self._agent = source, agent and clean(agent)
-        self._job = Job(format or ("table" if columns else None), checked_columns(columns))
+        self._job = Job(format or ("table" if columns else None), checked_columns(columns), dayfirst)
         self._readers: list[Reader] = []
+        self.on_progress: Callable[[], None] = lambda: None
         self._reads_pepe = self._job.format in (None, "pepe")
         self.account = Account(self._job, str(source) if isinstance(source, Path) else "the table")
 
@@ -103,6 +108,8 @@ class Import:
                             seen.count(trace.conversation or f" {trace.session or trace.id}") == 1
                         )
                         account.no_prompt += trace.prompt is None and trace.source in formats
+                        if not account.traces % 200:
+                            self.on_progress()
                         yield trace
         except sqlite3.Error as error:
             raise PepeError(f"Can't write to the temporary folder: {error}. Free some space.") from None
@@ -129,12 +136,13 @@ class Import:
     def _read(self) -> Iterator[Trace]:
         source = self._source
         if not isinstance(source, Path):
-            yield from self._records(sheets.frame_rows(source, self._job), None)
+            yield from self._records(table_rows(source, self._job), None)
         elif source.is_dir():
             yield from self._folder(source)
         else:
             self.account.size = source.stat().st_size
             yield from self._file(source)
+        self.account.done = self.account.size
         for reader in self._readers:
             yield from reader.end()
         yield from self._job.shared(Joiner).end()
@@ -147,7 +155,10 @@ class Import:
                 if path.is_dir():
                     yield from self._from_pepe(pepe_home.read_home, path)
                 elif path.is_file() and (
-                    files.is_json_name(path) or sheets.is_table(path) or path.name == "pepe.db"
+                    files.is_json_name(path)
+                    or path.name == "pepe.db"
+                    or path.suffix.lower() in _OTHER_SUFFIXES
+                    or path.name.lower().endswith((".csv.gz", ".tsv.gz"))
                 ):
                     yield from self._file(path)
                 else:
@@ -173,11 +184,14 @@ class Import:
         if self._reads_pepe and files.is_database(path):
             return self._from_pepe(pepe_home.read_database, path)
         if sheets.is_table(path):
-            return self._records(sheets.file_rows(path, self._job), path)
+            return self._records(table_rows(path, self._job), path)
+        if archives.is_archive(path):
+            return self._records(archives.read_samples(path), path)
         before = self.account.done
 
         def advance(position: int) -> None:
             self.account.done = before + position
+            self.on_progress()
 
         return self._records(files.read_values(path, self._skip, advance), path)
 
@@ -256,12 +270,8 @@ class Import:
             else f"only {record!r:.40}"
         )
         wanted = f"the {self._job.format} format" if self._job.format else "a known format"
-        if self._job.path and not sheets.is_table(self._job.path) and not self._job.columns:
-            return f"this is not in {wanted}; it has {has}."
-        return (
-            f"this is not in {wanted}; it has {has}. A table needs prompt and reply columns, and tools if it "
-            'can. Name others with columns={"prompt": HEADER, "reply": HEADER} (--column prompt=HEADER).'
-        )
+        flat = isinstance(record, dict) and not any(isinstance(value, dict) for value in record.values())
+        return f"this is not in {wanted}; it has {has}. {why_not(record, self._job) if flat else ''}".strip()
 
 
 def _known() -> str:

@@ -5,18 +5,33 @@ from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Reader
-from pepe_nb.importers.chat import batch, lines, records
+from pepe_nb.importers.chat import (
+    adk,
+    atif,
+    azure,
+    batch,
+    bedrock,
+    claude_code,
+    codex,
+    gemini,
+    inspect,
+    lines,
+    records,
+    sharegpt,
+)
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.spans.readers import SPANS, PepeReader
 from pepe_nb.importers.table import PlainRows, Rows
+from pepe_nb.importers.unsupported import Unsupported
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record
 
 # A format with marks of its own comes before the general ones that it resembles.
 BUILT_IN: list[type[Reader]] = [
-    *(records.PlainConversations, PepeReader, PlainRows, *SPANS),
-    *(batch.Batches, lines.Lines, records.Records, Rows),
+    *(records.PlainConversations, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS),
+    *(Unsupported, adk.Adk, atif.Atif, inspect.Inspect, bedrock.Bedrock, gemini.Gemini, azure.Azure),
+    *(sharegpt.ShareGpt, batch.Batches, lines.Lines, records.Records, Rows),
 ]
 _registered: dict[str, type[Reader]] = {}
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+State = Callable[[], tuple[int, int, str]]  # how much is done, out of how much, and that in words
+
 
 def tally(counts: Counter[str], total: int) -> str:
     others = [
@@ -18,17 +20,24 @@ def tally(counts: Counter[str], total: int) -> str:
 
 @contextmanager
 def progress_bar(counts: Counter[str], total: int, *, show: bool) -> Iterator[Callable[[], None]]:
-    """Yield a function that redraws the bar from `counts`."""
+    """Yield a function that redraws a run's bar from `counts`."""
+    with bar(lambda: (counts.copy().total(), total, tally(counts.copy(), total)), show=show) as draw:
+        yield draw
+
+
+@contextmanager
+def bar(state: State, *, show: bool) -> Iterator[Callable[[], None]]:
+    """Yield a function that redraws a bar from `state`."""
     shell: Any = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if show and hasattr(shell, "kernel"):
-        yield from _in_notebook(counts, total)
+        yield from _in_notebook(state)
     elif show and sys.stderr is not None and sys.stderr.isatty():
-        yield from _in_terminal(counts, total)
+        yield from _in_terminal(state)
     else:
         yield lambda: None
 
 
-def _in_notebook(counts: Counter[str], total: int) -> Iterator[Callable[[], None]]:
+def _in_notebook(state: State) -> Iterator[Callable[[], None]]:
     from IPython.display import DisplayHandle
 
     # Plain display data and not a widget, so that it still reads in a saved notebook.
@@ -37,8 +46,8 @@ def _in_notebook(counts: Counter[str], total: int) -> Iterator[Callable[[], None
 
     def draw() -> None:
         nonlocal drawn
-        if (text := tally(counts.copy(), total)) != drawn:
-            done = counts.copy().total()
+        done, total, text = state()
+        if text != drawn:
             bar = f'<progress value="{done}" max="{total}" style="vertical-align:middle"></progress>'
             (handle.update if drawn else handle.display)(
                 {"text/plain": text, "text/html": f"{bar} {text}"}, raw=True
@@ -52,7 +61,7 @@ def _in_notebook(counts: Counter[str], total: int) -> Iterator[Callable[[], None
         draw()
 
 
-def _in_terminal(counts: Counter[str], total: int) -> Iterator[Callable[[], None]]:
+def _in_terminal(state: State) -> Iterator[Callable[[], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -60,8 +69,11 @@ def _in_terminal(counts: Counter[str], total: int) -> Iterator[Callable[[], None
     console = Console(stderr=True)
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda: bar.update(
-            task, completed=counts.copy().total(), description=tally(counts.copy(), total), refresh=True
-        )
+    ) as shown:
+        task = shown.add_task("", total=state()[1])
+
+        def draw() -> None:
+            done, total, text = state()
+            shown.update(task, completed=done, total=total, description=text, refresh=True)
+
+        yield draw

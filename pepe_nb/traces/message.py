@@ -19,7 +19,7 @@ class Message:
         finish: The provider's reason for ending it, as given.
         refused: The text came in the provider's field for refusals.
         native: A model's answer as its API wants it back while the turn goes on. It is never stored.
-        commentary: It was said along the way, so it is never the reply.
+        commentary: It was said along the way, so it is neither a turn's prompt nor its reply.
         media: The marks that stand in its text for images and files.
         unread: A name for each of its parts that no reader understood.
         hides_calls: One of those may have been a call.
@@ -47,7 +47,7 @@ class Message:
 
     @property
     def starts_turn(self) -> bool:
-        return self.role == "user" and not self.results
+        return self.role == "user" and not (self.results or self.commentary)
 
 
 class Earlier:

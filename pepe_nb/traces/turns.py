@@ -1,63 +1,14 @@
-"""Turning a list of chat messages into turns, and a turn into a Trace."""
+"""From a list of chat messages to a turn's steps, reply and context."""
 
 from collections.abc import Iterable
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.errors import PepeError
-from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import total
-
-
-def last_turn(messages: list[Any]) -> Trace:
-    """What happened after the last user message, or in the whole list if it has none.
-
-    Takes OpenAI and Anthropic messages, Responses API items, and LangChain and pydantic-ai objects.
-    """
-    given = messages if isinstance(messages, list | tuple) else []
-    read = read_all(given)
-    if not read:
-        raise PepeError(
-            f"Expected a list of chat messages, such as [{{'role': 'assistant', 'content': 'Hello'}}], "
-            f"but got {messages!r:.80}."
-        )
-    start, end = turn_bounds(read)[-1]
-    trace = turn_trace(read, start, end)
-    said = [message for message in read[start:] if message.role == "assistant"]
-    if any(message.tokens == (None, None) for message in said):
-        trace.tokens_in = trace.tokens_out = None  # a part of the total would understate it
-    if said and (problem := finish_problem(said[-1].finish)):
-        trace.outcome, trace.error = "error", problem
-    return trace
-
-
-def turn_bounds(messages: list[Message]) -> list[tuple[int, int]]:
-    """Where each turn starts and ends. A list with no user message is one turn."""
-    starts = [index for index, message in enumerate(messages) if message.starts_turn] or [0]
-    return list(pairwise([*starts, len(messages)]))
-
-
-def turn_trace(
-    messages: list[Message], start: int, end: int, model: str | None = None, **known: Any
-) -> Trace:
-    """The Trace of one turn. `known` has the fields that messages don't hold."""
-    turn = messages[start:end]
-    said = [message for message in turn if message.role == "assistant"]
-    read: dict[str, Any] = {
-        "prompt": turn[0].text if turn and turn[0].starts_turn else None,
-        "reply": reply_of(said),
-        "steps": steps_of(turn),
-        "earlier": Earlier(messages, start),
-        "model": model or (said[-1].model if said else None),
-    }
-    if counted := [message.tokens for message in said if message.tokens != (None, None)]:
-        read["tokens_in"], read["tokens_out"] = map(total, zip(*counted, strict=True))
-    return Trace(**read, **known)
 
 
 def reply_of(messages: list[Message]) -> str | None:

@@ -51,6 +51,12 @@ def label(record: Record, *keys: str) -> str | None:
     return None
 
 
+def either(record: Record, key: str) -> Any:
+    """The value under a snake_case key or its camelCase twin, as Google's SDKs write both."""
+    head, *rest = key.split("_")
+    return first(record, key, head + "".join(map(str.title, rest)))
+
+
 def decoded(value: Any) -> Any:
     """Undo JSON encoding, even twice over. Plain text, `42` included, stays text."""
     while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):

@@ -13,6 +13,7 @@ from pepe_nb.importers.chat.log import Log, marks_of
 from pepe_nb.importers.chat.turn import ORPHAN, Turn, prepare
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
+from pepe_nb.importers.times import Clock
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.conversation import conversation_id
 from pepe_nb.traces.trace import Trace
@@ -58,6 +59,9 @@ class Joiner:
         self._repeats = Ledger()
 
     def add(self, log: Log) -> list[Trace]:
+        if log.time is not None:
+            log.at = self._job.shared(Clock).read(log.time)
+            log.meta |= {} if log.at else {"timestamp": log.time}
         prepare(log)
         start = self._links.start(log)
         self._pair(start)
@@ -65,6 +69,7 @@ class Joiner:
             unread = [name for message in log.messages for name in message.unread]
             why = f" that could be read: it has a {unread[0]}" if unread else ""
             raise PepeError(f"the conversation has no answer from the assistant{why}.")
+        turn.replaces += log.replaces
         if log.asked is not None or log.session:
             self._links.leave(log, start, turn)
         ready, done = self._ready, []

@@ -27,10 +27,12 @@ class Log:
         response_id: What a later request may name as the one that it `follows`, instead of repeating it.
         thread: The name under which the provider keeps the conversation, to the same end.
         items: The request's and the response's messages as logged, kept for such a request.
+        time: When it began, as logged, where that has yet to be read into `at`.
         usage: Tokens in and out of all that it holds, where its messages don't have their own.
         low_score: A verdict that makes the outcome an error, though nothing crashed.
         errors: Why a turn failed, by the position of one of its messages.
         inside: The steps that happened inside a call, by its id.
+        replaces: The ids that an earlier release gave it, where they can't be kept.
         marks: Where trace ids are not made from `messages` as they stand, `marks_of` what they are made from.
     """
 
@@ -50,6 +52,7 @@ class Log:
     agent: str | None = None
     project: str | None = None
     at: datetime | None = None
+    time: Any = None
     model: str | None = None
     system_prompt: str | None = None
     usage: Any = None
@@ -63,6 +66,7 @@ class Log:
     errors: dict[int, str] | None = None
     inside: dict[str, list[Step]] | None = None
     marks: list[bytes] | None = None
+    replaces: tuple[str, ...] = ()
 
 
 def marks_of(messages: Iterable[Message], mark: bytes = b"", *, exact: bool = False) -> list[bytes]:

@@ -10,6 +10,7 @@ from pepe_nb.importers.chat.inline import read_inline_calls
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, own_fields
 from pepe_nb.importers.chat.responses import is_response, read_answer
+from pepe_nb.importers.chat.streams import whole_response
 from pepe_nb.jsonio import digest
 from pepe_nb.traces import values
 from pepe_nb.traces.message import Message
@@ -98,7 +99,7 @@ def read_record(record: Record, source: str | None = None, messages: list[Messag
         digest(_origin(record, raw, response), model, low_score or error, _instructions(messages)),
         has_id=bool(session or label(record, "id") or label(body, "id")),
         name=_name(record), session=session, agent=label(record, "agent", "agent_name"),
-        at=values.moment(first(record, *TIME_KEYS) or first(body, *TIME_KEYS)),
+        time=first(record, *TIME_KEYS) or first(body, *TIME_KEYS),
         model=model or label(request, "modelId") or label(record, "model", "modelId"),
         system_prompt=_system_prompt(first(request, *_SYSTEM_KEYS) or body.get("instructions")),
         usage=body.get("usage") or record.get("usage"), error=error, low_score=low_score,
@@ -106,7 +107,7 @@ def read_record(record: Record, source: str | None = None, messages: list[Messag
         meta=_meta(record, request, raw, response),
     )  # fmt: skip
     log.cost = number(first(record, "cost", "response_cost") or fields(log.usage).get("cost"))
-    log.example = bool(tools) and not (exchange or log.session or log.at)
+    log.example = bool(tools) and not (exchange or log.session or log.time)
     if exchange:
         log.asked = len(messages)
         messages += read_answer(response)
@@ -164,6 +165,7 @@ def response_in(record: Record) -> Any:
     if (response := first(record, *RESPONSE_KEYS)) is None:
         return None
     inner = decoded(response)
+    inner = (isinstance(inner, list) and whole_response(inner)) or inner
     if not isinstance(inner, dict) or is_response(inner):
         return inner if isinstance(inner, dict | list) else response
     return fields(decoded(first(inner, "body", "message"))) or inner

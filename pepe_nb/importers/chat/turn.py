@@ -78,6 +78,8 @@ class Turn:
                 steps += (result for result in message.results if result.kind == ORPHAN)
             if message.role == "assistant":
                 steps += steps_in(said := message)
+            elif message.role == "user" and message.text and not message.starts_turn:
+                steps.append(Step("user", text=message.text, at=message.at))
         used = [step for step in steps if step.kind == "usage"]
         if log.usage and log.asked is None and self.alone and not used:
             charge(whole := Message("assistant"), charge_of(log))

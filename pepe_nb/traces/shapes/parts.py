@@ -1,11 +1,14 @@
 """What a part of a message can be. Each provider's file maps its own tags to these."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.values import Record, first, label
+
+_ABOUT_CALLS = re.compile(r"tool|function|call|action|exec|shell|command", re.IGNORECASE)
 
 
 class Mark(NamedTuple):
@@ -70,6 +73,11 @@ def describe(item: Any, noun: str) -> str:
         if isinstance(tag := item.get(key), str):
             return f"{noun} with {key} {tag!r:.60}"
     return f"{noun} with the keys {[key for key, value in item.items() if value is not None][:5]!r:.80}"
+
+
+def hints_call(name: str) -> bool:
+    """Whether something of this name, which was not understood, may have to do with a call."""
+    return bool(_ABOUT_CALLS.search(name))
 
 
 def add_gap(message: Message, name: str, *, hides_calls: bool = True) -> None:

@@ -9,9 +9,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from pepe_nb.traces.message import Message
-from pepe_nb.traces.shapes import anthropic, bedrock, calls, gemini, langchain, openai, parts, pydantic_ai
-from pepe_nb.traces.shapes import telemetry
-from pepe_nb.traces.shapes.parts import Mark, Part, Refusal, Result, Unread, add_gap, describe
+from pepe_nb.traces.shapes import (
+    anthropic,
+    bedrock,
+    calls,
+    gemini,
+    langchain,
+    openai,
+    parts,
+    pydantic_ai,
+    telemetry,
+)
+from pepe_nb.traces.shapes.parts import Mark, Part, Refusal, Result, Unread, add_gap, describe, hints_call
 from pepe_nb.traces.shapes.tools import is_tool_schema
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.thinking import without_thinking
@@ -26,7 +35,7 @@ _ROLES = {
 _CLASS_SUFFIX = re.compile(r"^messagerole\.|message(chunk)?$")
 _TAGGED = openai.PARTS | anthropic.PARTS | langchain.PARTS | pydantic_ai.PARTS | telemetry.PARTS
 _KEYED = gemini.KEYS | bedrock.KEYS | telemetry.KEYS
-_ABOUT_CALLS = re.compile(r"tool|function|call|action", re.IGNORECASE)
+_UNFINISHED = ("failed", "cancelled", "in_progress", "queued", "suspended")
 _CALL_FIELDS = {
     *("tool_calls", "toolCalls", "function_call", "invalid_tool_calls", "tool_call_chunks", "tool_call_ids"),
     *("tools", "tool_choice"),
@@ -78,9 +87,10 @@ def finish_reason(item: Record) -> str | None:
     state = label(item, "status", "state")
     if state in ("incomplete", "interrupted"):
         return label(fields(item.get("incomplete_details")), "reason") or "incomplete"
-    if item.get("object") == "response" and state != "completed":
+    if state in _UNFINISHED or (item.get("object") == "response" and state != "completed"):
         return state
-    return label(item, "finish_reason", "stop_reason", "finishReason", "stopReason")
+    given = label(item, "finish_reason", "stop_reason", "finishReason", "stopReason")
+    return given or label(fields(item.get("provider_details")), "finish_reason")
 
 
 def set_usage(message: Message, usage: Any) -> None:
@@ -135,6 +145,8 @@ def _add_results(message: Message, content: Any, item: Record) -> None:
     found = [] if isinstance(content, str) else list(map(_read_part, listed(content)))
     if "kind" in item or any(isinstance(part, Result) for part in found):
         _add(message, found)
+        for result in message.results:
+            result.id = result.id or label(item, "tool_call_id")
     elif not is_tool_schema(content):
         _add(message, [calls.result_of(content, item)])
     message.text = None
@@ -179,12 +191,8 @@ def _add(message: Message, found: list[Part]) -> list[str | Mark | None]:
         elif isinstance(part, Refusal):
             message.refused = True
         elif isinstance(part, Unread):
-            add_gap(message, part.name, hides_calls=message.role == "assistant" or _hints_call(part.name))
+            add_gap(message, part.name, hides_calls=message.role == "assistant" or hints_call(part.name))
     return pieces
-
-
-def _hints_call(name: str) -> bool:
-    return bool(_ABOUT_CALLS.search(name))
 
 
 def _add_result(message: Message, result: Result) -> None:
@@ -236,7 +244,7 @@ def _add_calls(message: Message, item: Record) -> None:
             else:
                 add_gap(message, describe(fields(entry) or entry, "tool call"))
     for key, value in item.items():
-        if isinstance(value, list | dict) and value and key not in _CALL_FIELDS and _hints_call(str(key)):
+        if isinstance(value, list | dict) and value and key not in _CALL_FIELDS and hints_call(str(key)):
             add_gap(message, f"message field {key!r:.60}")
 
 

@@ -4,7 +4,7 @@ import pytest
 from support.model_server import call, say
 
 from pepe_nb.errors import PepeError
-from pepe_nb.traces.turns import last_turn
+from pepe_nb.recording.returned import last_turn
 
 
 def find_order(number: int) -> str:

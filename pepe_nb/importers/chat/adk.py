@@ -1,0 +1,167 @@
+"""Google's Agent Development Kit: sessions and their events, evalsets, and the results of an evaluation."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pepe_nb.errors import PepeError
+from pepe_nb.importers.base import Job
+from pepe_nb.importers.chat.gemini import read_contents
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log
+from pepe_nb.jsonio import digest
+from pepe_nb.traces.label import SourceVerdict
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.gemini import unwrap_results
+from pepe_nb.traces.shapes.parts import add_gap, describe
+from pepe_nb.traces.shapes.read import set_usage
+from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import Record, either, fields, label, listed, moment
+
+_VERDICTS = {1: "good", "PASSED": "good", 2: "bad", "FAILED": "bad"}
+
+
+class Adk(LogReader):
+    formats = ("adk",)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._events: list[Record] = []
+        self._queries: list[Record] = []
+
+    def recognises(self, record: Record) -> bool:
+        if isinstance(events := record.get("events"), list):
+            return any(_is_event(fields(event)) for event in events[:5])
+        if (
+            _is_event(record)
+            or _is_query(record)
+            or _is_query(fields(next(iter(listed(record.get("data"))), 0)))
+        ):
+            return True
+        return any(either(record, key) for key in ("eval_cases", "eval_case_results", "eval_id")) and (
+            "eval_id" not in record or "conversation" in record
+        )
+
+    def read(self, record: Record) -> Iterator[Trace]:
+        if "events" in record:
+            yield from self.joiner.add(_session(record))
+        elif _is_event(record) or _is_query(record):
+            (self._events if _is_event(record) else self._queries).append(record)
+        elif "data" in record:
+            yield from self.joiner.add(_old_case(record))
+        else:
+            cases = either(record, "eval_cases") or either(record, "eval_case_results") or record
+            for case in listed(cases):
+                yield from self.add_or_skip(_case, case, either(record, "eval_set_id"))
+
+    def end_file(self) -> Iterable[Trace]:
+        events, queries, self._events, self._queries = self._events, self._queries, [], []
+        return [
+            *(self.add_or_skip(_session, {"events": events}) if events else ()),
+            *(self.add_or_skip(_old_case, {"data": queries}) if queries else ()),
+        ]
+
+
+def _is_event(record: Record) -> bool:
+    return "author" in record and ("invocation_id" in record or "invocationId" in record)
+
+
+def _is_query(record: Record) -> bool:
+    return "query" in record and "expected_tool_use" in record
+
+
+def _session(record: Record) -> Log:
+    messages: list[Message] = []
+    errors: dict[int, str] = {}
+    for event in record["events"]:
+        said = _said(event)
+        if any(message.role == "assistant" for message in said):  # it went on after an error
+            errors.pop(len(messages) - 1, None)
+        messages += said
+        if error := either(fields(event), "error_message") or either(fields(event), "error_code"):
+            errors[len(messages)] = str(error)
+            messages.append(Message("system"))
+    unwrap_results(messages)
+    authors = (label(fields(event), "author") for event in record["events"])
+    identity = digest("adk", record.get("id"), fields(record["events"][0]).get("id"))
+    log = Log("adk", messages, identity, grows=True, session=label(record, "id"), errors=errors)
+    log.agent = next((author for author in authors if author != "user"), None)
+    log.meta = {key: value for key in ("app_name", "user_id", "state") if (value := either(record, key))}
+    return log
+
+
+def _said(event: Any) -> list[Message]:
+    if "author" not in fields(event):
+        add_gap(unread := Message("system"), describe(event, "event"))
+        return [unread]
+    if event.get("partial") or not fields(event.get("content")).get("parts"):
+        return []  # a piece of the next event, or only a change of state
+    role = "user" if event["author"] == "user" else event["content"].get("role") or "model"
+    messages = read_contents(event["content"] | {"role": role})
+    for message in messages:
+        message.at = moment(event.get("timestamp"))
+        message.commentary = message.starts_turn and event["author"] != "user"
+        if message.role == "assistant":
+            set_usage(message, either(event, "usage_metadata"))
+            message.model = label({"model": either(event, "model_version")}, "model")
+            message.finish = label({"reason": either(event, "finish_reason")}, "reason")
+    return messages
+
+
+def _case(case: Record, eval_set: Any) -> Log:
+    """An evalset's case, which holds what should happen, or what did happen when it was evaluated."""
+    tried = listed(either(case, "eval_metric_result_per_invocation"))
+    invocations = listed(case.get("conversation")) or [either(one, "actual_invocation") for one in tried]
+    name, given = either(case, "eval_id"), fields(either(case, "session_input"))
+    if not invocations:
+        raise PepeError(f"the case {name!r} holds no conversation, as when it only describes a scenario.")
+    messages = [message for invocation in invocations for message in _invocation(fields(invocation))]
+    unwrap_results(messages)
+    eval_set = eval_set or either(case, "eval_set_id")
+    log = Log("adk", messages, digest("adk", eval_set, name, either(case, "session_id")), example=True)
+    log.name, log.agent = label({"name": name}, "name"), label({"app": either(given, "app_name")}, "app")
+    log.meta = {key: value for key, value in (("eval_set_id", eval_set), ("eval_id", name)) if value}
+    agents = either(fields(either(fields(invocations[0]), "app_details")), "agent_details")
+    for agent in map(fields, fields(agents).values()):
+        log.system_prompt = log.system_prompt or label(agent, "instructions")
+        log.tool_schemas |= read_schemas(either(agent, "tool_declarations"))
+    if said := _VERDICTS.get(either(case, "final_eval_status")):
+        log.verdict = SourceVerdict(label=said, note="ADK's evaluation", whole=True)
+    return log
+
+
+def _invocation(invocation: Record) -> list[Message]:
+    messages = read_contents(either(invocation, "user_content"))
+    for message in messages:
+        message.at = moment(either(invocation, "creation_timestamp"))
+    between = fields(either(invocation, "intermediate_data"))
+    for event in listed(either(between, "invocation_events")):
+        messages += _said(event)
+    for _, parts in listed(either(between, "intermediate_responses")):
+        messages += read_contents({"role": "model", "parts": parts})
+    for key, role, tag in (
+        ("tool_uses", "model", "function_call"),
+        ("tool_responses", "user", "function_response"),
+    ):
+        if parts := [{tag: item} for item in listed(either(between, key))]:
+            messages += read_contents({"role": role, "parts": parts})
+    final = fields(either(invocation, "final_response"))
+    reply = read_contents(final | {"role": "model"}) if final.get("parts") else []
+    return (
+        messages
+        if reply and messages and messages[-1].text == reply[0].text and len(messages) > 1
+        else messages + reply
+    )
+
+
+def _old_case(record: Record) -> Log:
+    """The test files from before evalsets."""
+    conversation = []
+    for turn in record["data"]:
+        uses = [
+            {"name": use.get("tool_name"), "args": use.get("tool_input")} for use in turn["expected_tool_use"]
+        ]
+        reply = {"parts": [{"text": turn.get("reference") or ""}]}
+        asked = {"user_content": turn["query"], "final_response": reply if turn.get("reference") else None}
+        conversation.append(asked | {"intermediate_data": {"tool_uses": uses}})
+    return _case({"eval_id": record.get("name"), "conversation": conversation}, None)

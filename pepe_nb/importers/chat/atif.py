@@ -1,0 +1,102 @@
+"""Harbor's Agent Trajectory Interchange Format."""
+
+from typing import Any
+
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.jsonio import digest
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.parts import add_gap, describe
+from pepe_nb.traces.shapes.read import read_all, set_usage
+from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.turns import steps_of
+from pepe_nb.traces.values import Record, fields, label, listed, moment, number
+from pepe_nb.traces.verdicts import read_verdict
+
+_ROLES = {"system": "system", "user": "user", "agent": "assistant"}
+_ENDINGS = {"finish", "submit", "mark_task_complete", "task_complete", "attempt_completion"}
+_PLACED = ("steps", "agent", "session_id", "final_metrics", "subagent_trajectories", "extra")
+
+
+class Atif(LogReader):
+    formats = ("atif",)
+
+    def recognises(self, record: Record) -> bool:
+        return "steps" in record and str(record.get("schema_version")).startswith("ATIF")
+
+    def logs(self, record: Record) -> list[Log]:
+        agent, totals = fields(record.get("agent")), fields(record.get("final_metrics"))
+        inside: dict[str, list[Step]] = {}
+        messages = _messages(record, inside)
+        meta = own_fields(record, _PLACED) | fields(record.get("extra"))
+        opening = fields(next(iter(listed(record["steps"])), None))
+        identity = digest(
+            "atif", record.get("session_id"), record.get("trajectory_id"), opening.get("timestamp")
+        )
+        log = Log(
+            "atif", messages, identity, name=label(record, "session_id"), agent=label(agent, "name"),
+            usage={key.removeprefix("total_"): value for key, value in totals.items()} or None,
+            cost=number(totals.get("total_cost_usd")), tool_schemas=read_schemas(agent), inside=inside,
+            meta=meta | ({"agent_version": agent["version"]} if agent.get("version") else {}),
+            verdict=read_verdict(meta, whole=True),
+        )  # fmt: skip
+        return [log]
+
+
+def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message]:
+    model = label(fields(trajectory.get("agent")), "model_name")
+    inner = {
+        label(one, "trajectory_id"): one
+        for one in map(fields, listed(trajectory.get("subagent_trajectories")))
+    }
+    messages: list[Message] = []
+    for step in listed(trajectory.get("steps")):
+        if (role := _ROLES.get(label(fields(step), "source") or "")) is None:
+            messages.append(Message("system"))
+            add_gap(messages[-1], describe(step, "step"))
+            continue
+        calls = list(map(_call, listed(step.get("tool_calls"))))
+        (said,) = read_all([{"role": role, "content": step.get("message") or None, "tool_calls": calls}])
+        said.at, said.model = moment(step.get("timestamp")), label(step, "model_name") or model
+        if role == "assistant" and not step.get("is_copied_context"):
+            set_usage(said, step.get("metrics"))
+            said.cost = number(fields(step.get("metrics")).get("cost_usd"))
+        messages.append(said)
+        for result in map(fields, listed(fields(step.get("observation")).get("results"))):
+            key = label(result, "source_call_id")
+            if role == "assistant" and (said.calls or result.get("content")):
+                flags = {"is_error": fields(result.get("extra")).get("tool_result_is_error")}
+                answer = {"role": "tool", "tool_call_id": key, "content": result.get("content")}
+                # One screen of a terminal may answer several commands.
+                times = len(said.calls) if key is None and len(step["observation"]["results"]) == 1 else 1
+                messages += read_all([answer | flags] * max(times, 1))
+            for named in listed(result.get("subagent_trajectory_ref")) if role == "assistant" else ():
+                _add_sub_agent(said, key, inner.get(label(fields(named), "trajectory_id") or ""), inside)
+        if said.calls and all(call.name in _ENDINGS for call in said.calls):
+            stated = label(fields(said.calls[-1].args), "message", "result", "answer")
+            if reply := said.text or stated:  # the call only says that the words beside it are the last
+                messages.append(Message("assistant", reply, model=said.model, at=said.at))
+                said.text = None
+    return messages
+
+
+def _call(call: Any) -> Any:
+    return call | {"name": call["function_name"]} if "function_name" in fields(call) else call
+
+
+def _add_sub_agent(
+    said: Message, key: str | None, found: Record | None, inside: dict[str, list[Step]]
+) -> None:
+    key = key or next((call.id for call in said.calls), None)
+    if found is None or key is None:
+        add_gap(said, "sub-agent whose trajectory is in another file")
+        return
+    deeper: dict[str, list[Step]] = {}
+    messages = _messages(found, deeper)
+    for message in messages:
+        for name in message.unread:
+            add_gap(said, name, hides_calls=message.hides_calls)
+    for step in steps_of(messages):
+        step.parent = key
+        inside.setdefault(key, []).extend([step, *deeper.get(step.id or "", ())])

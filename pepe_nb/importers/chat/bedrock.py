@@ -1,0 +1,92 @@
+"""Amazon Bedrock's model invocation logs, as S3 or CloudWatch gives them, and its batch results."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pepe_nb.errors import PepeError
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.importers.chat.records import read_record
+from pepe_nb.importers.chat.streams import whole_response
+from pepe_nb.importers.table import row_id
+from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import Record, count, decoded, fields, first, label, listed
+
+_SCHEMA = "ModelInvocationLog"
+_PLACED = (
+    "input",
+    "output",
+    "modelInput",
+    "modelOutput",
+    "schemaType",
+    "schemaVersion",
+    "timestamp",
+    "modelId",
+)
+_CACHE_COUNTS = ("cacheReadInputTokenCount", "cacheWriteInputTokenCount")
+
+
+class Bedrock(LogReader):
+    formats = ("bedrock",)
+
+    def recognises(self, record: Record) -> bool:
+        if record.get("schemaType") == _SCHEMA or "modelInput" in record:
+            return True
+        return any(_SCHEMA in str(label(event, "message", "@message")) for event in _events(record)[:3])
+
+    def read(self, record: Record) -> Iterator[Trace]:
+        if "schemaType" in record or "modelInput" in record:
+            yield from self.joiner.add(_log(record))
+            return
+        for event in _events(record):
+            yield from self.add_or_skip(_log, decoded(first(event, "message", "@message")))
+
+
+def _events(record: Record) -> list[Record]:
+    """CloudWatch's events, each of which holds a log line as text."""
+    events = first(record, "events", "logEvents")
+    return list(map(fields, events)) if isinstance(events, list) else [record]
+
+
+def _log(record: Record) -> Log:
+    asked, answered = fields(record.get("input")), fields(record.get("output"))
+    request = fields(decoded(asked.get("inputBodyJson") or record.get("modelInput")))
+    response = decoded(answered.get("outputBodyJson") or record.get("modelOutput"))
+    error = label(record, "errorCode") or label(fields(record.get("error")), "errorMessage")
+    if where := label(asked, "inputBodyS3Path") or label(answered, "outputBodyS3Path"):
+        raise PepeError(f"Bedrock kept this call's body in a file of its own, {where}.")
+    if "messages" not in request:
+        request, response = _completion(request, response, error)
+    elif isinstance(response, list):
+        response = whole_response(response) or response
+    tags = fields(record.get("requestMetadata"))
+    about = {
+        "id": first(record, "requestId", "recordId"),
+        "timestamp": record.get("timestamp"),
+        "error": error,
+    }
+    log = read_record(tags | about | {"request": request, "response": response}, "bedrock")
+    log.model = label(record, "modelId") or log.model
+    log.name, log.meta = None, tags | own_fields(record, (*_PLACED, "requestMetadata"))
+    if (read := count(asked.get("inputTokenCount"))) and not log.usage:
+        cached = [count(asked.get(key)) or 0 for key in _CACHE_COUNTS]
+        usage = {"input_tokens": read + sum(cached), "cached_tokens": cached[0]}
+        log.usage = usage | {"output_tokens": answered.get("outputTokenCount")}
+    if asked and answered:
+        log.replaces = (row_id(record),)  # 0.1.0 took the line for a table's row
+    return log
+
+
+def _completion(request: Record, response: Any, error: str | None) -> tuple[Record, Any]:
+    """The older models take one text and give one, each under its own names."""
+    prompt, texts, reason = label(request, "prompt", "inputText", "message"), [], None
+    for chunk in map(fields, listed(response)):
+        inner = fields(next(iter(listed(first(chunk, "results", "outputs", "generations"))), chunk))
+        texts.append(label(inner, "completion", "generation", "outputText", "text") or "")
+        reason = label(inner, "stop_reason", "completionReason", "finish_reason") or reason
+    if prompt is None or not (any(texts) or error):
+        has = f"its request has the keys {list(request)!r:.120}" if request else "its request was not logged"
+        raise PepeError(f"this Bedrock call is not a chat or a text completion: {has}.")
+    reason = "stop" if reason in ("FINISH", "FINISHED", "STOP_CRITERIA_MET") else reason
+    said = {"role": "assistant", "content": "".join(texts).strip(), "stop_reason": reason}
+    return {"messages": [{"role": "user", "content": prompt}]}, said if any(texts) else None

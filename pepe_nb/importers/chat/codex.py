@@ -1,0 +1,181 @@
+"""Codex CLI's rollouts: Responses API items, among events that mostly repeat them."""
+
+import re
+from collections.abc import Iterable
+
+from pepe_nb.importers.base import Job
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.jsonio import digest, try_json
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.parts import add_gap, describe, hints_call
+from pepe_nb.traces.shapes.read import read_message, set_usage
+from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import Record, error_text, fields, first, label, listed, moment, total
+
+_LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "token_usage_record")
+_QUIET_LINES = ("compacted", "world_state", "inter_agent_communication_metadata", "session_state")
+_QUIET_ITEMS = ("ghost_snapshot", "compaction_summary", "context_compaction")
+_QUIET_EVENTS = re.compile(
+    r"(agent|item|task|turn|thread|session|context|plan|undo|raw|mcp_startup|collab|hook|guardian)_\w+"
+    r"|\w+_(begin|end|delta|request|response|mode|event|notice)|(stream_)?(error|warning)|user_message"
+    r"|token_count|view_image_tool_call|model_reroute|shutdown_complete"
+)
+# What Codex itself sends in the user's name.
+_ADDED = re.compile(r"\s*(# AGENTS\.md instructions|<(\w+)[^>]*>.*</\w+>\s*\Z)", re.DOTALL)
+_IMAGE_TAG = re.compile(r"</?image\b[^>]*>\n?")
+_EXIT = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
+_INNER_CALLS = {"CommandExecution": "exec_command", "FileChange": "apply_patch", "McpToolCall": None}
+
+
+class Codex(LogReader):
+    formats = ("codex",)
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._lines: list[Record] = []
+
+    def recognises(self, record: Record) -> bool:
+        return isinstance(record.get("payload"), dict) and (
+            record.get("type") in _LINES or bool(self._lines and label(record, "type"))
+        )
+
+    def read(self, record: Record) -> Iterable[Trace]:
+        # A fork repeats its parent's header. Any other begins a new session.
+        another = record["type"] == "session_meta" and len(self._lines) > 1
+        done = self.end_file() if another and not self._lines[0]["payload"].get("forked_from_id") else ()
+        self._lines.append(record)
+        return done
+
+    def end_file(self) -> Iterable[Trace]:
+        lines, self._lines = self._lines, []
+        return self.add_or_skip(lambda: _Rollout(lines).log) if lines else ()
+
+
+class _Rollout:
+    def __init__(self, lines: list[Record]) -> None:
+        about = next((line["payload"] for line in lines if line["type"] == "session_meta"), {})
+        self.messages: list[Message] = []
+        self.errors: dict[int, str] = {}
+        self.inside: dict[str, list[Step]] = {}
+        self._calls: dict[str, Step] = {}
+        self._model: str | None = None
+        self._total, self._finished = None, False
+        self._typed = {_typed(line["payload"]) for line in lines if line["type"] == "event_msg"}
+        self._records = any(line["type"] == "token_usage_record" for line in lines)
+        for line in lines:
+            self._read(line["type"], line["payload"], line)
+        last = next((said for said in reversed(self.messages) if said.role in ("user", "assistant")), None)
+        if last and last.role == "assistant" and not self._finished and (last.calls or last.commentary):
+            self.errors.setdefault(len(self.messages) - 1, "the turn ended before the agent replied")
+        given = about.get("base_instructions")
+        self.log = Log(
+            "codex", self.messages, digest("codex", about.get("id"), lines[0].get("timestamp")), grows=True,
+            session=label(about, "id"), errors=self.errors, inside=self.inside,
+            system_prompt=label(fields(given), "text") or label(about, "base_instructions", "instructions"),
+            tool_schemas=read_schemas(about.get("dynamic_tools")),
+            meta=own_fields(about, ("id", "timestamp", "instructions", "base_instructions", "dynamic_tools")),
+        )  # fmt: skip
+
+    def _read(self, kind: str, payload: Record, line: Record) -> None:
+        if kind == "response_item":
+            self._item(payload, line)
+        elif kind == "event_msg":
+            self._event(label(payload, "type") or "", payload)
+        elif kind == "turn_context":
+            self._model = label(payload, "model") or self._model
+        elif kind == "token_usage_record":
+            self._charge(payload.get("usage"))
+        elif kind != "session_meta" and kind not in _QUIET_LINES:
+            self._unread(describe(line, "line"), hints_call(kind))
+
+    def _unread(self, name: str, hides_calls: bool) -> None:
+        self.messages.append(message := Message("system"))
+        add_gap(message, name, hides_calls=hides_calls)
+
+    def _item(self, item: Record, line: Record) -> None:
+        if (message := read_message(item)) is None:
+            if item.get("type") not in _QUIET_ITEMS:
+                self._unread(describe(item, "item"), True)
+            return
+        message.at, message.id_text = moment(line.get("timestamp")), True
+        if message.role == "user":
+            text = message.text = _IMAGE_TAG.sub("", message.text or "") if message.media else message.text
+            if text not in self._typed and _ADDED.match(text or ""):
+                message.role = "system"
+        elif message.role == "assistant":
+            message.model, self._finished = self._model, False
+            self._calls |= {call.id: call for call in message.calls if call.id}
+        for result in message.results:
+            _read_output(result)
+        self.messages.append(message)
+
+    def _event(self, kind: str, event: Record) -> None:
+        last = max(len(self.messages) - 1, 0)
+        if kind == "token_count" and not self._records:
+            info = fields(event.get("info"))
+            if (so_far := info.get("total_token_usage")) != self._total or so_far is None:
+                self._total = so_far or self._total  # the same count comes again with each rate limit
+                self._charge(info.get("last_token_usage"))
+        elif kind == "turn_aborted":
+            self.errors[last] = f"the turn was aborted ({label(event, 'reason') or 'interrupted'})"
+        elif kind == "error":
+            self.errors[last] = error_text(event) or "it failed"
+        elif kind in ("task_complete", "turn_complete"):
+            self._finished = True
+            self.errors |= {last: error} if (error := error_text(event.get("error"))) else {}
+        elif kind == "item_completed":
+            self._inner_call(fields(event.get("item")))
+        elif not _QUIET_EVENTS.fullmatch(kind):
+            self._unread(describe(event, "event"), hints_call(kind))
+
+    def _inner_call(self, item: Record) -> None:
+        """A script that the model ran may call tools, of which only these events tell."""
+        outer = next(reversed(self._calls.values()), None)
+        if (
+            item.get("type") in _INNER_CALLS
+            and item.get("id") not in self._calls
+            and outer
+            and outer.name == "exec"
+        ):
+            name = _INNER_CALLS[item["type"]] or label(item, "tool")
+            args = item.get("arguments") or {key: item[key] for key in ("command", "changes") if key in item}
+            status = "ok" if item.get("status", "completed") == "completed" else "error"
+            step = Step(
+                "tool", name, label(item, "aggregated_output", "stdout"), args, status, id=label(item, "id")
+            )
+            self.inside.setdefault(outer.id or "", []).append(step)
+
+    def _charge(self, usage: Record | None) -> None:
+        said = next((message for message in reversed(self.messages) if message.role == "assistant"), None)
+        if said and usage:
+            before = (*said.tokens, said.tokens_cached)
+            set_usage(said, usage)
+            read, wrote, said.tokens_cached = map(
+                total, zip(before, (*said.tokens, said.tokens_cached), strict=True)
+            )
+            said.tokens = read, wrote
+
+
+def _typed(event: Record) -> str | None:
+    if event.get("type") == "user_message":
+        return label(event, "message")
+    item = fields(event.get("item"))
+    texts = (label(fields(part), "text") for part in listed(item.get("content")))
+    return next(filter(None, texts), None) if item.get("type") == "UserMessage" else None
+
+
+def _read_output(result: Step) -> None:
+    """A command's exit code is in its output: as JSON around it, or in a heading."""
+    text = result.text or ""
+    wrapper = fields(try_json(text)) if text.startswith("{") else {}
+    code = found[1] if (found := _EXIT.search(text[:200])) else 0
+    if wrapper.keys() in ({"output", "metadata"}, {"content", "success"}):
+        result.text = str(first(wrapper, "output", "content") or "")
+        code = fields(wrapper.get("metadata")).get("exit_code") or wrapper.get("success") is False
+    if re.match(r"(exec command |patch )?rejected by user", text):
+        result.status = "denied"
+    elif str(code) not in ("0", "False") or re.match(r"aborted( by user|$)", text):
+        result.status = "error"

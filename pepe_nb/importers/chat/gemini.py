@@ -1,0 +1,94 @@
+"""Gemini's `generateContent`: a request with its response, a batch's line, or a tuning example."""
+
+from typing import Any
+
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.importers.chat.records import REQUEST_KEYS, RESPONSE_KEYS, SESSION_KEYS, TIME_KEYS
+from pepe_nb.importers.chat.responses import read_answer
+from pepe_nb.jsonio import digest
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.gemini import unwrap_results
+from pepe_nb.traces.shapes.read import read_all
+from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.values import Record, decoded, either, failure, fields, first, label, listed
+from pepe_nb.traces.verdicts import read_verdict
+
+_PLACED = {
+    *(*REQUEST_KEYS, *RESPONSE_KEYS, *SESSION_KEYS, *TIME_KEYS, "model", "agent", "contents", "candidates"),
+    *("config", "tools", "systemInstruction", "system_instruction", "usageMetadata", "usage_metadata"),
+}
+
+
+class Gemini(LogReader):
+    formats = ("gemini",)
+
+    def recognises(self, record: Record) -> bool:
+        return bool(_request(record) or "candidates" in _response(record)) and "messages" not in record
+
+    def logs(self, record: Record) -> list[Log]:
+        request, response = _request(record), _response(record)
+        config = fields(request.get("config"))
+        messages = read_contents(request.get("contents"))
+        asked, answered = len(messages), first(record, *RESPONSE_KEYS)
+        exchange = bool(response or answered or "request" in record)
+        # The SDK can run the tools itself, and then returns the whole history beside the last answer.
+        messages += read_contents(either(response, "automatic_function_calling_history"))[asked:]
+        messages += read_answer(response or answered) if response or answered else []
+        unwrap_results(messages)
+        blocked = label({"why": either(fields(either(response, "prompt_feedback")), "block_reason")}, "why")
+        system = read_contents(either(request, "system_instruction") or either(config, "system_instruction"))
+        session, tools = label(record, *SESSION_KEYS), read_schemas(request)
+        own = {key: value for key, value in record.items() if key not in (*REQUEST_KEYS, "contents")}
+        log = Log(
+            "gemini", messages, digest("gemini", own), asked=asked if exchange else None,
+            has_id=bool(session or either(response, "response_id") or label(record, "id", "key")),
+            example=bool(tools) and not exchange, name=label(record, "id", "key"), session=session,
+            agent=label(record, "agent"), time=first(record, *TIME_KEYS) or either(response, "create_time"),
+            model=label({"model": either(response, "model_version")}, "model") or label(request | record, "model"),
+            system_prompt="\n\n".join(filter(None, (message.text for message in system))) or None,
+            usage=either(response, "usage_metadata"), tool_schemas=tools,
+            error=failure(response) or failure(record) or (blocked and f"the prompt was blocked ({blocked})"),
+            verdict=read_verdict(record, whole=not exchange), meta=own_fields(record, _PLACED),
+        )  # fmt: skip
+        return [log]
+
+
+def read_contents(value: Any) -> list[Message]:
+    """Contents, or the text and parts that the SDKs take for one. With no role, it is the user's."""
+    contents: list[Any] = []
+    loose: list[Any] | None = None
+    for item in listed(value):
+        if "parts" in fields(item) or "role" in fields(item):
+            contents.append({**item, "role": item.get("role") or "user"})
+            loose = None
+        elif loose is None:
+            contents.append({"role": "user", "parts": (loose := [item])})
+        else:
+            loose.append(item)
+    return read_all(contents)
+
+
+def _request(record: Record) -> Record:
+    for found in (record, *(decoded(record[key]) for key in REQUEST_KEYS if key in record)):
+        contents = found.get("contents") if isinstance(found, dict) else None
+        if contents and (found is not record or any("parts" in fields(item) for item in listed(contents))):
+            return fields(found)
+    return record if record.get("contents") and "candidates" in _response(record) else {}
+
+
+def _response(record: Record) -> Record:
+    """The response, with a stream's chunks put together."""
+    found = record if "candidates" in record else decoded(first(record, *RESPONSE_KEYS))
+    chunks = list(map(fields, listed(found)))
+    candidates = [fields(listed(chunk["candidates"])[0]) for chunk in chunks if chunk.get("candidates")]
+    if not any("content" in candidate or either(candidate, "finish_reason") for candidate in candidates):
+        return {key: value for key, value in fields(found).items() if key != "candidates"}
+    parts = [
+        part for candidate in candidates for part in listed(fields(candidate.get("content")).get("parts"))
+    ]
+    whole = {key: value for chunk in chunks for key, value in chunk.items() if value is not None}
+    reason = next(
+        filter(None, (either(candidate, "finish_reason") for candidate in reversed(candidates))), None
+    )
+    return whole | {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}]}

@@ -1,0 +1,170 @@
+"""Inspect's evaluation logs, and lists of their samples."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pepe_nb.errors import PepeError
+from pepe_nb.importers.chat.joining import LogReader
+from pepe_nb.importers.chat.log import Log, marks_of, own_fields
+from pepe_nb.importers.chat.records import read_record
+from pepe_nb.text import map_text
+from pepe_nb.traces.label import SourceVerdict
+from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.calls import read_result
+from pepe_nb.traces.shapes.parts import add_gap
+from pepe_nb.traces.shapes.read import read_all, set_usage
+from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.step import Step
+from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import Record, count, error_text, fields, label, listed, moment, number
+from pepe_nb.traces.verdicts import score_verdict
+
+_KEPT = ("id", "epoch", "uuid", "target", "choices", "metadata")
+_NEVER_RAN = {"parsing": "invalid", "approval": "denied"}
+_INPUT = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
+
+
+class Inspect(LogReader):
+    formats = ("inspect", "openai")
+
+    def recognises(self, record: Record) -> bool:
+        if "task" in fields(record.get("eval")):
+            return "samples" in record or "plan" in record
+        return "epoch" in record and "target" in record and isinstance(record.get("messages"), list)
+
+    def read(self, record: Record) -> Iterator[Trace]:
+        if "epoch" in record:
+            yield from self.joiner.add(_sample(record, {}))
+            return
+        if not record.get("samples"):
+            raise PepeError("this Inspect log holds no samples. Was it written with --no-log-samples?")
+        for sample in record["samples"]:
+            yield from self.add_or_skip(_sample, sample, record["eval"])
+
+
+def _sample(sample: Record, task: Record) -> Log:
+    log = read_record(sample, "inspect")  # trace ids come from this plain reading
+    attached = {f"attachment://{key}": text for key, text in fields(sample.get("attachments")).items()}
+
+    def whole(value: Any) -> Any:
+        return map_text(value, lambda text: attached.get(text, text)) if attached else value
+
+    raw = whole(sample["messages"])
+    messages = read_all(map(_plain, raw))
+    marks = marks_of(log.messages)
+    log.marks = [*marks[: len(messages)], marks[-1]] if len(marks) > len(messages) else None
+    log.messages, log.asked, log.example = messages, None, False
+    known = [item for item in map(fields, raw) if item.get("role") in ("system", "user", "assistant", "tool")]
+    by_id = {item.get("id") or id(item): message for item, message in zip(known, messages, strict=False)}
+    for item, message in zip(known, messages, strict=False):
+        for result in message.results if (error := fields(item.get("error"))) else ():
+            result.text, result.status = label(error, "message"), _NEVER_RAN.get(error.get("type"), "error")
+    output = fields(sample.get("output"))
+    log.model = label(task, "model") or label(output, "model")
+    log.agent = label(task, "task")
+    log.time, log.seconds = sample.get("started_at") or task.get("created"), number(sample.get("total_time"))
+    log.usage = _usage(fields(sample.get("model_usage")).get(log.model))
+    for event in map(fields, listed(sample.get("events"))):
+        if event.get("event") == "model" and (said := by_id.get(_answer_id(event))):
+            _read_model_call(event, said)
+            log.tool_schemas |= read_schemas(whole(event.get("tools")))
+    log.inside = _inner_calls(
+        [whole(event) for event in listed(sample.get("events")) if _is_call(event)], messages
+    )
+    if said := by_id.get(_answer_id(sample)):
+        said.finish = label(fields(output["choices"][0]), "stop_reason")
+    log.error, limit = None, label(fields(sample.get("limit")), "type")
+    if error := error_text(sample.get("error")) or (limit and f"the sample reached its {limit} limit"):
+        log.errors = {max(len(messages) - 1, 0): error}
+    scores = {name: fields(score).get("value") for name, score in fields(sample.get("scores")).items()}
+    log.meta = own_fields({key: sample.get(key) for key in _KEPT}, ()) | scores
+    log.meta |= {key: task[key] for key in ("task", "run_id") if key in task}
+    log.verdict = _verdict(scores)
+    return log
+
+
+def _plain(item: Any) -> Any:
+    """Inspect's message as a provider would write it."""
+    if "role" not in fields(item):
+        return item
+    if item["role"] == "tool":
+        return item | {"name": item.get("function")}
+    calls = [
+        {"id": call.get("id"), "name": call["function"], "arguments": call.get("arguments")}
+        if isinstance(fields(call).get("function"), str)
+        else call
+        for call in listed(item.get("tool_calls"))
+    ]
+    content = item.get("content")
+    content = [new for part in content for new in _parts(part)] if isinstance(content, list) else content
+    return {"role": item["role"], "content": content, "tool_calls": calls, "model": item.get("model")}
+
+
+def _parts(part: Any) -> list[Any]:
+    kind = fields(part).get("type")
+    if kind == "tool_use":  # only the provider's own tools are written so
+        result = {"id": part.get("id"), "content": part.get("error") or part.get("result")}
+        return [
+            part | {"type": "server_tool_use"},
+            result | {"type": "server_tool_result", "is_error": part.get("error")},
+        ]
+    if kind == "text" and part.get("refusal"):
+        return [{"type": "refusal", "refusal": part.get("text")}]
+    return [] if kind == "data" else [part]
+
+
+def _answer_id(record: Record) -> Any:
+    choice = fields(next(iter(listed(fields(record.get("output")).get("choices"))), None))
+    return fields(choice.get("message")).get("id")
+
+
+def _usage(usage: Any) -> Record | None:
+    """Inspect counts cached input apart, though its older logs of some providers don't."""
+    if not (usage := fields(usage)):
+        return None
+    wrote, read = count(usage.get("output_tokens")) or 0, [count(usage.get(key)) or 0 for key in _INPUT]
+    whole = read[0] if usage.get("total_tokens") == read[0] + wrote else sum(read)
+    return {"input_tokens": whole, "output_tokens": wrote, "cached_tokens": read[1]}
+
+
+def _read_model_call(event: Record, said: Message) -> None:
+    output = event["output"]
+    set_usage(said, _usage(output.get("usage")))
+    said.cost = number(fields(output.get("usage")).get("total_cost"))
+    said.at, said.finish = moment(event.get("timestamp")), label(fields(output["choices"][0]), "stop_reason")
+
+
+def _is_call(event: Any) -> bool:
+    return fields(event).get("event") == "tool"
+
+
+def _inner_calls(events: list[Record], messages: list[Message]) -> dict[str, list[Step]]:
+    """The calls that the events show and the messages don't: a sub-agent's, or those trimmed away."""
+    own = {call.id for message in messages for call in message.calls}
+    inside: dict[str, list[Step]] = {}
+    outer = None
+    for event in events:
+        if (key := label(event, "id")) in own:
+            outer = key
+        elif event.get("function") == "submit":
+            continue  # Inspect's agent turns this call into its reply
+        elif outer:
+            step = read_result(
+                error_text(event.get("error")) or event.get("result"), {"is_error": event.get("error")}
+            )
+            step.name, step.args, step.id = label(event, "function"), event.get("arguments"), key
+            inside.setdefault(outer, []).append(step)
+        elif messages:
+            add_gap(messages[-1], "tool event whose call is not among the messages")
+    return inside
+
+
+def _verdict(scores: Record) -> SourceVerdict | None:
+    """Bad if any scorer clearly says so, and good if all do."""
+    labels = [(found := score_verdict(name, value)) and found.label for name, value in scores.items()]
+    if "bad" not in labels and not (labels and all(labels)):
+        return None
+    note = ", ".join(f"{name}: {value}" for name, value in scores.items())
+    return SourceVerdict(
+        label="bad" if "bad" in labels else "good", note=note, whole=True, made_from=tuple(scores)
+    )

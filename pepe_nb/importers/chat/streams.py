@@ -1,0 +1,90 @@
+"""Putting a streamed answer together again, where a log keeps its events."""
+
+from typing import Any
+
+from pepe_nb.traces.values import Record, fields, first, label, listed
+
+_ANTHROPIC = ("message_start", "content_block_start", "content_block_delta")
+_CONVERSE = ("messageStart", "contentBlockStart", "contentBlockDelta")
+_CUT_OFF = "incomplete"  # a stream that ends before it gives a reason
+
+
+def whole_response(events: list[Any]) -> Record | None:
+    """The response that the same request would have got in one piece. None if these are no stream's events."""
+    chunks = list(map(fields, events))
+    opening = chunks[0] if chunks else {}
+    if opening.get("type") in _ANTHROPIC:
+        return _anthropic(chunks)
+    if any(key in opening for key in _CONVERSE):
+        return _converse(chunks)
+    if str(opening.get("type")).startswith("response."):
+        return fields(next((chunk["response"] for chunk in reversed(chunks) if "response" in chunk), None))
+    if any("delta" in fields(choice) for chunk in chunks[:2] for choice in listed(chunk.get("choices"))):
+        return _openai(chunks)
+    return None
+
+
+def _append(block: Record, key: str, piece: Any) -> None:
+    if isinstance(piece, str) and piece:
+        block[key] = (block[key] if isinstance(block.get(key), str) else "") + piece
+
+
+def _anthropic(events: list[Record]) -> Record:
+    message: Record = {"type": "message", "role": "assistant"}
+    blocks: dict[Any, Record] = {}
+    for event in events:
+        delta = fields(event.get("delta"))
+        if event.get("type") == "message_start":
+            message |= fields(event.get("message"))
+        elif event.get("type") == "content_block_start":
+            blocks[event.get("index")] = dict(fields(event.get("content_block")))
+        elif event.get("type") == "content_block_delta":
+            block = blocks.setdefault(event.get("index"), {"type": "text"})
+            _append(block, "text", delta.get("text"))
+            _append(block, "input", delta.get("partial_json"))
+        elif event.get("type") == "message_delta":
+            counted = {key: value for key, value in fields(event.get("usage")).items() if value}
+            message |= delta | {"usage": fields(message.get("usage")) | counted}
+        elif event.get("type") == "error":
+            message["error"] = event.get("error")
+    return message | {"content": list(blocks.values()), "stop_reason": message.get("stop_reason") or _CUT_OFF}
+
+
+def _converse(events: list[Record]) -> Record:
+    response: Record = {"stopReason": _CUT_OFF}
+    blocks: dict[Any, Record] = {}
+    for event in events:
+        response |= fields(first(event, "messageStop", "metadata"))
+        if piece := fields(first(event, "contentBlockStart", "contentBlockDelta")):
+            block = blocks.setdefault(piece.get("contentBlockIndex"), {})
+            for key, value in fields(first(piece, "start", "delta")).items():
+                if key == "text":
+                    _append(block, key, value)
+                elif key == "toolUse" and key in block:
+                    _append(block[key], "input", fields(value).get("input"))
+                elif key != "citation":
+                    block.setdefault(key, dict(fields(value)))
+    content = [block for block in blocks.values() if block]
+    return response | {"output": {"message": {"role": "assistant", "content": content}}}
+
+
+def _openai(chunks: list[Record]) -> Record:
+    response: Record = {}
+    message: Record = {"role": "assistant"}
+    calls: dict[Any, Record] = {}
+    reason = _CUT_OFF
+    for chunk in chunks:
+        response |= {key: value for key, value in chunk.items() if value}
+        for choice in (
+            fields(choice) for choice in listed(chunk.get("choices")) if not fields(choice).get("index")
+        ):
+            delta, reason = fields(choice.get("delta")), label(choice, "finish_reason") or reason
+            _append(message, "content", delta.get("content"))
+            _append(message, "refusal", delta.get("refusal"))
+            for piece in map(fields, listed(delta.get("tool_calls"))):
+                call = calls.setdefault(piece.get("index"), {"id": piece.get("id"), "function": {}})
+                for key, value in fields(piece.get("function")).items():
+                    _append(call["function"], key, value)
+    return response | {
+        "choices": [{"message": message | {"tool_calls": list(calls.values())}, "finish_reason": reason}]
+    }
