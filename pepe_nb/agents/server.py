@@ -11,8 +11,6 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
-import httpx
-
 from pepe_nb import limits
 from pepe_nb.agents.player import Answerer, Clients, Player, Scene
 from pepe_nb.agents.tools.recorded import live_actions_warning
@@ -23,6 +21,7 @@ from pepe_nb.models.wire import join_url
 from pepe_nb.recording.turn import Turn, set_result
 from pepe_nb.text import hide
 from pepe_nb.traces.step import Step, as_text, read_args, reports_error
+from pepe_nb.traces.turns import mark_unanswered
 
 HEARTBEAT_SECONDS = 25.0  # Phoenix drops a socket that is silent for 60
 _JOIN_TRIES, _JOIN_SECONDS = 3, 15
@@ -63,6 +62,8 @@ class PepeServer:
 
 def agents_on(server: PepeServer) -> list[str]:
     """The server's agents. Without tokens it would hand an unknown name to its default agent, silently."""
+    import httpx
+
     require("websockets", "server")
     headers = {"authorization": f"Bearer {server.token}"} if server.token else {}
     try:
@@ -224,6 +225,9 @@ def _follow(turn: Turn, event: str, payload: dict[str, Any]) -> bool:
             step.status = _status(name, text)
     elif event == "done":
         turn.reply = as_text(payload.get("content") or "")
+        mark_unanswered(turn.steps)
+        if waiting := [step.name for step in turn.steps if step.status == "unanswered"]:
+            turn.error = f"the server ended the turn with no result for {waiting[0]}"
         if turn.reply.strip() == _STOPPED:
             turn.error = "hit the step limit on the server"
         return True

@@ -13,13 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
-import httpx
-
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest, parse_json, try_json
 from pepe_nb.models import anthropic, openai, responses
 from pepe_nb.models.faults import Fault, error_in, fault_in
-from pepe_nb.models.http import Connections, proxy_for
+from pepe_nb.models.http import Connections, Unreachable, without_login
 from pepe_nb.models.model import Model, identity_of, list_entry, secrets_of
 from pepe_nb.models.pace import Pace
 from pepe_nb.models.wire import Answer, Json, Malformed, Outgoing, Wire
@@ -64,9 +62,10 @@ class _Route:
 
     def __init__(self, model: Model, wire: Wire) -> None:
         url, auth = wire.endpoint(model)
-        self.wire, self.url = wire, httpx.URL(url)
+        self.wire = wire
+        self.url, login = without_login(url)
         given = {name.lower(): value.strip() for name, value in model.headers.items()}
-        self.headers = httpx.Headers(_HEADERS | auth | given)
+        self.headers = _HEADERS | auth | given | login
 
 
 class Client:
@@ -76,7 +75,7 @@ class Client:
         self.model, self.pace = model, Pace()
         self._cache = cache
         self._route = _Route(model, WIRES[model.api])
-        self._connections = Connections(trust_env=model.api != "local")
+        self._connections = Connections(model.base_url or "", trust_env=model.api != "local")
         self._secrets = [secret for secret in secrets_of(model) if len(secret) > 4]
         self._identity = identity_of(model)
         self._notes: dict[str, str] = {}  # what the provider made us change
@@ -228,10 +227,10 @@ class Client:
     async def _post(self, route: _Route, request: Json) -> Any:
         content = clean(json.dumps(request, ensure_ascii=False)).encode()
         try:
-            response, data = await self._connections.post(route.url, route.headers, content)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            status, headers, data = await self._connections.post(route.url, route.headers, content)
+        except Unreachable as error:
             raise self._unreachable(self._hide(str(error)) or type(error).__name__) from None
-        except (httpx.HTTPError, OSError) as error:
+        except OSError as error:
             why = self._hide(str(error)) or type(error).__name__
             raise Fault(
                 f"the connection to {self.model.address} broke: {why}", "server", retry=True
@@ -239,10 +238,10 @@ class Client:
         body = try_json(data)
         if body is None and route.wire is responses:
             body = responses.read_stream(data)
-        if not response.is_success or not isinstance(body, dict) or error_in(body):
+        if not 200 <= status < 300 or not isinstance(body, dict) or error_in(body):
             # Hide the key before the message is cut short, which could leave half of it.
             text = self._hide(data[:200_000].decode(errors="replace"))
-            if fault := fault_in(response.status_code, response.headers, map_text(body, self._hide), text):
+            if fault := fault_in(status, headers, map_text(body, self._hide), text):
                 raise fault
         return body
 
@@ -251,8 +250,9 @@ class Client:
         advice = "check base_url, and that the server is running"
         if untrusted:
             advice = "point SSL_CERT_FILE at its CA"
-        elif self.model.api != "local" and proxy_for(url := self._route.url):
-            advice += f"; requests go through the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY"
+        elif self._connections.proxy:
+            scheme = self._route.url.partition(":")[0].upper()
+            advice += f"; requests go through the proxy in {scheme}_PROXY or ALL_PROXY"
         return Fault(f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted)
 
     def _parse(self, wire: Wire, body: Any, outgoing: Outgoing) -> Answer:

@@ -5,19 +5,21 @@ import socket
 import ssl
 import zlib
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
-
-import httpx
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
 from pepe_nb.models.faults import Fault
 
-# Reading has no limit of its own: a model may think for minutes, and each case has a deadline.
-_TIMEOUT = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
+if TYPE_CHECKING:
+    import aiohttp
+    import httpx
+
+_CONNECT_SECONDS = 10  # reading has no limit: a model may think for minutes, and each case has a deadline
 # Routers drop a connection that is silent for minutes. macOS has its own name for the first.
 _PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 60, "TCP_KEEPCNT": 5}
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
@@ -27,78 +29,127 @@ _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
 ]
 
 
+class Unreachable(OSError):
+    """No connection was made, so the server never saw the request."""
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+
 class Connections:
-    """httpx's requests on aiohttp's transport.
+    """Requests to one server. They go through aiohttp, but for a SOCKS proxy, which only httpx speaks.
 
     httpx's own pool is searched on every request, which makes it seven times slower at 64 connections,
     and even with a client for each worker its transport takes twice the processor time.
     """
 
-    def __init__(self, *, trust_env: bool = True) -> None:
-        self._trust_env = trust_env
-        self._transport: httpx.AsyncBaseTransport | None = None
+    def __init__(self, base_url: str, *, trust_env: bool = True) -> None:
+        self._https = urlsplit(base_url).scheme == "https"
+        self.proxy = proxy_for(base_url) if trust_env else None
+        self._session: aiohttp.ClientSession | None = None
+        self._socks: httpx.AsyncClient | None = None
 
-    async def post(
-        self, url: httpx.URL, headers: Mapping[str, str], body: bytes
-    ) -> tuple[httpx.Response, bytes]:
-        import aiohttp
-
-        self._transport = self._transport or self._open(url)
-        request = httpx.Request("POST", url, headers=headers, content=body, extensions=_TIMEOUT)
-        if url.userinfo:
-            login = b64encode(f"{url.username}:{url.password}".encode()).decode()
-            request.url, request.headers["authorization"] = url.copy_with(userinfo=b""), f"Basic {login}"
-        try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                data = await read_capped(response, limits.RESPONSE_BYTES)
-            finally:
-                await response.aclose()
-        except httpx.ConnectError as error:
-            # aiohttp's transport also gives this name to a connection that was made and then lost.
-            cause = error.__cause__
-            if isinstance(cause, aiohttp.ClientConnectorError):
-                raise httpx.ConnectError(_reason(cause.os_error)) from None
-            if isinstance(cause, aiohttp.ClientError):
-                raise httpx.ReadError(str(error)) from None
-            raise
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-            raise httpx.RemoteProtocolError(getattr(error, "message", None) or type(error).__name__) from None
-        if len(data) > limits.RESPONSE_BYTES:
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes) -> Response:
+        """Raises OSError if no whole response comes."""
+        if not (self._session or self._socks):
+            self._open()
+        response = await (self._over_socks if self._socks else self._directly)(url, headers, body)
+        if len(response.data) > limits.RESPONSE_BYTES:
             raise Fault(
                 f"the response is over the limit of {limits.RESPONSE_BYTES // limits.MB} MB", "server"
             )
-        return response, data
+        return response
 
     async def close(self) -> None:
-        if self._transport:
-            await self._transport.aclose()
+        if self._session:
+            await self._session.close()
+        if self._socks:
+            await self._socks.aclose()
 
-    def _open(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+    async def _directly(self, url: str, headers: Mapping[str, str], body: bytes) -> Response:
         import aiohttp
-        from httpx_aiohttp import AiohttpTransport
+
+        assert self._session
+        try:
+            async with self._session.post(
+                url, headers=headers, data=body, proxy=self.proxy, allow_redirects=False
+            ) as got:
+                data = await read_capped(got.content.iter_any(), got.headers, limits.RESPONSE_BYTES)
+                return Response(got.status, got.headers, data)
+        except aiohttp.ClientConnectorError as error:
+            raise Unreachable(_reason(error.os_error)) from None
+        except aiohttp.ConnectionTimeoutError:
+            raise Unreachable(f"no answer in {_CONNECT_SECONDS} s") from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy answered {error.status} {error.message}") from None
+        except (aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError):  # its text may hold a proxy's password
+            raise Unreachable("the address is not valid") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise OSError(str(getattr(error, "message", error)) or type(error).__name__) from None
+
+    async def _over_socks(self, url: str, headers: Mapping[str, str], body: bytes) -> Response:
+        import httpx
+
+        assert self._socks
+        try:
+            async with self._socks.stream("POST", url, headers=headers, content=body) as got:
+                data = await read_capped(got.aiter_raw(), got.headers, limits.RESPONSE_BYTES)
+                return Response(got.status_code, got.headers, data)
+        except httpx.HTTPError as error:
+            never = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+            raise (Unreachable if never else OSError)(str(error) or type(error).__name__) from None
+
+    def _open(self) -> None:
+        import aiohttp
 
         try:
-            # Loading certificates is slow, and plain HTTP needs none.
-            tls = (
-                httpx.create_ssl_context()
-                if url.scheme == "https"
-                else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
-            address = proxy_for(url) if self._trust_env else None
-            proxy = httpx.Proxy(address) if address else None
-            if proxy and proxy.url.scheme.startswith("socks"):  # aiohttp can't speak it
-                unlimited = httpx.Limits(max_connections=None)
-                return httpx.AsyncHTTPTransport(
-                    verify=tls, proxy=proxy, limits=unlimited, socket_options=_KEEP_ALIVE
-                )
+            if (self.proxy or "").lower().startswith("socks"):
+                self._socks = _socks_client(self.proxy)
+                return
             connector = aiohttp.TCPConnector(
-                limit=0, ssl=tls, keepalive_timeout=5, socket_factory=_kept_alive
+                limit=0, ssl=not self._https or tls_context(), keepalive_timeout=5, socket_factory=_kept_alive
             )
-            session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
-            return AiohttpTransport(verify=tls, proxy=proxy, client=session)
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+        except (OSError, ValueError, ImportError) as error:
             raise PepeError(f"check the proxy and certificate settings in the environment: {error}") from None
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            auto_decompress=False,
+        )
+
+
+def tls_context() -> ssl.SSLContext:
+    """The usual authorities, or those in SSL_CERT_FILE or SSL_CERT_DIR."""
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def without_login(url: str) -> tuple[str, dict[str, str]]:
+    """A URL's user and password, moved to a header."""
+    parts = urlsplit(url)
+    if "@" not in parts.netloc:
+        return url, {}
+    login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), {
+        "authorization": f"Basic {login}"
+    }
+
+
+def _socks_client(proxy: str | None) -> "httpx.AsyncClient":
+    import httpx
+
+    try:
+        transport = httpx.AsyncHTTPTransport(
+            proxy=proxy, limits=httpx.Limits(max_connections=None), socket_options=_KEEP_ALIVE
+        )
+    except httpx.InvalidURL as error:
+        raise ValueError(error) from None
+    return httpx.AsyncClient(transport=transport, timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS))
 
 
 def _kept_alive(address: tuple[Any, ...]) -> socket.socket:
@@ -115,25 +166,25 @@ def _reason(error: OSError) -> str:
     return str(error)
 
 
-def proxy_for(url: httpx.URL) -> str | None:
+def proxy_for(address: str) -> str | None:
     """The proxy that the environment sets for this URL."""
-    proxies = getproxies()
+    url, proxies = urlsplit(address), getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.decode()) or proxy_bypass(url.host):
+    if not proxy or proxy_bypass(url.netloc.rpartition("@")[2]) or proxy_bypass(url.hostname or ""):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-async def read_capped(response: httpx.Response, limit: int) -> bytes:
-    """The body, or a little over `limit` bytes of it. httpx's own decoding would unpack a bomb whole."""
-    packed = response.headers.get("content-encoding", "").lower() in ("gzip", "deflate")
+async def read_capped(chunks: AsyncIterable[bytes], headers: Mapping[str, str], limit: int) -> bytes:
+    """The body, or a little over `limit` bytes of it. A client's own decoding would unpack a bomb whole."""
+    packed = headers.get("content-encoding", "").lower() in ("gzip", "deflate")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if packed else None
     data = bytearray()
-    async for chunk in response.aiter_raw():
+    async for chunk in chunks:
         try:
             data += unpacker.decompress(chunk, limit + 1) if unpacker else chunk
         except zlib.error as error:
-            raise httpx.DecodingError(str(error)) from None
+            raise OSError(f"the body can't be unpacked: {error}") from None
         if len(data) > limit:
             break
     return bytes(data)

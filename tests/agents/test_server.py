@@ -145,3 +145,8 @@ def test_a_conversation_is_one_session_and_its_actions_are_warned_of(ws, pepe, r
     with pytest.warns(pn.PepeWarning, match="will really run: refund"):
         assert ws.run("s", agent=remote, progress=False).passed.all()
     assert (len(pepe.joins), pepe.prompts) == (1, ["Refund 7.", "Yes.", "Bye."])
+
+
+def test_a_call_that_got_no_result_did_not_run(ws, pepe, remote):
+    pepe.answer = lambda prompt: [next(used("refund")), done("Refunded.")]
+    assert result(ws, remote, {"tool_called": "refund"}).status == "error"

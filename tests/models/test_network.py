@@ -110,3 +110,10 @@ def test_a_dead_proxy_is_blamed_without_its_password(ws, server, closed_port, mo
 def test_a_dead_endpoint_is_named(ws, closed_port):
     error = ws.ask("Q", model=pn.Model("m", f"http://127.0.0.1:{closed_port}/v1", max_retries=1)).error
     assert f"can't connect to http://127.0.0.1:{closed_port}/v1" in error and "after 2 tries" in error
+
+
+def test_logins_in_the_address_and_in_an_http_proxys(ws, server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url.replace("//", "//me:p%40ss@").removesuffix("/v1"))
+    ws.ask("Q", model=pn.Model("m", server.url.replace("//", "//you:a%3Ab@"), api_key="k"))
+    sent = [server.heads[0][1][name].split()[1] for name in ("proxy-authorization", "authorization")]
+    assert list(map(base64.b64decode, sent)) == [b"me:p@ss", b"you:a:b"]

@@ -5,21 +5,23 @@ import ipaddress
 import socket
 from functools import cache
 from html.parser import HTMLParser
-from typing import Any
-
-import httpx
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
 from pepe_nb import limits
 from pepe_nb.agents.tools.files import Denied, Sandbox
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
-from pepe_nb.models.http import proxy_for, read_capped
+from pepe_nb.models.http import proxy_for, read_capped, tls_context
 from pepe_nb.recording.threads import in_thread
+
+if TYPE_CHECKING:
+    import httpx
 
 SEARCH_URL = "https://api.duckduckgo.com/"
 _REDIRECTS, _SECONDS, _TOPICS = 5, 30, 8
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
-_tls = cache(httpx.create_ssl_context)
+_tls = cache(tls_context)
 
 
 async def fetch_url(sandbox: Sandbox, url: str, raw: bool = False) -> str:
@@ -33,7 +35,7 @@ async def fetch_url(sandbox: Sandbox, url: str, raw: bool = False) -> str:
 
 async def web_search(sandbox: Sandbox, query: str) -> str:
     """Search the web for a short summary and related links."""
-    _, data = await _get(str(httpx.URL(SEARCH_URL, params={"q": query, "format": "json", "no_html": 1})))
+    _, data = await _get(SEARCH_URL + "?" + urlencode({"q": query, "format": "json", "no_html": 1}))
     if not isinstance(found := try_json(data), dict):
         raise PepeError("the search service gave no usable answer")
     topics = [topic for group in found.get("RelatedTopics") or [] for topic in group.get("Topics", [group])]
@@ -64,12 +66,14 @@ def addresses_of(host: str) -> list[str]:
         raise PepeError(f"can't find the host {host}") from None
 
 
-async def _get(address: str) -> tuple[httpx.Response, bytes]:
+async def _get(address: str) -> "tuple[httpx.Response, bytes]":
+    import httpx
+
     try:
         url = httpx.URL(address.strip())
         async with asyncio.timeout(_SECONDS):
             for _ in range(_REDIRECTS + 1):
-                proxy = proxy_for(url)
+                proxy = proxy_for(str(url))
                 request = await _guarded(url, pinned=not proxy)
                 # A client for each hop: connections are pooled by address, and hosts can share one.
                 async with httpx.AsyncClient(
@@ -81,13 +85,17 @@ async def _get(address: str) -> tuple[httpx.Response, bytes]:
                         continue
                     if not response.is_success:
                         raise PepeError(f"HTTP {response.status_code}")
-                    return response, await read_capped(response, limits.FETCH_BYTES)
-    except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+                    return response, await read_capped(
+                        response.aiter_raw(), response.headers, limits.FETCH_BYTES
+                    )
+    except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
         raise PepeError(f"can't fetch the page: {str(error) or 'timed out'}") from None
     raise PepeError("too many redirects")
 
 
-async def _guarded(url: httpx.URL, *, pinned: bool) -> httpx.Request:
+async def _guarded(url: "httpx.URL", *, pinned: bool) -> "httpx.Request":
+    import httpx
+
     if url.scheme not in ("http", "https") or not url.host:
         raise Denied("only http and https addresses can be fetched")
     host = url.raw_host.decode()
