@@ -12,13 +12,7 @@ import pepe_nb as pn
 from pepe_nb.home import Home
 from pepe_nb.store import migrations
 
-RELEASED = Path(__file__).parents[1] / "data" / "home_v1"
-
-
-@pytest.fixture
-def old(tmp_path):
-    """A home written by the first release. It is never regenerated."""
-    return pn.Workspace(shutil.copytree(RELEASED, tmp_path / "old"))
+pytestmark = pytest.mark.filterwarnings("ignore:1 of 5 results are cancelled")
 
 
 def store_of(ws):

@@ -1,0 +1,236 @@
+"""Listing, filtering and searching traces, conversations and steps."""
+
+import inspect
+import json
+
+import pandas as pd
+import pytest
+from support.traffic import call, chat, minute, turn
+
+import pepe_nb as pn
+from pepe_nb.cli.main import main
+from pepe_nb.front.filters import FILTERS
+from pepe_nb.store import indexes
+from pepe_nb.store.filters import TraceFilter
+
+
+@pytest.fixture
+def shop(ws, store):
+    usage = {"tokens_in": 10, "tokens_out": 1, "cost": 0.5, "agent": "harbor/shop"}
+    store.add(
+        [
+            turn("a1", call("find", "gift"), at=minute(1), meta={"topic": "refunds", "n": 1}, **usage),
+            turn("a2", call("refund", "Error: card", "error"), call("refund"), at=minute(5), **usage),
+            turn("b1", call("find"), at=minute(3), error="crashed", meta={"n": 2.0, "model": "x"}),
+            turn("b2", at=minute(4), tokens_in=7, tool_schemas={"wipe": {}}, tool_kinds={"find": "lookup"}),
+            turn("c1", call("refund", "no", "denied"), meta={"user": {"tier": "gold"}, "tags": ["x", "y"]}),
+            turn("d1", call("find"), source="eval"),
+        ]
+    )
+    return ws
+
+
+@pytest.mark.parametrize(
+    ("given", "traces", "conversations"),
+    [
+        ({}, "a2 b2 b1 a1 c1 d1", "bacd"),
+        ({"limit": 2}, "a2 b2", "ba"),
+        ({"agent": "shop"}, "a2 a1", "a"),
+        ({"tool": ["refund", "nothing"]}, "a2 c1", "ac"),
+        ({"tool": []}, "", ""),
+        ({"outcome": "ok"}, "a2 b2 a1 c1 d1", "acd"),
+        ({"outcome": "error"}, "b1", "b"),
+        ({"source": iter(["eval"])}, "d1", None),
+        ({"since": minute(2), "until": minute(4)}, "b2 b1", "b"),
+        ({"search": "AY B"}, "b2 b1", "b"),
+        ({"search": "gift"}, "", ""),
+        ({"find": "gift"}, "a1", "a"),
+        ({"find": "gift card"}, "", "a"),
+        ({"find": "crashed"}, "b1", "b"),
+        ({"find": "gift", "tool": "refund"}, "", "a"),
+        ({"conversation": ["conv-a", "conv-c"]}, "a2 a1 c1", "ac"),
+        ({"meta": {"topic": "refunds"}}, "a1", "a"),
+        ({"meta": {"n": [1.0, "2"]}}, "b1 a1", "ba"),
+        ({"meta": {"n": 1, "topic": "other"}}, "", ""),
+        ({"meta": {"user.tier": "gold", "tags": "y"}}, "c1", "c"),
+        ({"meta": {"user": {"tier": "gold"}}}, "c1", "c"),
+        ({"meta": {"n": None}, "agent": "shop"}, "a2", "a"),
+    ],
+)
+def test_filters(shop, given, traces, conversations):
+    assert shop.traces(**given).id.tolist() == traces.split()
+    if conversations is not None:
+        assert shop.conversations(**given).id.tolist() == [f"conv-{letter}" for letter in conversations]
+
+
+def test_pages_counts_and_ids_of_either_kind(shop, store):
+    where = TraceFilter(ids=["conv-a", "b1", "d1"], without_ids=["a1"], replays=False)
+    assert (store.ids(where), store.count(where)) == (["a2", "b1"], 2)
+    assert (store.conversation_ids(where), store.conversation_count(where)) == (["conv-b"], 1)
+    assert [row["id"] for row in store.rows(TraceFilter(), 2, 3)] == ["a1", "c1"]
+    assert [each.id for each in store.find_all(["b2", "conv-a", "c", "b2"])] == ["b2", "conv-a", "c1", "b2"]
+    assert store.meta_choices()["n"] == ["1", "2"]
+    with pytest.raises(pn.PepeError, match="start of several ids"):
+        store.find("a")
+    with pytest.raises(pn.PepeError, match=r"conversation of 2 turns.*ws\.conversation"):
+        shop.trace("conv-a")
+
+
+def test_a_conversation_sums_its_turns(shop):
+    rows = shop.conversations().set_index("id")
+    assert rows.loc["conv-a"].dropna().to_dict() == {
+        "agent": "harbor/shop", "at": minute(1), "turns": 2, "prompt": "ask a1", "reply": "say a2",
+        "tools": ["find", "refund", "refund"], "outcome": "ok", "tokens_in": 20, "tokens_out": 2, "cost": 1.0,
+    }  # fmt: skip
+    assert pd.isna(rows.tokens_in["conv-b"]) and rows.outcome["conv-b"] == "error"
+    assert shop.conversation("a2").id == "conv-a" and len(shop.conversation("conv-a").calls) == 3
+
+
+def test_steps(shop):
+    steps = shop.steps(["c1", "conv-a"])
+    assert steps[["trace_id", "turn", "name", "status"]].values.tolist() == [
+        ["c1", 1, "refund", "denied"], ["a1", 1, "find", "ok"],
+        ["a2", 2, "refund", "error"], ["a2", 2, "refund", "ok"],
+    ]  # fmt: skip
+    assert len(shop.steps()) == 6 and shop.steps(shop.conversations(), find="gift").text.tolist() == ["gift"]
+    assert shop.steps(limit=1).trace_id.tolist() == ["a2", "a2"]
+    assert shop.steps(shop.traces().iloc[0]).trace_id.tolist() == ["a2", "a2"]
+    assert shop.steps(pn.Trace(tools=["unstored"])).name.tolist() == ["unstored"]
+
+
+def test_meta_as_columns(shop):
+    everything = shop.traces(meta=True).set_index("id")
+    assert (everything.n["b1"], everything.meta_model["b1"], everything.topic["a1"]) == (2, "x", "refunds")
+    chosen = shop.conversations(meta=["user.tier", "absent"])
+    assert chosen["user.tier"].dropna().tolist() == ["gold"] and chosen.absent.isna().all()
+    assert "n" not in chosen and "topic" in shop.traces(meta="topic", agent="nobody")
+
+
+@pytest.mark.parametrize("name", ["traces", "conversations", "steps", "labels"])
+def test_every_listing_shows_every_filter_and_keeps_its_dtypes(shop, name):
+    shop.label("a1", "bad", note="n")
+    listing = getattr(shop, name)
+    parameters = inspect.signature(listing).parameters
+    assert {field.name for field in FILTERS} <= parameters.keys()
+    assert all(f"\n    {key}: " in listing.__doc__ for key in parameters)
+    assert listing(agent="nobody").dtypes.equals(listing().dtypes)
+    with pytest.raises(TypeError, match="Did you mean 'agent'"):
+        listing(agnet="shop")
+
+
+@pytest.mark.parametrize(
+    ("text", "found", "missed"),
+    [
+        ("Your Gift-Card balance", ["card GIFT", '"gift card"', "“gift card”", "bal*"], ['"card gift"', "bal"]),
+        ("Até São Paulo, STRASSE", ["ate sao", "SÃO", "Sa\u0303o", "straße"], ["sa"]),
+        ("ご注文の返金を承りました", ["返金", "注文 返金"], ["金返", "こ"]),
+        ("请退款到我的Visa卡", ["退款", "visa", "Visa卡"], ["款退"]),
+        ("ขอคืนเงินค่าตั๋ว", ["คืนเงิน"], ["เงินคืน"]),
+        ("환불을 요청합니다", ["환불"], ["불환"]),
+        ("मुझे रिफंड चाहिए", ["रिफंड"], ["फंड"]),
+        ("Возврат ΟΔΟΣ مَرْحَبًا", ["ВОЗВРАТ", "οδός", "مرحبا"], ["воз"]),
+        ("great👍 $50 ｆｕｌｌ", ["👍", "great", "$50", "full"], ["👎", "5"]),
+        ('NEAR "or" AND not: a(b', ["NEAR", "AND", "OR", 'or"', "not:", "a(b", "near -"], ["*", '"', "^", "\0"]),
+    ],
+)
+def test_words_are_found_in_any_script(ws, store, text, found, missed):
+    as_json = json.dumps({"message": f"first\n{text}"})
+    store.add([turn("a", prompt=text), turn("b", call("f", as_json)), turn("c", call("f", inner={"v": [text]}))])
+    assert {query: len(ws.traces(find=query)) for query in found + missed} == (
+        dict.fromkeys(found, 3) | dict.fromkeys(missed, 0)
+    )
+
+
+def test_tool_names_are_words_and_earlier_turns_are_not(ws, store):
+    store.add([turn("a1", call("getUserDetails"), call("cancel_order")), turn("a2", context=chat("cancel"))])
+    for query in ("user", "getuserdetails", "cancel_order", "cancel"):
+        assert ws.traces(find=query).id.tolist() == ["a1"]
+
+
+def test_an_interrupted_index_goes_on_and_shows_progress(shop, store, monkeypatch):
+    monkeypatch.setattr(indexes, "_STEP", 2)
+    seen = []
+
+    def interrupt_once(done, total):
+        seen.append((done, total))
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    store.progress = interrupt_once
+    with pytest.raises(KeyboardInterrupt):
+        store.count(TraceFilter(find="ask"))
+    assert store.count(TraceFilter(find="ask")) == 6 and seen == [(2, 6), (2, 4), (4, 4)]
+
+
+def test_flags_are_worked_out_once_for_each_version(shop, store):
+    asked = []
+
+    def follows(trace):
+        asked.append(trace.id)
+        return ["follows"] if trace.history else []
+
+    store.flag_with(follows, "1")
+    assert store.ids(TraceFilter(flag="follows")) == ["a2"]
+    assert store.flags(["conv-a", "a1"]) == {"conv-a": ["follows"], "a1": []} and len(asked) == 6
+    store.flag_with(lambda trace: trace.tools, "2")
+    assert store.conversation_ids(TraceFilter(flag=["follows", "refund"])) == ["conv-a", "conv-c"]
+    assert not store.count(TraceFilter(flag="follows"))
+
+
+def test_aggregates_leave_replays_out(shop, store):
+    assert store.tools() == [("refund", 3, 2, None), ("find", 2, 0, "lookup"), ("wipe", 0, 0, None)]
+    groups = store.groups(by="conversation")
+    assert {store.group_ids(group, by="conversation")[0]: group for group in groups} == {
+        "conv-a": ("harbor/shop", {"find", "refund"}, {"find", "refund"}, True, 1),
+        "conv-b": (None, {"find"}, {"find"}, False, 1),
+        "conv-c": (None, {"refund"}, set(), True, 1),
+    }
+    assert sum(group.count for group in store.groups()) == 5
+
+
+def test_undated_turns_list_in_their_source_s_order(ws, log):
+    texts = [f"text {number}" for number in range(28)]
+    ws.import_traces(log({"session_id": "2", "messages": chat(*texts[:14])}, {"messages": chat(*texts[14:])}))
+    assert ws.traces().prompt.tolist() == texts[::2]
+    assert ws.traces().turn.tolist() == [*range(1, 8)] * 2
+
+
+def test_pepe_s_traces_answer_every_query_once_and_reading_makes_nothing(pepe):
+    listed = pepe.traces()
+    first = listed.iloc[0]
+    assert first.id in pepe.traces(find=first.prompt).id.tolist()
+    assert pepe.conversations().turns.sum() == len(listed) and not (pepe.home / "pepe_nb").exists()
+
+    pepe.label(first.id, "bad", note="peculiar")
+    pepe.import_traces(pepe.home / "data" / "pepe.db")
+    assert pepe.traces().drop(columns="label").equals(listed.drop(columns="label"))
+    assert pepe.traces(label="bad", find="peculiar").id.tolist() == [first.id]
+
+    conversations = pepe.conversations().set_index("id")[["turns", "label"]].sort_index()
+    (pepe.home / "data" / "pepe.db").unlink()  # as Pepe forgets its older traces
+    assert pepe.conversations().set_index("id")[["turns", "label"]].sort_index().equals(conversations)
+
+
+def test_the_commands(shop, capsys):
+    def cli(*words):
+        with pytest.raises(SystemExit) as ended:
+            main([*words, "--home", str(shop.home)])
+        return ended.value.code, "".join(capsys.readouterr())
+
+    def ids(*words):
+        return [row["id"] for row in json.loads(cli(*words, "--json")[1])]
+
+    assert ids("traces", "--meta", "n=1", "--meta", "n=2") == ["b1", "a1"]
+    assert ids("conversations", "--find", "gift card") == ["conv-a"]
+    assert "ask a1" in (shown := cli("conversations", "a2")[1]) and "say a2" in shown
+    assert [each["id"] for each in json.loads(cli("traces", "conv-a", "--json")[1])["turns"]] == ["a1", "a2"]
+    assert cli("steps", "conv-a")[1].count("refund") == 2
+    assert cli("traces", "--meta", "n")[0] == cli("label", "a1", "a2")[0] == 2
+
+    assert cli("label", "a1", "b1", "bad", "--note", "Rude", "--tags", "tone,style", "--by", "ana")[0] == 0
+    assert cli("labels", "--agent", "shop")[1].split() == ["a1", "bad", "ana", "tone,", "style", "Rude"]
+    assert "label: bad, by ana: Rude" in cli("traces", "a1")[1]
+    cli("labels", "export", path := str(shop.home / "labels.csv"))
+    cli("label", "a1", "none")
+    assert ids("traces", "--label", "bad") == ["b1"]
+    assert "1 added, 1 same" in cli("labels", "import", path)[1]
