@@ -170,15 +170,20 @@ def _of_turns(where: TraceFilter) -> Iterator[Term]:
     if needle := clean(str(where.search or "")).strip():
         said = "SELECT holds(prompt, ?) OR holds(reply, ?) FROM contents WHERE contents.n = traces.n"
         yield Term(f"instr(id, ?) = 1 OR ({said})", [needle, *[needle.casefold()] * 2])
-    for key, wanted in (where.meta or {}).items():
-        values = [value for _, value in facts_of({key: wanted})]
-        if wanted is None:
-            yield Term("n NOT IN (SELECT n FROM facts WHERE key = ?)", [clean(str(key))])
-        else:
-            sql = f"n IN (SELECT n FROM facts WHERE key = ? AND value {AMONG})"
-            yield Term(sql, [clean(str(key)), *among(values)])
+    yield from _of_meta(where.meta or {})
     if where.flag is not None:
         yield Term(f"n IN (SELECT n FROM flags WHERE name {AMONG})", among(listed(where.flag)))
+
+
+def _of_meta(meta: Mapping[str, Any]) -> Iterator[Term]:
+    for key, wanted in meta.items():
+        if isinstance(wanted, Mapping):
+            yield from _of_meta({f"{key}.{inner}": value for inner, value in wanted.items()})
+        elif wanted is None:
+            yield Term("n NOT IN (SELECT n FROM facts WHERE key = ?)", listed(str(key)))
+        else:
+            values = among(value for _, value in facts_of({key: wanted}))
+            yield Term(f"n IN (SELECT n FROM facts WHERE key = ? AND value {AMONG})", listed(str(key)) + values)
 
 
 def _found(word: str, noted: list[str]) -> Term:

@@ -64,8 +64,9 @@ class Packer:
             written = _written(without_secrets(trace, self._secrets, context=False))
         session, error, verdict, *rest = written
         system = None if trace.system_prompt is None else self._text(hide(trace.system_prompt, self._secrets))
+        model = trace.model and hide(clean(trace.model), self._secrets)
         return (
-            trace.turn, self._shape(trace), trace.at and trace.at.timestamp(), session, trace.model,
+            trace.turn, self._shape(trace), trace.at and trace.at.timestamp(), session, model,
             trace.seconds, trace.tokens_in, trace.tokens_out, trace.cost, error, verdict, system,
             context, *rest,
         )  # fmt: skip

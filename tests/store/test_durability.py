@@ -118,7 +118,7 @@ def migrate(path, last):
 first, *others = map(Path, sys.argv[1:])
 seen = migrate(first, None)
 vacuum = seen.index("VACUUM")
-for path, last in zip(others, [8, vacuum // 3, vacuum * 2 // 3, vacuum - 1, vacuum, vacuum + 1, vacuum + 12]):
+for path, last in zip(others, [8, vacuum // 3, vacuum * 2 // 3, vacuum - 1, vacuum, vacuum + 1, vacuum + 2]):
     if not (child := os.fork()):
         migrate(path, last)
         os._exit(0)

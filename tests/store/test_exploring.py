@@ -197,7 +197,7 @@ def test_undated_turns_list_in_their_source_s_order(ws, log):
 
 def test_pepe_s_traces_answer_every_query_once_and_reading_makes_nothing(pepe):
     listed = pepe.traces()
-    first = listed.iloc[0]
+    first = listed.dropna(subset="prompt").iloc[0]
     assert first.id in pepe.traces(find=first.prompt).id.tolist()
     assert pepe.conversations().turns.sum() == len(listed) and not (pepe.home / "pepe_nb").exists()
 

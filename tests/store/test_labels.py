@@ -70,7 +70,7 @@ def test_a_new_turn_inherits_or_unsettles(ws, store):
 def test_notes_and_tags_stay_until_replaced_and_are_found(ws):
     ws.label(ws.conversations(conversation="conv-b"), "bad", note="Refunded twice", tags="money", by="ana")
     ws.label(ws.conversation("b1"), " Good ", by="ana")
-    [row] = ws.labels(find="twice").to_dict("records")
+    [row] = ws.labels(["conv-a", "conv-b"], find="twice").to_dict("records")
     assert [row[key] for key in ("id", "label", "note", "tags")] == ["conv-b", "good", "Refunded twice", ["money"]]
     assert abs(row["at"] - pd.Timestamp.now("UTC")) < pd.Timedelta(minutes=5)
     assert ws.traces(find="REFUNDED money b2").id.tolist() == ["b2"]
