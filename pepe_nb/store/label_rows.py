@@ -1,17 +1,20 @@
 """Merging a table of labels, as it comes back from a colleague or a spreadsheet."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError
-from pepe_nb.jsonio import try_json
+from pepe_nb.importers import sheets
+from pepe_nb.jsonio import parse_json, read_bounded, try_json
 from pepe_nb.store.labels import user_name, verdict_of
 from pepe_nb.store.traces import TraceIndex
 from pepe_nb.store.verdicts import Label
 from pepe_nb.text import clean, plural, unescape_cell
-from pepe_nb.traces.values import moment
+from pepe_nb.traces.values import fields, moment
 
 _NAMES = {"trace_id": "id", "notes": "note", "tag": "tags"}
 
@@ -76,11 +79,11 @@ def _change(label: Label, old: Label | None) -> str:
 
 
 def _read(place: str, record: dict[str, Any]) -> Label | None:
-    headers = {"_".join(str(name).lower().split()): cell for name, cell in record.items()}
+    headers = {sheets.header(name): cell for name, cell in record.items()}
     row = {_NAMES[name]: cell for name, cell in headers.items() if name in _NAMES} | headers
     if not {"id", "label"} <= row.keys():
         raise PepeError(
-            f"A table of labels needs the columns id and label. This has: {', '.join(map(str, record))}."
+            f"{place}: a table of labels needs the columns id and label, and this has: {', '.join(record)}."
         )
     key, word, note, by = (_text(row.get(name)) for name in ("id", "label", "note", "by"))
     tags = _tags(row.get("tags"))
@@ -113,8 +116,15 @@ def _tags(cell: Any) -> tuple[str, ...]:
 
 
 def read_rows(source: Any) -> Iterable[tuple[str, dict[str, Any]]]:
-    from pepe_nb.importers.table import frame_rows
-
+    """The rows of a DataFrame or a file, each with its place."""
     if not hasattr(source, "columns"):
-        source = __import__("pandas").read_csv(source, dtype=str, keep_default_na=False)
-    return frame_rows(source)
+        if not isinstance(source, str | os.PathLike):
+            raise PepeError(f"Expected a file or a DataFrame of labels, but got a {type(source).__name__}.")
+        source = Path(source).expanduser()
+        if source.suffix.lower() in (".jsonl", ".ndjson"):
+            return [
+                (f"{source}, line {number}", fields(parse_json(line, str(source), first_line=number)))
+                for number, line in enumerate(read_bounded(source, "Split it.").splitlines(), 1)
+                if line.strip()
+            ]
+    return sheets.read_rows(source, lambda cells: "label" in map(sheets.header, cells))
