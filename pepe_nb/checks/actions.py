@@ -120,7 +120,7 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
             by_tool.setdefault(name, []).append(call)
     for name, calls in by_tool.items():
         own = sorted((each for each in wanted if each.name == name), key=lambda each: each.optional)
-        lines += _compared(name, own, calls, inlined(setting.parameters_of(name, run)))
+        lines += _compared(name, own, calls, inlined(setting.parameters_of(name, run)), setting.from_failure)
         if any(call.status in REJECTED for call in calls):
             notes.append(f"an attempt at {name} was rejected, and so is not counted as an action")
     lines = list(dict.fromkeys(lines))
@@ -129,7 +129,7 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     return Outcome(not lines, "\n".join(lines) or None, notes=notes)
 
 
-def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any) -> Iterator[str]:
+def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any, stated: bool) -> Iterator[str]:
     """How one tool's calls differ from those wanted."""
     counted = [call for call in calls if call.status not in REJECTED]
     gaps = [[_gaps(call, each, schema) for call in counted] for each in wanted]
@@ -159,6 +159,8 @@ def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any) -
             times = sum(not found for found in gaps[doubled[right]])
             expected = times - sum(left == doubled[right] for left in doubled.values())
             yield f"{name} was called {times} times{_with(call)}, expected {expected}"
+        elif stated:
+            yield f"{name} was called{_with(call)}, and should not have been"
         elif wanted:
             yield f"{name} was also called{_with(call)}, and the recorded run didn't do that"
         else:

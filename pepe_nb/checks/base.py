@@ -46,6 +46,7 @@ class Setting:
         ask: Calls a model. None where there is none to call.
         standing: Earlier verdicts on this trace. One that took a model stands while its check is the same.
         schemas: The tools as the case recorded them. Like `declared`, their kinds, the trace's own win.
+        from_failure: The case says what should have happened, and not what was recorded.
     """
 
     kinds: ToolKinds = field(default_factory=ToolKinds)
@@ -53,6 +54,7 @@ class Setting:
     standing: Sequence[Verdict] = ()
     schemas: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     declared: Mapping[str, str] = field(default_factory=dict)
+    from_failure: bool = False
 
     def kind_of(self, name: str, run: Trace) -> Kind:
         return self.kinds.of(name, run.tool_kinds.get(name) or self.declared.get(name))

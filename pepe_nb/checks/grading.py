@@ -155,7 +155,9 @@ def ungraded(expect: Mapping[str, Any], reason: str) -> list[Verdict]:
 
 
 def failures(verdicts: Iterable[Verdict]) -> list[str]:
-    return [verdict["reason"] or "failed" for verdict in verdicts if not verdict["passed"]]
+    """Each failed check's reason; for `actions`, each difference."""
+    failed = ((each["assertion"], each["reason"] or "failed") for each in verdicts if not each["passed"])
+    return [line for key, reason in failed for line in (reason.split("\n") if key == "actions" else [reason])]
 
 
 def asserts_nothing(expect: Mapping[str, Any]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pepe_nb.checks.base import Setting
-from pepe_nb.checks.grading import UNSEEN, failures, grade, models_needed, without_models
+from pepe_nb.checks.grading import UNSEEN, Verdict, failures, grade, models_needed, without_models
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.suites.case import Case
@@ -54,9 +54,8 @@ class Promoted(NamedTuple):
 
 class Refused(PepeError):
     def __init__(self, source: Source, why: str) -> None:
-        super().__init__(
-            f"{'Conversation' if is_conversation_id(source.id) else 'Trace'} {source.id} can't be promoted: {why}."
-        )
+        what = "Conversation" if is_conversation_id(source.id) else "Trace"
+        super().__init__(f"{what} {source.id} can't be promoted: {why}.")
         self.why = why
 
 
@@ -130,6 +129,11 @@ def promote(home: Home, sources: Iterable[str | Source], suite: str, choices: Ch
     return Promoted(promotions, refused, ["\n- ".join([head, *lines])] if lines else [])
 
 
+def _shows_a_fault(verdict: Verdict) -> bool:
+    """Whether it failed for what the run did, and not for what we can't know of it."""
+    return not verdict["passed"] and UNSEEN not in (verdict["reason"] or "")
+
+
 def _found(home: Home, sources: list[str | Source]) -> list[Source]:
     stored = iter(home.traces.find_all([str(each) for each in sources if not isinstance(each, Source)]))
     return [each if isinstance(each, Source) else next(stored) for each in sources]
@@ -172,12 +176,12 @@ class _Drafter:
 
     def _misses_the_failure(self, run: Trace) -> str | None:
         expect = self._choices.stated
-        reasons = failures(grade(without_models(expect), run, self._setting))
-        if any(UNSEEN not in reason for reason in reasons):
+        verdicts = grade(without_models(expect), run, self._setting)
+        if any(map(_shows_a_fault, verdicts)):
             return None
         if models_needed(expect) and self._judged_bad(run):
             return None
-        if reasons:
+        if failures(verdicts):
             return "its tool calls can't be seen, so there is no knowing that it fails expect"
         return (
             "the recorded run passes expect, so the case would not catch what went wrong. "
@@ -197,6 +201,4 @@ class _Drafter:
         (result,) = plan.results
         if result.status not in ("passed", "failed"):
             raise Refused(run, f"there is no verdict on whether it fails expect: {result.error}")
-        return any(
-            not verdict["passed"] and UNSEEN not in (verdict["reason"] or "") for verdict in result.checks
-        )
+        return any(map(_shows_a_fault, result.checks))

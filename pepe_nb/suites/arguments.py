@@ -34,7 +34,7 @@ _ID_KEYS = {"id", "ids", "number", "ref", "reference", "key", "token", "code", "
 _FRESH_KEY = re.compile(r"idempoten|nonce|dedup|\b(?:correlation|trace) id")
 _CLOCK_KEY = re.compile(r"\b(?:timestamp|ts|now|created|updated|modified|requested|submitted|logged|sent)\b")
 _RANDOM = re.compile(
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{16}", re.I
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{10}", re.I
 )
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, Japanese, Chinese
 _SENTENCE = 6  # words
@@ -49,15 +49,21 @@ class Shown:
         self._user: list[str] = []
         self._results: list[str] = []
         self._made: list[Step] = []
+        self._whole = True  # every result was recorded in full, so what is in none was made up
 
     def hear(self, text: str | None) -> None:
         self._user.append(_folded(text or ""))
 
-    def see(self, result: str | None) -> None:
-        self._results.append(_folded(result or ""))
+    def read(self, text: str | None) -> None:
+        self._results.append(_folded(text or ""))
 
-    def see_made(self, action: Step) -> None:
-        self._made.append(action)
+    def see(self, call: Step, *, made: bool = False) -> None:
+        """Take in a call's result. What an action `made` may differ next time."""
+        self._whole = self._whole and call.text is not None and not call.clipped
+        if made:
+            self._made.append(call)
+        else:
+            self.read(call.text)
 
     def pinned(self, call: Step, schema: Any, at: datetime | None) -> tuple[dict[str, Any], dict[str, str]]:
         """The call's arguments as a case expects them, and why each path that was left free can't repeat."""
@@ -102,7 +108,7 @@ class Shown:
                 return "a timestamp"
         if not self._given(text) and not self._maker(value, key):
             fresh_key = _FRESH_KEY.search(" ".join(key)) or key == ["request", "id"]
-            if fresh_key or (isinstance(value, str) and " " not in text and _RANDOM.search(text)):
+            if fresh_key or (self._whole and " " not in text and _RANDOM.search(text)):
                 return "a fresh id"
         if not isinstance(value, str) or not _is_prose(value, key):
             return None

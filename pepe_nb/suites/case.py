@@ -181,7 +181,7 @@ def skip_reason(case: Case) -> str | None:
 def setting_for(
     case: Case, kinds: ToolKinds, ask: Ask | None = None, standing: Sequence[Verdict] = ()
 ) -> Setting:
-    return Setting(kinds, ask, standing, case.tool_schemas or {}, case.tool_kinds or {})
+    return Setting(kinds, ask, standing, case.tool_schemas or {}, case.tool_kinds or {}, case.from_failure)
 
 
 def case_ids(cases: Iterable[Case]) -> list[str]:

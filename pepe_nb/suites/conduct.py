@@ -34,9 +34,9 @@ def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]
 def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[Note]]:
     shown = Shown(run.system_prompt or "")
     for message in run.earlier:
-        (shown.hear if message.role == "user" else shown.see)(message.text)
+        (shown.hear if message.role == "user" else shown.read)(message.text)
         for call in message.calls:
-            shown.see(call.text)
+            shown.see(call)
     shown.hear(run.prompt)
     actions, notes = [], []
     for step in run.steps:
@@ -46,7 +46,7 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
         elif step.kind != "tool":
             continue
         elif setting.kind_of(name, run).kind != ACTION:
-            shown.see(step.text)
+            shown.see(step)
         elif step.status in REJECTED:
             notes.append(Note("An attempt that the tool rejected is not asserted: {}.", (name,)))
         else:
@@ -69,7 +69,7 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
                     Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,))
                 )
             actions.append(action)
-            shown.see_made(step)
+            shown.see(step, made=True)
     return actions, notes
 
 

@@ -1,6 +1,5 @@
 """Suite files: finding them, reading them, and changing them without losing anything."""
 
-import copy
 import json
 import re
 from collections.abc import Iterator
@@ -90,11 +89,14 @@ class SuiteFiles:
             written = _as_written(path) if path.exists() else []
             before = setups.filled_in(written, path)
             parse_cases(before, str(path))
-            entries = [copy.deepcopy(entry) for entry in before]  # one by one, as cases share their setup
+            entries = map_text(before, str)  # a copy, in which no two cases share their setup
             yield entries
-            _hide_keys(entries, before)
-            parse_cases(entries, f"Not saved: suite {name!r}")
-            if _compact(entries) != _compact(before) or (create and not path.exists()):
+            was, secrets = list(map(_compact, before)), known_secrets()
+            now, known = list(map(_compact, entries)), set(was)
+            for index in (index for index, text in enumerate(now) if text not in known):
+                parse_cases([entries[index]], f"Not saved: suite {name!r}", first=index + 1)
+                entries[index] = without_keys(entries[index], secrets)
+            if now != was or (create and not path.exists()):
                 short, spares = setups.said_once(entries, written, path)
                 if len(data := dump(short)) > limits.SUITE_BYTES:
                     size = limits.SUITE_BYTES // limits.MB
@@ -161,9 +163,9 @@ def suite_name(name: Any) -> str:
     return name
 
 
-def parse_cases(entries: list[Any], where: str) -> list[Case]:
+def parse_cases(entries: list[Any], where: str, first: int = 1) -> list[Case]:
     cases = []
-    for number, entry in enumerate(entries, 1):
+    for number, entry in enumerate(entries, first):
         if not isinstance(entry, dict) or not all(isinstance(key, str) for key in entry):
             raise PepeError(f'{where}, case {number}: a case is an object, such as {{"prompt": "Hello"}}.')
         try:
@@ -195,17 +197,6 @@ def without_keys(entry: Entry, secrets: list[str]) -> Entry:
     if isinstance(expect := entry.get("expect"), dict):
         safe["expect"] |= {key: expect[key] for key in ("not_contains", "matches") if key in expect}
     return safe
-
-
-def _hide_keys(entries: list[Any], before: list[Entry]) -> None:
-    secrets = known_secrets()
-    for index, entry in enumerate(entries):
-        if (
-            isinstance(entry, dict)
-            and (safe := without_keys(entry, secrets)) != entry
-            and entry not in before
-        ):
-            entries[index] = safe
 
 
 def _json_files(folder: Path) -> dict[str, Path]:

@@ -51,6 +51,10 @@ class Choices:
             raise PepeError('actions is True or False. To list them yourself, use expect={"actions": [...]}.')
         if not (isinstance(self.redact, bool | None) or callable(self.redact)):
             raise PepeError("redact is True, or a function that takes a text and returns it redacted.")
+        if self.redact and self.update:
+            raise PepeError(
+                "An update would leave the rest unredacted. Remove the case, and promote it anew."
+            )
         expect = read_expect(self.expect)
         if self.expect is not None and asserts_nothing(expect):
             raise PepeError('expect has no checks. Write it like {"contains": ["refund"]}.')

@@ -15,8 +15,7 @@ def pay(**changes):
 
 
 def differences(wanted, *calls, **fields):
-    found = pn.check({"actions": wanted}, pn.Trace(reply="Done.", steps=list(calls), **fields))
-    return [line for reason in found for line in reason.split("\n")]
+    return pn.check({"actions": wanted}, pn.Trace(reply="Done.", steps=list(calls), **fields))
 
 
 def test_order_lookups_and_the_spelling_of_a_number_are_free():

@@ -157,6 +157,12 @@ def test_only_what_cannot_repeat_is_left_out(ws, args, why):
     assert pn.check(case.expect, trace) == []
 
 
+def test_an_id_is_not_called_fresh_where_a_result_that_may_hold_it_is_missing(ws):
+    steps = [pn.Step("tool", "get_order"), pn.Step("tool", "cancel", "ok", {"order": str(uuid.uuid4())})]
+    case = ws.promote(pn.Trace(prompt="Cancel it", reply="Done", steps=steps), actions=True)
+    assert case.expect["actions"] == [{"name": "cancel", "args": steps[1].args}]
+
+
 def test_an_id_that_an_action_made_must_be_the_one_that_it_makes_next_time(ws):
     def run(made, used, tags=("a", "b")):
         opened = pn.Step("tool", "open_ticket", json.dumps({"id": made}), {"tags": list(tags)})
@@ -211,6 +217,7 @@ def test_a_failure_becomes_a_test_only_if_it_fails_it(ws, load):
     case = ws.promote(bad, "s", expect=right, known_failure=True)
     assert (case.expect, case.known_failure) == (right, True)
     assert [replay(ws, clerk(amount)).status[0] for amount in (200, 20)] == ["failed", "passed"]
+    assert replay(ws, clerk(20, 200)).failures[0][0].endswith("and should not have been")
 
 
 def test_a_low_reward_is_no_failure_of_expect_and_a_person_can_overrule_it(ws, load):
