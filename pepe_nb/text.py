@@ -19,7 +19,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # Controls drive a terminal and are illegal in XML; bidi overrides reorder what follows them.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
-_SECRET_NAME = re.compile(r"(KEYS?|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$", re.IGNORECASE)
+_SECRET_NAMES = ("KEY", "KEYS", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL", "CREDENTIALS")
 
 
 def clean(text: str) -> str:
@@ -73,7 +73,7 @@ def cleaned(value: Any) -> Any:
 
 def known_secrets(keys: Iterable[str] = ()) -> list[str]:
     """These keys and any in the environment, longest first. Short ones would match ordinary words."""
-    named = (os.environ.get(name, "").strip() for name in os.environ if _SECRET_NAME.search(name))
+    named = (os.environ.get(name, "").strip() for name in os.environ if name.upper().endswith(_SECRET_NAMES))
     # A variable such as GOOGLE_APPLICATION_CREDENTIALS names the file that holds the key.
     found = {value for value in named if len(value) >= 12 and not os.path.isfile(value)}  # noqa: PTH113
     return sorted(found | {key.strip() for key in keys if len(key.strip()) >= 8}, key=len, reverse=True)

@@ -76,6 +76,8 @@ class Try:
 
     async def _converse(self, clients: Clients, deadline: "Deadline") -> None:
         async with self.player.session(self.scene, clients) as answer:
+            deadline.renew()
+            self._begin(self.user.recorded[0])  # afresh: starting a tool server is no time of the turn's
             while turn := self._open:
                 await answer(turn)
                 deadline.renew()
