@@ -67,6 +67,10 @@ class TraceFilter:
 EVERYTHING, TRAFFIC = TraceFilter(), TraceFilter(replays=False)
 
 
+# Ends each condition that reads many traces, so that a query can be narrowed to a range of their `n`.
+ANYWHERE = "/* anywhere */ NOT NULL"
+
+
 class Term(NamedTuple):
     sql: str
     values: list[Any]
@@ -84,11 +88,11 @@ def trace_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[
     if named := [*_of_agents(where), *_of_calls(where), *_of_outcome(where.outcome)]:
         yield _shaped(joined(named))
     if not where.replays:
-        yield _negated(_REPLAYED)
+        yield Term("shape NOT IN (SELECT n FROM shapes WHERE source = 'eval')", [])
     yield from _of_turns(where)
     words = words_of(str(where.find or ""))
     if plain := [word for word in words if not noted[word]]:
-        yield Term("n IN (SELECT rowid FROM words(?))", [" ".join(map(as_match, plain))])
+        yield Term(f"n IN ({_MATCHING})", [" ".join(map(as_match, plain))])
     yield from (_found(word, noted[word]) for word in words if noted[word])
     if where.conversation is not None:
         yield _inside("thread IN (SELECT n FROM conversations WHERE {})", _starting(where.conversation))
@@ -123,6 +127,9 @@ def conversation_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> It
     yield from _labelled(where.label)
 
 
+_MATCHING = f"SELECT rowid FROM words(?) WHERE rowid {ANYWHERE}"
+
+
 def _inside(outer: str, term: Term) -> Term:
     return Term(outer.format(term.sql), term.values)
 
@@ -132,7 +139,7 @@ def _shaped(term: Term) -> Term:
 
 
 def _in_some_turn(term: Term) -> Term:
-    return _inside("n IN (SELECT thread FROM traces WHERE {})", term)
+    return _inside(f"n IN (SELECT thread FROM traces WHERE ({{}}) AND n {ANYWHERE})", term)
 
 
 def _negated(term: Term) -> Term:
@@ -172,7 +179,9 @@ def _of_turns(where: TraceFilter) -> Iterator[Term]:
         yield Term(f"instr(id, ?) = 1 OR ({said})", [needle, *[needle.casefold()] * 2])
     yield from _of_meta(where.meta or {})
     if where.flag is not None:
-        yield Term(f"n IN (SELECT n FROM flags WHERE name {AMONG})", among(listed(where.flag)))
+        yield Term(
+            f"n IN (SELECT n FROM flags WHERE name {AMONG} AND n {ANYWHERE})", among(listed(where.flag))
+        )
 
 
 def _of_meta(meta: Mapping[str, Any]) -> Iterator[Term]:
@@ -183,12 +192,13 @@ def _of_meta(meta: Mapping[str, Any]) -> Iterator[Term]:
             yield Term("n NOT IN (SELECT n FROM facts WHERE key = ?)", listed(str(key)))
         else:
             values = among(value for _, value in facts_of({key: wanted}))
-            yield Term(f"n IN (SELECT n FROM facts WHERE key = ? AND value {AMONG})", listed(str(key)) + values)
+            having = f"SELECT n FROM facts WHERE key = ? AND value {AMONG} AND n {ANYWHERE}"
+            yield Term(f"n IN ({having})", listed(str(key)) + values)
 
 
 def _found(word: str, noted: list[str]) -> Term:
     turns = _turns_of(noted)
-    return Term(f"n IN (SELECT rowid FROM words(?) UNION ALL {turns.sql})", [as_match(word), *turns.values])
+    return Term(f"n IN ({_MATCHING} UNION ALL {turns.sql})", [as_match(word), *turns.values])
 
 
 def _turns_of(ids: str | Iterable[str]) -> Term:
@@ -204,7 +214,8 @@ def _starting(ids: str | Iterable[str]) -> Term:
 def _labelled(labels: Names) -> Iterator[Term]:
     if labels is None:
         return
-    yield joined((Term("label IS ?", [label]) for label in wanted_labels(labels)), "OR")
+    terms = (f"label = '{label}'" if label else "label IS NULL" for label in wanted_labels(labels))
+    yield joined((Term(sql, []) for sql in terms), "OR")
 
 
 def wanted_labels(labels: str | Iterable[str]) -> list[str | None]:

@@ -29,7 +29,9 @@ def merge_labels(traces: TraceIndex, rows: Iterable[tuple[str, dict[str, Any]]],
     stored = {(each.id, each.by, each.person): each for each in traces.labels.all(every=True)}
     given = [(place, label) for place, row in rows if (label := _read(place, row))]
     known = traces.known(label.id for _, label in given)
-    strangers, merged = [], {}
+    counted = traces.labels.of_all(known)
+    strangers = []
+    merged: dict[tuple[str, str], tuple[str, Label]] = {}
     for place, label in given:
         if label.id not in known:
             try:
@@ -38,6 +40,9 @@ def merge_labels(traces: TraceIndex, rows: Iterable[tuple[str, dict[str, Any]]],
                 strangers.append(f"{label.id} in {place}")
         source = stored.get((label.id, label.by, False))
         if source and _said(source) == _said(label):
+            continue
+        shown = counted.get(label.id) if (label.id, label.by, True) not in stored else None
+        if shown and (shown.by, _said(shown)) == (label.by, _said(label)):  # inherited, as `labels` lists it
             continue
         if not label.person and not source:  # it comes with its trace
             continue

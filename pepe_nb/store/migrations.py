@@ -46,6 +46,8 @@ MIGRATIONS = [
         thread INTEGER NOT NULL, turn INTEGER NOT NULL, shape INTEGER NOT NULL, at REAL, label TEXT
     );
     CREATE INDEX traces_by_time ON traces (at DESC, place, shape, thread, label);
+    CREATE INDEX traces_by_shape ON traces (shape, at DESC, place, thread);
+    CREATE INDEX traces_by_label ON traces (label, at DESC, place, shape) WHERE label IS NOT NULL;
     CREATE INDEX traces_by_thread ON traces (thread, turn, shape);
     CREATE TABLE contents (
         n INTEGER PRIMARY KEY, session TEXT, model TEXT, seconds REAL, tokens_in INTEGER, tokens_out INTEGER,

@@ -3,15 +3,15 @@
 import json
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, Literal, NamedTuple
 
 from pepe_nb.store import verdicts
 from pepe_nb.store.database import Database, stamp
-from pepe_nb.store.filters import Term, TraceFilter, conversation_terms, joined, trace_terms
+from pepe_nb.store.filters import ANYWHERE, Term, TraceFilter, conversation_terms, joined, trace_terms
 from pepe_nb.store.migrations import TOKENIZER
 from pepe_nb.store.packing import Unpacker, with_contexts
 from pepe_nb.store.sql import AMONG, among
@@ -33,6 +33,11 @@ _ROWS = f"""
         CROSS JOIN conversations c ON c.n = thread
 """
 _ORDER = {"traces": "at DESC, place", "conversations": "at DESC, n"}
+_SHAPES = {
+    "traces": "'' || shape",
+    "conversations": "(SELECT group_concat(shape) FROM traces WHERE thread = conversations.n)",
+}
+_NEWEST = 5000
 
 
 class Shape(NamedTuple):
@@ -57,10 +62,27 @@ class Tables:
 
     def keys(self, table: Table, where: TraceFilter, limit: int = -1, offset: int = 0) -> list[Any]:
         """The `at` and `n` of each match: newest first, and then as they came."""
+        order = f"ORDER BY {_ORDER[table]} LIMIT ? OFFSET ?"
         with self.database.read() as db:
             sql, values = self._condition(db, table, where)
-            query = f"SELECT at, n FROM {table} WHERE {sql} ORDER BY {_ORDER[table]} LIMIT ? OFFSET ?"
-            return db.execute(query, [*values, limit, offset]).fetchall()
+            # What is common fills a page from the newest few, and what is rare has few matches to sort.
+            if where.ids is None and where.conversation is None and 0 < limit + offset < _NEWEST // 10:
+                newest = f"SELECT * FROM {table} ORDER BY {_ORDER[table]} LIMIT {_NEWEST}"
+                turns = (
+                    f"({newest})"
+                    if table == "traces"
+                    else f"traces WHERE thread IN (SELECT n FROM ({newest}))"
+                )
+                low, high = db.execute(
+                    f"SELECT coalesce(min(n), 0), coalesce(max(n), 0) FROM {turns}"
+                ).fetchone()
+                narrowed = sql.replace(ANYWHERE, f"BETWEEN {low} AND {high}")
+                query = f"SELECT at, n FROM ({newest}) AS {table} WHERE {narrowed} {order}"
+                if len(found := db.execute(query, [*values, limit, offset]).fetchall()) == limit:
+                    return found
+            return db.execute(
+                f"SELECT at, n FROM {table} WHERE {sql} {order}", [*values, limit, offset]
+            ).fetchall()
 
     def count(self, table: Table, where: TraceFilter) -> int:
         with self.database.read() as db:
@@ -132,31 +154,23 @@ class Tables:
             found[thread] = Conversation(str(traces[0].conversation), traces), {t.n: t.trace for t in turns}
         return found
 
-    def shapes(self, table: Table, where: TraceFilter) -> Iterator[tuple[list[Shape], int]]:
-        """The shapes of each kind of match, which for a trace are one, and how many there are of it."""
+    def shapes(self, table: Table, where: TraceFilter) -> tuple[dict[str, Shape], dict[str, int]]:
+        """Every shape by its number, and how many matches have each: for conversations, each list of them."""
         with self.database.read() as db:
-            query, values = self._shaped(db, table, where)
-            counts = Counter(shapes for (shapes, _) in db.execute(query, values))
-            known = _shapes(db)
-        for shapes, count in counts.items():
-            yield [known[int(n)] for n in str(shapes).split(",")], count
+            sql, values = self._condition(db, table, where)
+            if table == "traces":
+                query = f"SELECT '' || shape, count(*) FROM traces WHERE {sql} GROUP BY shape"
+                return _shapes(db), dict(db.execute(query, values))
+            rows = db.execute(f"SELECT {_SHAPES[table]} FROM {table} WHERE {sql}", values)
+            return _shapes(db), Counter(chain.from_iterable(rows))
 
-    def shaped(self, table: Table, where: TraceFilter) -> Iterator[tuple[list[Shape], list[int]]]:
-        """Like `shapes`, with the `n` of each match."""
-        members = defaultdict(list)
+    def shaped(self, table: Table, where: TraceFilter) -> tuple[dict[str, Shape], list[tuple[int, str]]]:
+        """Like `shapes`, with the `n` of each match in place of counts."""
         with self.database.read() as db:
-            for shapes, n in db.execute(*self._shaped(db, table, where)):
-                members[shapes].append(n)
-            known = _shapes(db)
-        for shapes, numbers in members.items():
-            yield [known[int(n)] for n in str(shapes).split(",")], numbers
-
-    def _shaped(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
-        sql, values = self._condition(db, table, where)
-        if table == "traces":
-            return Term(f"SELECT shape, n FROM traces WHERE {sql}", values)
-        turns = "SELECT group_concat(shape) FROM traces WHERE thread = conversations.n"
-        return Term(f"SELECT ({turns}), n FROM conversations WHERE {sql}", values)
+            sql, values = self._condition(db, table, where)
+            return _shapes(db), db.execute(
+                f"SELECT n, {_SHAPES[table]} FROM {table} WHERE {sql}", values
+            ).fetchall()
 
     def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
         noted = _noted(db, words_of(str(where.find or "")))
@@ -182,12 +196,12 @@ def _noted(db: sqlite3.Connection, words: list[str]) -> dict[str, list[str]]:
         }
 
 
-def _shapes(db: sqlite3.Connection) -> dict[int, Shape]:
+def _shapes(db: sqlite3.Connection) -> dict[str, Shape]:
     names = "SELECT n, (SELECT json_group_array(key) FROM json_each(body)) FROM texts"
     offered = dict(db.execute(f"{names} WHERE n IN (SELECT schemas FROM shapes)"))
     rows = db.execute("SELECT n, agent, outcome, tools, statuses, kinds, schemas FROM shapes WHERE uses")
     return {
-        n: Shape(
+        str(n): Shape(
             agent, outcome, list(zip(_parsed(tools), _parsed(statuses), strict=True)), _parsed(kinds),
             _parsed(offered.get(schemas, "[]")),
         )

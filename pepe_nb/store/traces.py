@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import islice
 from math import inf
 from operator import attrgetter
@@ -26,7 +27,7 @@ from pepe_nb.store.packing import with_contexts
 from pepe_nb.store.shelf import Shelf
 from pepe_nb.store.sql import AMONG, among, chunks
 from pepe_nb.store.tables import COLUMNS, Table, Tables
-from pepe_nb.store.usage import Group, ToolUse, group_of, tool_uses
+from pepe_nb.store.usage import Group, Grouper, ToolUse, tool_uses
 from pepe_nb.store.writer import session_id, write_traces
 from pepe_nb.text import clean
 from pepe_nb.traces.conversation import Conversation
@@ -184,32 +185,31 @@ class TraceIndex:
         return {key: [value for value, _ in seen.most_common(_META_CHOICES)] for key, seen in found.items()}
 
     def tools(self, where: TraceFilter = TRAFFIC) -> list[ToolUse]:
-        found = (each for tables in self._ready(where) for each in tables.shapes("traces", where))
-        return tool_uses((shape, count) for [shape], count in found)
+        found = (tables.shapes("traces", where) for tables in self._ready(where))
+        return tool_uses((shapes[n], count) for shapes, counts in found for n, count in counts.items())
 
     def groups(self, where: TraceFilter = TRAFFIC, by: Grain = "turn") -> list[Group]:
         """Matching traces or conversations, counted by their agent, tools and outcome. Largest first."""
-        counts: Counter[Group] = Counter()
+        found: Counter[Group] = Counter()
         for tables in self._ready(where):
-            for shapes, count in tables.shapes(_TABLE[by], where):
-                counts[group_of(shapes)] += count
-        return [group._replace(count=count) for group, count in counts.most_common()]
+            shapes, counts = tables.shapes(_TABLE[by], where)
+            group_of = Grouper(shapes)
+            for numbers, count in counts.items():
+                found[group_of(numbers)] += count
+        return [group._replace(count=count) for group, count in found.most_common()]
 
     def group_ids(
         self, group: Group, where: TraceFilter = TRAFFIC, by: Grain = "turn", limit: int | None = None
     ) -> list[str]:
         """The members of one of `groups`, newest first."""
+        table, group = _TABLE[by], group._replace(count=0)
         where = replace(where, agent=where.agent if group.agent is None else [group.agent])
-        members = {
-            (tables, n)
-            for tables in self._ready(where)
-            for shapes, numbers in tables.shaped(_TABLE[by], where)
-            if group_of(shapes)[:4] == group[:4]
-            for n in numbers
-        }
-        return self._ids(
-            _TABLE[by], islice(filter(members.__contains__, self._page(_TABLE[by], where)), limit)
-        )
+        members = set()
+        for tables in self._ready(where):
+            shapes, matches = tables.shaped(table, where)
+            group_of = cache(Grouper(shapes))
+            members |= {(tables, n) for n, numbers in matches if group_of(numbers) == group}
+        return self._ids(table, islice(filter(members.__contains__, self._page(table, where)), limit))
 
     def flag_with(self, names_for: Callable[[Trace], Iterable[str]], version: str) -> None:
         """Say how a trace is flagged. The answers are kept for as long as `version` stays the same."""

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from pepe_nb.store.tables import Shape
@@ -22,15 +24,32 @@ class Group(NamedTuple):
     count: int = 0  # type: ignore[assignment]
 
 
-def group_of(shapes: list[Shape]) -> Group:
-    """The group of a trace, or of a conversation's turns, with no count."""
-    calls = {call for shape in shapes for call in shape.calls}
-    return Group(
-        shapes[0].agent,
-        frozenset(name for name, _ in calls),
-        frozenset(name for name, status in calls if status == "ok"),
-        all(shape.outcome == "ok" for shape in shapes),
-    )
+class Grouper:
+    """Finds the group of a list of shapes. Each fact is a bit, since a million lists may be asked about."""
+
+    def __init__(self, shapes: dict[str, Shape]) -> None:
+        self._bits: dict[tuple[str, str], int] = {}
+        self._masks = {n: self._mask(shape) for n, shape in shapes.items()}
+        self._agents = {n: shape.agent for n, shape in shapes.items()}
+        self._groups: dict[tuple[str | None, int], Group] = {}
+
+    def __call__(self, shapes: str) -> Group:
+        """The group, with no count, for the numbers of some shapes joined by commas."""
+        numbers = shapes.split(",")
+        key = agent, mask = self._agents[numbers[0]], reduce(or_, map(self._masks.__getitem__, numbers))
+        if key not in self._groups:
+            facts = [fact for fact, bit in self._bits.items() if mask & bit]
+            tools, done = (
+                frozenset(name for kind, name in facts if kind == each) for each in ("asked", "done")
+            )
+            self._groups[key] = Group(agent, tools, done, ("failed", "") not in facts)
+        return self._groups[key]
+
+    def _mask(self, shape: Shape) -> int:
+        facts = {("asked", name) for name, _ in shape.calls}
+        facts |= {("done", name) for name, status in shape.calls if status == "ok"}
+        facts |= {("failed", "")} if shape.outcome != "ok" else set()
+        return sum(self._bits.setdefault(fact, 1 << len(self._bits)) for fact in facts)
 
 
 def tool_uses(shapes: Iterable[tuple[Shape, int]]) -> list[ToolUse]:

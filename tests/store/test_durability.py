@@ -35,7 +35,9 @@ record(1)
     ["shutil.copytree(home, home + '.copy')", "if os.fork(): sys.exit()"],
 )
 def test_all_is_kept_after(meanwhile, ws, python):
-    done = python(f"{RECORDER}\n{meanwhile}\nrecord(5); somebody_looks(); record(5); os.kill(os.getpid(), 9)", ws.home)
+    done = python(
+        f"{RECORDER}\n{meanwhile}\nrecord(5); somebody_looks(); record(5); os.kill(os.getpid(), 9)", ws.home
+    )
     assert (len(ws.traces()), done.stderr) == (11, "")
 
 
@@ -139,6 +141,8 @@ def test_a_killed_migration_leaves_one_format_or_the_other(old, tmp_path, python
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             versions += db.execute("PRAGMA user_version").fetchone()
             if versions[-1] == 1:
-                assert db.execute("SELECT count(*) FROM traces JOIN trace_details USING (id)").fetchone() == (6,)
+                assert db.execute("SELECT count(*) FROM traces JOIN trace_details USING (id)").fetchone() == (
+                    6,
+                )
         assert pn.Workspace(home).traces().equals(old.traces())
     assert versions == [1, 1, 1, 1, 1, 2, 2]

@@ -121,7 +121,11 @@ def test_every_listing_shows_every_filter_and_keeps_its_dtypes(shop, name):
 @pytest.mark.parametrize(
     ("text", "found", "missed"),
     [
-        ("Your Gift-Card balance", ["card GIFT", '"gift card"', "“gift card”", "bal*"], ['"card gift"', "bal"]),
+        (
+            "Your Gift-Card balance",
+            ["card GIFT", '"gift card"', "“gift card”", "bal*"],
+            ['"card gift"', "bal"],
+        ),
         ("Até São Paulo, STRASSE", ["ate sao", "SÃO", "Sa\u0303o", "straße"], ["sa"]),
         ("ご注文の返金を承りました", ["返金", "注文 返金"], ["金返", "こ"]),
         ("请退款到我的Visa卡", ["退款", "visa", "Visa卡"], ["款退"]),
@@ -130,12 +134,18 @@ def test_every_listing_shows_every_filter_and_keeps_its_dtypes(shop, name):
         ("मुझे रिफंड चाहिए", ["रिफंड"], ["फंड"]),
         ("Возврат ΟΔΟΣ مَرْحَبًا", ["ВОЗВРАТ", "οδός", "مرحبا"], ["воз"]),
         ("great👍 $50 ｆｕｌｌ", ["👍", "great", "$50", "full"], ["👎", "5"]),
-        ('NEAR "or" AND not: a(b', ["NEAR", "AND", "OR", 'or"', "not:", "a(b", "near -"], ["*", '"', "^", "\0"]),
+        (
+            'NEAR "or" AND not: a(b',
+            ["NEAR", "AND", "OR", 'or"', "not:", "a(b", "near -"],
+            ["*", '"', "^", "\0"],
+        ),
     ],
 )
 def test_words_are_found_in_any_script(ws, store, text, found, missed):
     as_json = json.dumps({"message": f"first\n{text}"})
-    store.add([turn("a", prompt=text), turn("b", call("f", as_json)), turn("c", call("f", inner={"v": [text]}))])
+    store.add(
+        [turn("a", prompt=text), turn("b", call("f", as_json)), turn("c", call("f", inner={"v": [text]}))]
+    )
     assert {query: len(ws.traces(find=query)) for query in found + missed} == (
         dict.fromkeys(found, 3) | dict.fromkeys(missed, 0)
     )

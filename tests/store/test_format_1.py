@@ -19,14 +19,22 @@ def holding(old):
     def write(*traces):
         with closing(sqlite3.connect(old.home / "pepe_nb" / "store.db")) as db, db:
             for given in traces:
-                row = {"source": "openai", "session": "1", "prompt": "Hi", "reply": "Yes?", "error": None} | given
+                row = {
+                    "source": "openai",
+                    "session": "1",
+                    "prompt": "Hi",
+                    "reply": "Yes?",
+                    "error": None,
+                } | given
                 row["outcome"] = "error" if row["error"] else "ok"
                 db.execute(
                     "INSERT INTO traces (id, source, session, outcome, tools, error, prompt, reply) "
                     "VALUES (:id, :source, :session, :outcome, '[]', :error, :prompt, :reply)",
                     row,
                 )
-                db.execute("INSERT INTO trace_details VALUES (?, ?)", (row["id"], row.get("data", json.dumps(row))))
+                db.execute(
+                    "INSERT INTO trace_details VALUES (?, ?)", (row["id"], row.get("data", json.dumps(row)))
+                )
         return old
 
     return write
@@ -62,7 +70,9 @@ def test_a_low_score_is_told_from_a_crash(holding):
         {"id": "crash", "error": "HTTP status 500"},
         {"id": "own", "source": "recorded", "error": REWARD},
     )
-    found = {key: (ws.trace(key).outcome, ws.trace(key).problem) for key in ("reward", "success", "crash", "own")}
+    found = {
+        key: (ws.trace(key).outcome, ws.trace(key).problem) for key in ("reward", "success", "crash", "own")
+    }
     assert found == {
         "reward": ("error", None), "success": ("error", None),
         "crash": ("error", "HTTP status 500"), "own": ("error", REWARD),
@@ -78,7 +88,9 @@ def test_a_damaged_trace_keeps_its_text_and_stops_nothing(holding):
 
 
 def test_importing_an_old_file_again_fills_in_and_keeps_labels(holding, log):
-    path = log({"session_id": "1", "topic": "t", "messages": [{"role": "system", "content": "S"}, *chat(*"abcd")]})
+    path = log(
+        {"session_id": "1", "topic": "t", "messages": [{"role": "system", "content": "S"}, *chat(*"abcd")]}
+    )
     first, second = (trace.id for trace in pn.read_traces(path))
     ws = holding(
         {"id": first, "prompt": "a", "reply": "b"},

@@ -34,7 +34,10 @@ def shown(ws):
 
 
 def test_a_source_s_verdict_is_a_label(ws):
-    assert ws.labels()[["id", "label", "by"]].values.tolist() == [["conv-a", "bad", "bench"], ["b1", "good", "web"]]
+    assert ws.labels()[["id", "label", "by"]].values.tolist() == [
+        ["conv-a", "bad", "bench"],
+        ["b1", "good", "web"],
+    ]
     assert shown(ws) == {"bad": "a1 a2 conv-a", "good": "b1"}
     assert ws.traces(label="none").id.tolist() == ["b2", "c1"]
     assert ws._home.traces.labels.of("a2").made_from == ("reward",)
@@ -71,7 +74,12 @@ def test_notes_and_tags_stay_until_replaced_and_are_found(ws):
     ws.label(ws.conversations(conversation="conv-b"), "bad", note="Refunded twice", tags="money", by="ana")
     ws.label(ws.conversation("b1"), " Good ", by="ana")
     [row] = ws.labels(["conv-a", "conv-b"], find="twice").to_dict("records")
-    assert [row[key] for key in ("id", "label", "note", "tags")] == ["conv-b", "good", "Refunded twice", ["money"]]
+    assert [row[key] for key in ("id", "label", "note", "tags")] == [
+        "conv-b",
+        "good",
+        "Refunded twice",
+        ["money"],
+    ]
     assert abs(row["at"] - pd.Timestamp.now("UTC")) < pd.Timedelta(minutes=5)
     assert ws.traces(find="REFUNDED money b2").id.tolist() == ["b2"]
 

@@ -1,10 +1,8 @@
 """The store's file: its version, its privacy, and every released format."""
 
-import shutil
 import sqlite3
 import stat
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 

@@ -47,7 +47,9 @@ def test_any_contexts_come_back_however_they_arrive(store):
         context, turns = [], []
         for number in range(1, 9):
             steps = [call("f", f"result {number}", n=number)] * rng.randrange(2)
-            turns.append(turn(f"{letter}{number}", *steps, turn=number, context=context or chat("Hi", "Yes?")))
+            turns.append(
+                turn(f"{letter}{number}", *steps, turn=number, context=context or chat("Hi", "Yes?"))
+            )
             whole = turn("z", earlier=turns[-1].earlier.plus(turns[-1].messages()))
             context = rng.choice(
                 [whole.context, whole.context, whole.history, whole.history[-2:], whole.history[:2], []]
@@ -210,7 +212,9 @@ def test_deleting_a_run_takes_only_its_own_replays(ws, store):
 )
 def test_a_run_s_status(ws, rows, status, rate):
     history = ws._home.history
-    history.begin("r", 1.0, {"name": "v2"}, ({"run_id": "r", "trace_id": None, "cost": None} | r for r in rows))
+    history.begin(
+        "r", 1.0, {"name": "v2"}, ({"run_id": "r", "trace_id": None, "cost": None} | r for r in rows)
+    )
     [run] = history.runs()
     assert (run["status"], run["pass_rate"], run["name"], run["attempts"]) == (status, rate, "v2", len(rows))
     assert run["skipped"] == rows.count({"status": "skipped"})
