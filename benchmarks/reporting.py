@@ -1,6 +1,6 @@
 """How honest the statistics are, and how fast and small a large report is.
 
-python benchmarks/reporting.py [simulation|report]
+python benchmarks/reporting.py [simulation|means|margin|agreement|report]
 """
 
 import sys
@@ -14,6 +14,7 @@ import pandas as pd
 
 import pepe_nb as pn
 from pepe_nb.analysis import stats
+from pepe_nb.analysis.agreement import corrected_rate, kappa
 from pepe_nb.analysis.frames import results_frame
 
 TRUE_RATES = np.arange(1, 10) / 10
@@ -54,6 +55,75 @@ def simulation() -> bool:
         rate, gap, called = np.array([simulate(cases, repeats, c, rng) for c in SUITES.values()]).T
         print(f"{cases:5}  {repeats:7}  {rate.min():12.1%}  {gap.min():11.1%}  {called.max():22.1%}")
         met &= min(rate.min(), gap.min()) >= 0.93 and called.max() <= 0.06
+    return met
+
+
+# Each kind of value: how to draw it, its true mean, and whether it is a check's score.
+VALUES = {
+    "scores": (lambda rng, size: rng.beta(5, 2, size), 5 / 7, True),
+    "scores, mostly 1": (lambda rng, size: np.where(rng.random(size) < 0.9, 1, rng.random(size)), 0.95, True),
+    "seconds": (lambda rng, size: rng.lognormal(0, 0.5, size), np.exp(0.125), False),
+    "seconds, long tail": (lambda rng, size: rng.lognormal(0, 1, size), np.exp(0.5), False),
+}
+
+
+def means() -> bool:
+    rng, met, trials = np.random.default_rng(0), True, 1000
+    print("values              cases  mean covered  gap covered  equal called different")
+    for (name, (draw, mean, scored)), cases in product(VALUES.items(), (10, 30, 200)):
+        first, fresh = draw(rng, (2, trials, cases))
+        equal = np.where(rng.random(first.shape) < 0.5, first, fresh)  # alike on half of the cases
+        ends = np.array([stats.mean_interval(values, scored=scored) for values in first])
+        covered = np.mean((ends[:, 0] <= mean) & (mean <= ends[:, 1]))
+        low, high, _ = np.array([stats.paired_means(gaps, mean) for gaps in 0.8 * equal - first]).T
+        gap = np.mean((low <= -0.2 * mean) & (-0.2 * mean <= high))
+        called = np.mean([stats.paired_means(gaps, mean)[2] < stats.ALPHA for gaps in equal - first])
+        print(f"{name:18}  {cases:5}  {covered:12.1%}  {gap:11.1%}  {called:22.1%}")
+        met &= min(covered, gap) >= (0.88 if "long tail" in name else 0.93) and called <= 0.06
+    return met
+
+
+def margin() -> bool:
+    rng, worst = np.random.default_rng(0), 0.0
+    print(
+        "How often a rival whose true loss equals the margin is called as good.\ncases  margin  wins  called"
+    )
+    for cases, loss, wins in product((50, 150, 500, 2000), (0.02, 0.05), (0, 0.05)):
+        gaps = rng.choice([-1.0, 1, 0], (2000, cases), p=[loss + wins, wins, 1 - loss - 2 * wins])
+        called = np.mean([stats.paired_test(row)[0] >= -loss for row in gaps])
+        print(f"{cases:5}  {loss:6}  {wins:4}  {called:6.1%}")
+        worst = max(worst, called)
+    return worst <= 0.06
+
+
+def agreement() -> bool:
+    rng, met = np.random.default_rng(0), True
+    print("1,000 judged. The worst of true rates of 5, 20 and 50%, and of a good and a weak judge.")
+    print("labels  chosen       corrected covered  kappa covered  raw rate's mean error  corrected's")
+    for labels, balanced in product((40, 100, 300), (False, True)):
+        found = []
+        for rate, (hit, false) in product((0.05, 0.2, 0.5), ((0.9, 0.05), (0.7, 0.2))):
+            share = 0.5 if balanced else rate
+            cells = share * hit, share * (1 - hit), (1 - share) * false, (1 - share) * (1 - false)
+            true_kappa, trials = kappa(*(round(cell * 1e9) for cell in cells))[0], []
+            for _ in range(150):
+                bad = rng.random(1000) < rate
+                failed = rng.random(1000) < np.where(bad, hit, false)
+                read = np.arange(1000) < labels
+                if balanced:  # half of each kind, as far as there are that many
+                    read = np.where(bad, bad.cumsum(), (~bad).cumsum()) <= labels // 2
+                kinds = (read & bad, read & ~bad, ~read)
+                counts = [int((kind & verdict).sum()) for kind in kinds for verdict in (failed, ~failed)]
+                estimate, low, high = corrected_rate(*counts)
+                if not np.isnan(estimate):
+                    _, least, most = kappa(*counts[:4])
+                    errors = abs(failed.mean() - rate), abs(estimate - rate)
+                    trials.append([low <= rate <= high, least <= true_kappa <= most, *errors])
+            found.append(np.mean(trials, axis=0))
+        (covered, kappas), (raw, corrected) = np.min(found, axis=0)[:2], np.mean(found, axis=0)[2:]
+        how, kappa_text = ("half bad", "") if balanced else ("at random", f"{kappas:.1%}")
+        print(f"{labels:6}  {how:11}  {covered:17.1%}  {kappa_text:>13}  {raw:21.1%}  {corrected:11.1%}")
+        met &= covered >= 0.9
     return met
 
 
@@ -104,6 +174,12 @@ def report() -> bool:
 
 
 if __name__ == "__main__":
-    parts = {"simulation": simulation, "report": report}
+    parts = {
+        "simulation": simulation,
+        "means": means,
+        "margin": margin,
+        "agreement": agreement,
+        "report": report,
+    }
     verdicts = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(verdicts) else "A target was missed.")

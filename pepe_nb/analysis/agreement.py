@@ -15,7 +15,7 @@ from pepe_nb.errors import PepeError, warn
 from pepe_nb.text import plural
 
 _FEW = 10  # labels of each kind, below which the interval is some 50 points wide
-_DRAWS = 20_000
+_DRAWS = 5000
 _RATES = ("caught", "false_alarms", "kappa")
 _COLUMNS = (
     {"labelled": "int64"}
@@ -96,27 +96,24 @@ def corrected_rate(
     """The share that is truly bad, and its interval; NaN if the verdicts tell nothing.
 
     The first four counts are of the labelled, whose truth is known. The rest, which `failed` or `passed`, get
-    Rogan and Gladen's correction. The interval draws each share from its Jeffreys distribution.
+    Rogan and Gladen's correction. The interval draws all six shares from their Jeffreys distribution.
     """
     bad, good, rest = caught + missed, alarms + cleared, failed + passed
     if bad + good and not rest:
         return _share(bad, bad + good)
     if not (bad and good) or caught * good <= alarms * bad:
         return math.nan, math.nan, math.nan
-    rng = np.random.default_rng(0)
-    hit, false, seen, known = (
-        np.append(yes / (yes + no), rng.beta(yes + 0.5, no + 0.5, _DRAWS))  # the first is the estimate itself
-        for yes, no in ((caught, missed), (alarms, cleared), (failed, passed), (bad, good))
-    )
+    estimate = np.clip((failed / rest - alarms / good) / (caught / bad - alarms / good), 0, 1)
+    rate = float((bad + estimate * rest) / (bad + good + rest))
+    cells = np.array([caught, missed, alarms, cleared, failed, passed])
+    a, b, c, d, e, _ = np.random.default_rng(0).dirichlet(cells + 0.5, _DRAWS).T
+    hit, false = a / (a + b), c / (c + d)
+    # In a draw where the verdicts tell nothing, the rate could be anything.
     useful = hit > false
-    share = np.clip((seen - false) / np.where(useful, hit - false, 1), 0, 1)
-    # In a draw where the verdicts tell nothing, the rest could be anything.
-    least, most = (
-        (known * (bad + good) + np.where(useful, share, anything) * rest) / (bad + good + rest)
-        for anything in (0, 1)
-    )
-    low_end, high_end = np.quantile(least, stats.ALPHA / 2), np.quantile(most, 1 - stats.ALPHA / 2)
-    return float(least[0]), float(min(low_end, least[0])), float(max(high_end, least[0]))
+    rates = np.clip((a + c + e - false) / np.where(useful, hit - false, 1), 0, 1)
+    low = np.quantile(np.where(useful, rates, 0), stats.ALPHA / 2)
+    high = np.quantile(np.where(useful, rates, 1), 1 - stats.ALPHA / 2)
+    return rate, float(min(low, rate)), float(max(high, rate))
 
 
 def kappa(caught: int, missed: int, alarms: int, cleared: int) -> tuple[float, float, float]:

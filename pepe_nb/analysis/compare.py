@@ -209,7 +209,7 @@ class Contest:
                 f"Left out: {plural(edited, 'case')} whose checks were edited between these runs. "
                 "Rescore the earlier run, so that both have the same checks."
             )
-        if unmeasured := alike - len(match.gaps):
+        if match.row["verdict"] != "run again" and (unmeasured := alike - len(match.gaps)):
             notes.append(f"Left out: {plural(unmeasured, 'case')} with no {self.metric.name} on one side.")
         if match.row["verdict"] == "inconclusive" and match.row["cases"] and excludes_zero(match.row):
             notes.append("The gap would be clear alone, but not among this many comparisons.")

@@ -1,6 +1,7 @@
 """The look that the charts share. matplotlib's global settings and pyplot are left alone."""
 
 import io
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -77,7 +78,8 @@ def amount_axis(axes: Axes, low: float, high: float, write: Callable[[float], st
     """Scale the x axis for amounts from low to high, by powers of ten if they are far apart."""
     if 0 < low < high / 30:
         axes.set_xscale("log")
-        axes.xaxis.set(major_locator=LogLocator(numticks=most_ticks(axes) + 2), minor_locator=NullLocator())
+        steps = (1, 3) if high < low * 10 ** (most_ticks(axes) / 2 + 0.5) else (1,)
+        axes.xaxis.set(major_locator=LogLocator(subs=steps, numticks=8), minor_locator=NullLocator())
         label += " (log scale)"
     else:
         axes.set_xlim(-0.03 * (high or 1), 1.1 * (high or 1))
@@ -161,6 +163,9 @@ def _label(name: str, width: int, lines: int) -> str:
     if len(name) > room:
         name = f"{name[: room // 2 - 1]}…{name[-(room // 2) :]}"
     wrapped = textwrap.wrap(name, width)
+    if len(wrapped) > 1:  # names such as vendor/model and get_user_details read best broken at their joints
+        jointed = textwrap.wrap(re.sub(r"(?<=[/:_])(?=\w)", "\v", name), width, replace_whitespace=False)
+        wrapped = min([line.replace("\v", "") for line in jointed], wrapped, key=len)
     if len(wrapped) > lines:
         wrapped = [name[start : start + width] for start in range(0, len(name), width)]
     return "\n".join(wrapped)

@@ -47,7 +47,7 @@ def _lines(old: list[str], new: list[str]) -> Iterator[Line]:
         for action, start, stop, new_start, new_stop in hunk:
             was, now = old[start:stop], new[new_start:new_stop]
             if action == "equal":
-                yield from ((" ", [(_ends(line), False)]) for line in was)
+                yield from ((" ", [(_ends(line), False)]) for line in was if line.strip())
             elif len(was) == len(now):
                 for pair in zip(was, now, strict=True):
                     yield from _words(*pair)

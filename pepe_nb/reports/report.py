@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def report(
 
 
 def _page(findings: Findings) -> str:
-    templates = _templates(lambda value: value if isinstance(value, Markup) else Markup(to_html(value)))
+    templates = _templates(_html)
     macro = templates.get_template("failure.html").module.case_card  # type: ignore[attr-defined]
     cards = [card for group in (*findings.first, *findings.rest) for card in group.cards]
     few = len(cards) <= _OPEN_CASES
@@ -134,6 +135,10 @@ def _comment(findings: Findings) -> str:
     return text
 
 
+def _html(value: Any) -> str:
+    return value if isinstance(value, Markup) else Markup(to_html(value))
+
+
 def _markdown(value: Any) -> str:
     """One line of inert text: no markup, maths, table cell or mention."""
     if isinstance(value, Markup):
@@ -155,6 +160,7 @@ def _fenced_diff(lines: list[Line]) -> Markup:
     return Markup(f"{fence}diff\n{text}\n{fence}")
 
 
+@cache
 def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
     """Every value that a template prints passes through `escape`."""
     templates = jinja2.Environment(

@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from support.samples import models, run
+from support.samples import check, models, run
 
 import pepe_nb as pn
 from pepe_nb.analysis import stats
@@ -72,6 +72,65 @@ def test_the_cases_needed_do_settle_it(gaps):
     rng, needed = np.random.default_rng(0), stats.cases_needed(np.array(gaps), 1)
     settled = [stats.paired_test(rng.choice(gaps, needed))[2] < 0.05 for _ in range(200)]
     assert 0.72 < np.mean(settled) < 0.98
+
+
+def test_a_verdict_that_rests_on_errors_is_to_run_again():
+    results = models(
+        a="P " * 30, worse="F " * 20 + "P " * 9 + "E", down="E " * 30, patchy="E " * 10 + "P " * 20
+    )
+    table = pn.compare(results, "a")
+    assert table.verdict.tolist() == ["worse", "run again", "run again"]
+    assert table.p_value.isna().tolist() == [False, True, True]
+    assert pn.compare(models(a="E " * 9, b="E " * 9), margin=0.5).verdict[0] == "run again"
+
+
+def test_the_baselines_errors_are_named_as_its_own():
+    note = pn.compare(models(a="E E P P", b="P P P P")).note[0]
+    assert "The baseline, a, had 2 errors" in note
+    assert "b had" not in note
+
+
+@pytest.mark.parametrize("drop", [[], ["case_hash"]])
+def test_cases_whose_checks_differ_carry_no_verdict(drop):
+    loosened = run("P " * 20, model="b", case_hash="edited", checks=[check("contains", "49")])
+    row = pn.compare(pd.concat([run("F " * 20), loosened]).drop(columns=drop)).iloc[0]
+    assert (row.verdict, row.cases) == ("inconclusive", 0)
+    assert "20 cases whose checks were edited" in row.note
+
+
+def test_an_interval_excludes_zero_only_where_the_test_agrees():
+    for losses, wins, ties in product(range(8), range(3), (0, 5, 50)):
+        if gaps := [-1.0] * losses + [1.0] * wins + [0.0] * ties:
+            low, high, p_value = stats.paired_test(np.array(gaps))
+            assert p_value < 0.05 or low <= 0 <= high
+
+
+@pytest.mark.parametrize(
+    ("rival", "margin", "verdict"),
+    [
+        ("P " * 500, None, "inconclusive"),
+        ("P " * 500, 0.02, "as good"),
+        ("P " * 20, 0.02, "inconclusive"),
+        ("F " * 9 + "P " * 491, 0.02, "worse"),
+        ("F " * 9 + "P " * 491, 0.05, "as good"),
+        ("E " * 30 + "P " * 470, 0.02, "run again"),
+    ],
+    ids=range(6),
+)
+def test_as_good_when_the_interval_rules_out_a_greater_loss(rival, margin, verdict):
+    assert pn.compare(models(a="P " * 500, b=rival), margin=margin).verdict[0] == verdict
+
+
+def test_the_cases_needed_for_a_margin_do_reach_it():
+    needed = pn.compare(models(a="P " * 20, b="P " * 20), margin=0.02).cases_needed[0]
+    assert needed < 200
+    assert pn.compare(models(a="P " * needed, b="P " * needed), margin=0.02).verdict[0] == "as good"
+
+
+@pytest.mark.parametrize("margin", [2, -0.1, "2%", float("nan")])
+def test_a_margin_is_a_share(margin):
+    with pytest.raises(pn.PepeError, match="largest loss"):
+        pn.compare(models(a="P", b="P"), margin=margin)
 
 
 @pytest.mark.parametrize(("cases", "repeats"), list(product((5, 30, 200), (1, 5))))

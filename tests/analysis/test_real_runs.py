@@ -57,3 +57,29 @@ def test_two_models_side_by_side(server, replay, tmp_path):
     assert pn.summary(results, by=["model", "assertion"]).pass_rate.tolist() == [0, 0, 1, 1]
     assert pn.compare(results, baseline=strong)[["delta", "losses"]].to_numpy().tolist() == [[-1, 4]]
     assert "tool policy was not called" in pn.report(results, tmp_path / "a.md").read_text("utf-8")
+
+
+def test_variants_with_scores_topics_and_prompts(ws, server, tmp_path):
+    server.answer = lambda body: say(
+        "Thirty days." if "Be exact" in str(body["messages"]) else "Ask someone."
+    )
+    expect = {"similar": {"text": "Thirty days.", "min": 0.9}}
+    rows = [{"prompt": f"q{n}", "expect": expect, "topic": "ab"[n % 2], "skip": n == 8} for n in range(9)]
+    ws.save_cases("support", rows)
+    prompts = {"v1": "Be kind.", "v2": "Be exact."}
+    agents = {
+        name: pn.Agent("support", system_prompt=text, model=server.model()) for name, text in prompts.items()
+    }
+    results = ws.run("support", agents=agents)
+
+    table = pn.summary(results, metric="similar")
+    assert table[["variant", "cases", "skipped", "measured"]].to_numpy().tolist() == [
+        ["v1", 9, 1, 8],
+        ["v2", 9, 1, 8],
+    ]
+    assert table["mean"][0] < table["mean"][1] == 1
+    assert pn.summary(results, by="topic").cases.tolist() == [5, 4]
+    assert pn.compare(results, "v1", by="variant", metric="similar").verdict.tolist() == ["better"]
+    markdown = pn.report(results, tmp_path / "a.md").read_text("utf-8")
+    assert markdown.startswith("**Switch to v2")
+    assert "- Be kind.\n+ Be exact." in markdown

@@ -116,12 +116,31 @@ def test_other_frames_keep_their_labels(tmp_path, ending):
     assert read(pn.export(mixed, tmp_path / f"b.{ending}")).reply.tolist() == ["a\ufffd", "b"]
 
 
-def test_junit_has_a_test_per_attempt_and_nothing_is_skipped(results, tmp_path):
+def test_junit_has_a_test_per_attempt_and_a_cancelled_one_is_no_skip(results, tmp_path):
     root = ElementTree.parse(pn.export(pd.concat([results, run("P")]), tmp_path / "a.xml")).getroot()
     assert [root.get(key) for key in ("tests", "failures", "errors")] == ["17", "11", "2"]
     assert len({(test.get("classname"), test.get("name")) for test in root.iter("testcase")}) == 17
     assert [error.get("message") for error in root.iter("error")] == ["429 rate limit", "cancelled"]
     assert [failure.text for failure in root.iter("failure")][:4] == AWKWARD[:4]
+
+
+def test_junit_counts_skips_and_keeps_known_and_flaky_failures_green(tmp_path):
+    results = pd.concat([run("S"), run("F E", known_failure=True), run("F", flaky=True, variant="v2")])
+    root = ElementTree.parse(pn.export(results, tmp_path / "a.xml")).getroot()
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["4", "0", "1", "2"]
+    assert [test[0].tag for test in root.iter("testcase")] == ["skipped", "skipped", "error", "flakyFailure"]
+    assert list(root.iter("testcase"))[3].get("name") == "c0 [v2 / a]"
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet"])
+def test_a_long_prompt_is_written_once_and_comes_back(tmp_path, name):
+    prompts = ["Be kind. " * 500, "Be brief. " * 500, "Short.", None]
+    results = pd.concat([run("P " * 10, system_prompt=prompt) for prompt in prompts], ignore_index=True)
+    results.attrs = {"configs": {"r1": object()}}
+    path = pn.export(results, tmp_path / name)
+    assert path.stat().st_size < 60_000
+    if name != "a.csv":
+        pd.testing.assert_frame_equal(pn.read_results(path), results)
 
 
 def test_refusals_write_nothing(tmp_path, monkeypatch):

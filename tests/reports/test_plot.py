@@ -10,6 +10,7 @@ from nbclient import NotebookClient
 from support.samples import AWKWARD, models, run
 
 import pepe_nb as pn
+from pepe_nb.reports import fonts
 
 KINDS = ["models", "heatmap", "assertions", "cost", "latency", "pass_k", "history"]
 NAMES = [*AWKWARD, *(f"openrouter:vendor/{'very-long-' * 9}v{n}" for n in range(4))]
@@ -47,6 +48,36 @@ def test_the_marks_are_the_summarys_figures():
 def test_history_is_in_order_of_time():
     results = pd.concat([run("P P", run_id="later", at=2e9), run("P F", run_id="sooner", at=1e9)])
     assert list(pn.plot(results, "history").axes[0].lines[0].get_ydata()) == [0.5, 1]
+
+
+def test_marks_follow_any_column_and_any_metric():
+    results = pd.concat([run("P F", variant="v1"), run("P P", variant="v2")])
+    results = results.assign(topic=list("xyxy"), seconds=[1, 3, 5, 7])
+    assert list(pn.plot(results).axes[0].lines[0].get_xdata()) == [1, 0.5]
+    chart = pn.plot(results, by="topic", metric="seconds", width=4)
+    assert list(chart.axes[0].lines[0].get_xdata()) == [3, 5]
+    assert "Mean seconds by topic" in words(chart)
+    assert {"x", "y", "v1", "v2"} <= set(words(pn.plot(results, "heatmap", by="topic")))
+
+
+def test_a_history_follows_an_agent_through_its_changes():
+    results = pd.concat([run("P P"), run("P F", run_id="r2", agent_hash="y", at=2e9)])
+    assert [list(line.get_ydata()) for line in pn.plot(results, "history").axes[0].lines] == [[1, 0.5]]
+
+
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+def test_japanese_is_drawn_with_an_installed_font():
+    if not any(font.get_char_index(ord("語")) for _, font in fonts._installed()):
+        pytest.skip("no Japanese font is installed")
+    chart = pn.plot(run("P", model="日本語"), width=4)
+    chart.savefig(io.BytesIO())  # matplotlib warns of each box
+    assert len(chart.axes[0].get_yticklabels()[0].get_fontfamily()) == 2
+
+
+def test_a_missing_font_is_said(monkeypatch):
+    monkeypatch.setattr(fonts.font_manager, "findSystemFonts", list)
+    with pytest.warns(pn.PepeWarning, match="No installed font has 予約"):
+        pn.plot(run("P", model="予約"))
 
 
 def test_errors_are_not_blamed_on_a_check():

@@ -4,23 +4,29 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
-from support.samples import AWKWARD, awkward, models, run
+from support.samples import AWKWARD, awkward, check, models, run
 
 import pepe_nb as pn
 from pepe_nb.reports import report
 
 
 @pytest.fixture
-def page(tmp_path):
-    def write(results, baseline=None):
-        return BeautifulSoup(pn.report(results, tmp_path / "a.html", baseline).read_bytes(), "html.parser")
+def page(tmp_path, monkeypatch):
+    def write(results, baseline=None, charts=False, **options):
+        if not charts:  # they take most of the time
+            monkeypatch.setattr(report, "_charts", lambda findings: [])
+        path = pn.report(results, tmp_path / "a.html", baseline, **options)
+        return BeautifulSoup(path.read_bytes(), "html.parser")
 
     return write
 
 
 @pytest.fixture
 def comment(tmp_path):
-    return lambda results, baseline=None: pn.report(results, tmp_path / "a.md", baseline).read_text("utf-8")
+    def write(results, baseline=None, **options):
+        return pn.report(results, tmp_path / "a.md", baseline, **options).read_text("utf-8")
+
+    return write
 
 
 @pytest.mark.parametrize(
@@ -40,6 +46,13 @@ def comment(tmp_path):
         ),
         (models(a="P " * 8, b="E " * 8), "a", "Run again before deciding"),
         (pd.concat([run("P"), run("F", model="b", suite="x")]), "a", "1 case to look at: 2 agents"),
+        (models(a="P " * 8, b="F " * 8, c="E " * 8), "a", "Run again before deciding: 8 attempts"),
+        (pd.concat([run("F " * 8), run("P " * 8, model="b", case_hash="2")]), "a", "These results can't be"),
+        (run("S"), None, "Nothing was tested"),
+        (run("S"), run("P"), "Nothing was tested"),
+        (run("P S"), None, "Everything that ran passed"),
+        (run("P F", known_failure=True), None, "No new failures"),
+        (run("P"), run("P P P"), "No regressions, but 2 cases removed"),
         (run("F P"), run("P F"), "Fix the regressions first: 1 of 2 cases regressed"),
         (run("PFF " * 8), run("PPP " * 8), "Fix the regressions first"),
         (run("P F"), run("P F"), "No regressions: 2 cases against the baseline (2 same), though 1 did not"),
@@ -53,7 +66,7 @@ def test_it_opens_with_the_decision(comment, results, baseline, opening):
 
 def test_the_page_states_its_facts_and_sets_replies_side_by_side(page):
     results = models(a="PP FF PE", b="PP PP PP").assign(cached=[True] + [False] * 11)
-    soup = page(results)
+    soup = page(results, charts=True)
     facts = {label.text: label.find_next("dd").text for label in soup("dt")}
     assert (facts["Models"], facts["Repeats"]) == ("a, b", "2")
     assert facts["Date"].startswith("2026-09-21 14:13 UTC")
@@ -76,6 +89,106 @@ def test_a_regression_comes_first_beside_the_baselines_reply(page):
     assert list(first.select_one(".old").stripped_strings) == ["In the baseline run", "read_file", "30 days."]
 
 
+def test_what_a_switch_breaks_comes_first_then_what_it_fixes_then_the_rest_folded(page, comment):
+    results = models(a="F " * 22 + "P P", b="F F " + "P " * 20 + "F F", c="E " * 24)
+    soup = page(results)
+    assert "it would break 2 cases and fix 20" in soup.h1.text
+    assert [heading.text for heading in soup("h2")[:2]] == [
+        "Switching to b would break 2 cases", "Switching to b would fix 20 cases",
+    ]  # fmt: skip
+    assert [name.text.split()[-1] for name in soup("h3")] == [f"c{n}" for n in (22, 23, *range(2, 22), 0, 1)]
+    assert soup.select_one(".marks").text.split() == ["✓", "a", "✗", "b", "error", "c"]
+    rest = soup.select(".group")[-1]
+    assert rest.summary.text == "2 cases tool_called: tool read_file was not called"
+    assert not rest.has_attr("open")
+    markdown = comment(results)
+    parts = [
+        "would break 2",
+        "| support / c22 | ✓ | ✗ | error |",
+        "would fix 20",
+        "support / c21 |",
+        "by reason",
+    ]
+    assert sorted(parts, key=markdown.index) == parts
+
+
+def test_failures_of_one_kind_share_a_group(page):
+    reasons = [f'reply is missing "${n}"' for n in range(3)] + [
+        f"pay: sum was {n}, expected 9" for n in range(2)
+    ]
+    results = run("F " * 5).assign(failures=[[reason] for reason in reasons], checks=[[]] * 5)
+    titles = [group.summary.text for group in page(results).select(".group")]
+    assert titles == ['3 cases reply is missing "…"', "2 cases pay: sum is not as expected"]
+
+
+def test_as_good_gives_the_saving_and_takes_the_cheapest(comment):
+    rivals = [
+        run("P " * 200, model=name, cost=cost, seconds=0.5) for name, cost in (("b", 0.005), ("c", 0.001))
+    ]
+    opening = comment(pd.concat([run("P " * 200), *rivals]), margin=0.02).splitlines()[0]
+    assert opening.startswith(
+        "**c is as good as a:** it costs 90% less and takes 50% less time; 200 cases rule out"
+    )
+
+
+def test_an_interval_that_excludes_zero_is_never_called_chance(comment):
+    alone = comment(models(a="P " * 10, b="F " * 5 + "P " * 5)).splitlines()[0]
+    assert "to 0), which could be chance" in alone
+    among = comment(models(a="P " * 10, b="F " * 6 + "P " * 4, c="F " * 6 + "P " * 4)).splitlines()[0]
+    assert "chance" not in among
+    assert "among 2 rivals" in among
+
+
+def test_it_goes_along_any_column_and_metric(comment):
+    results = pd.concat([run("P " * 8, variant="v1"), run("P " * 8, variant="v2", seconds=0.5)])
+    markdown = comment(results.assign(topic=list("xy") * 8), "v1", by=["variant", "topic"], metric="seconds")
+    assert markdown.startswith("**Switch to v2:** it is better than v1 by 0.5 s in mean seconds")
+    assert "| Pass rate by topic | v1 | v2 |\n|---|--:|--:|\n| x | 100% | 100% |" in markdown
+    assert "Repeats: 1 " in markdown
+
+
+def test_it_shows_how_prompts_differ(page, comment):
+    policy = "".join(f"Rule {n}.\n" for n in range(50))
+    old = run("P", system_prompt=f"{policy}Refund within 30 days of the sale.")
+    new = run(
+        "P", system_prompt=f"{policy}Refund within <b>14 days of the sale.\n```", run_id="r2", agent_hash="y"
+    )
+    new_line = new.assign(system_prompt=new.system_prompt.str.removesuffix("\n```"))
+    for soup in (page(new_line, old), page(pd.concat([old, new_line]))):
+        assert [mark.text for mark in soup("mark")] == ["30 ", "<b>14 "]
+        assert "Rule 3." not in soup.text
+    rendered = BeautifulSoup(MarkdownIt().render(comment(new, old)), "html.parser")
+    assert rendered.pre.text.endswith("+ Refund within <b>14 days of the sale.\n+ ```\n")
+    assert "prompts differ" not in comment(new.assign(system_prompt=None), old)
+
+
+def test_a_conversation_shows_each_difference_between_actions(page, comment, tmp_path):
+    reason = "pay: amount was 200, expected 20\nclose was called, and the recorded run didn't call it"
+    call = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": '{"amount": 200}'}}
+    transcript = [
+        {"role": "user", "content": "Pay <it>"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "paid"},
+        {"role": "assistant", "content": "Done."},
+    ]
+    checks = [check("actions", [{"name": "pay", "args": {"amount": 20}}], reason)]
+    results = run("F", transcript=transcript, turns=2, failures=[reason], checks=checks)
+    for name in ("a.jsonl", "a.parquet"):
+        pd.testing.assert_frame_equal(pn.read_results(pn.export(results, tmp_path / name)), results)
+    soup = page(results)
+    assert [line.text for line in soup.select(".why")] == reason.splitlines()
+    assert soup.select_one(".old pre").text == 'pay {"amount": 20}'
+    said = [tuple(line.stripped_strings) for line in soup.select(".talk p")]
+    assert said == [
+        ("user", "Pay <it>"),
+        ("call", 'pay {"amount": 200}'),
+        ("result", "paid"),
+        ("agent", "Done."),
+    ]
+    assert "; ".join(reason.splitlines()) in comment(results)
+    assert "result: paid" in pn.export(results, tmp_path / "a.xml").read_text("utf-8")
+
+
 def test_a_bare_table_is_enough(page):
     soup = page(models(a="P F", b="F F")[["suite", "case", "model", "passed"]])
     assert len(soup("section")) == 3
@@ -84,7 +197,7 @@ def test_a_bare_table_is_enough(page):
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # those are earlier tests' garbage
 def test_text_stays_text_in_the_page(page):
-    soup = page(pd.concat([awkward(), run("F", model="模型")]), awkward().assign(passed=True))
+    soup = page(pd.concat([awkward(), run("F", model="模型")]), awkward().assign(passed=True), charts=True)
     assert not soup.select("script, r, [src], [href]")
     assert set(AWKWARD[:4]) <= {reply.text for reply in soup.select("section p.text")}
     assert "$5 and $10" in {label.text for label in soup.svg("text")}
@@ -148,5 +261,11 @@ def test_in_a_browser_it_loads_nothing_runs_nothing_and_fits_the_paper(tmp_path)
         tab.goto(path.as_uri())
         assert requests == [path.as_uri()]
         assert tab.title().startswith("Eval report")
+        assert tab.evaluate("document.documentElement.scrollHeight") < 12_000
+        tab.set_viewport_size({"width": 390, "height": 800})
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+        size = "text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a"
+        assert tab.locator("svg").first.locator("text").last.evaluate(size) >= 10
+        tab.set_viewport_size({"width": 688, "height": 1000})
         tab.emulate_media(media="print")
         assert tab.evaluate("document.documentElement.scrollWidth") <= 688  # A4 less its margins

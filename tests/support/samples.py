@@ -1,12 +1,18 @@
-"""Results frames for the tests, written as one letter per attempt: Passed, Failed, Error, Cancelled."""
+"""Results frames for the tests, written as a letter an attempt: Passed, Failed, Error, Cancelled, Skipped."""
 
 import pandas as pd
 
 from pepe_nb.analysis.frames import results_frame
 from pepe_nb.runs.result import Result
 
-STATUS = {"P": "passed", "F": "failed", "E": "error", "C": "cancelled"}
-REASON = {"P": None, "F": "tool read_file was not called", "E": "429 rate limit", "C": "cancelled"}
+STATUS = {"P": "passed", "F": "failed", "E": "error", "C": "cancelled", "S": "skipped"}
+REASON = {
+    "P": None,
+    "F": "tool read_file was not called",
+    "E": "429 rate limit",
+    "C": "cancelled",
+    "S": "later",
+}
 AWKWARD = [
     "=1+1",
     "<script>document.title='ran'</script>",
