@@ -64,3 +64,16 @@ def test_under_xdist_each_case_runs_once(run_pytest, server):
     code, out = run_pytest("-p", "xdist.plugin", "-n", 2, "--pepe-suite=words")
     assert code == 1 and "1 failed, 2 passed" in out
     assert sorted(map(prompt_of, server.requests)) == ["one", "three", "two"]
+
+
+def test_conversations_known_failures_and_skipped_cases(run_pytest, write_suite):
+    cases = [
+        {"prompt": "one", "later_prompts": ["two"], "expect": {"contains": ["one", "two"]}},
+        {"prompt": "still", "expect": {"contains": "x"}, "known_failure": True},
+        {"prompt": "mended", "expect": {"contains": "mended"}, "known_failure": True},
+        {"prompt": "later", "expect": {"contains": "x"}, "skip": True},
+    ]
+    write_suite("mixed", cases)
+    code, out = run_pytest("--pepe-suite=mixed")
+    assert code == 0 and "2 passed, 1 skipped, 1 xfailed" in out
+    assert "mended is marked known_failure and now passes" in out

@@ -98,3 +98,16 @@ _ = await asyncio.gather(bound("a"), bound("b"))
     assert kernel.run("ws.ask('Hi', agent=bound, loop='notebook').reply") == "Hello."
     assert kernel.run("await bound('still works')") == "Hello."
     assert 'loop="notebook"' in kernel.run("' '.join(ws.run('s', agent=bound, timeout=2).error.dropna())")
+
+
+@pytest.mark.parametrize("call", ["ws.run", "await ws.arun"])
+def test_one_interrupt_stops_the_cells_later_runs_and_not_the_next_cells(kernel, ws, server, call):
+    write_suite(ws, 1)
+    server.answer = lambda body: server.closing.wait() and say("Hello")
+    run = f"({call}('s', agent=agent)).status[0]"
+    cell = kernel.client.execute(f"first = {run}\nsecond = {run}\n[first, second]")
+    wait_until(lambda: server.requests)
+    kernel.manager.interrupt_kernel()
+    assert (kernel.finish(cell), len(server.requests)) == (["cancelled"] * 2, 1)
+    server.closing.set()
+    assert kernel.run(run) == "passed"
