@@ -123,7 +123,8 @@ class LoopPlayer(Player):
         bare = [case for case in cases if not case.system_prompt]
         notes = []
         if self.agent.recorded_prompt and bare:
-            if self.agent.recorded_tools and len(bare) == len(cases) and not any(self._setups.values()):
+            kept_none = len(bare) == len(cases) and all(case.tool_results is None for case in cases)
+            if self.agent.recorded_tools and kept_none and not any(self._setups.values()):
                 raise PepeError(
                     f"Agent {self.name!r} replays the system prompt and tools that a case kept, and these "
                     "kept none. Promote with actions=True or keep_tool_results=True, or pass another agent."

@@ -23,6 +23,7 @@ from pepe_nb.cli import (
     labels,
     promoting,
     runs,
+    scoring,
     suites,
     traces,
 )
@@ -30,7 +31,20 @@ from pepe_nb.cli.output import USAGE, note
 from pepe_nb.errors import PepeError, PepeWarning
 from pepe_nb.runs.printing import say
 
-_MODULES: list[Any] = [evals, suites, promoting, traces, importing, labels, curating, ask, runs, doctor, demo]
+_MODULES: list[Any] = [
+    evals,
+    suites,
+    promoting,
+    traces,
+    importing,
+    labels,
+    curating,
+    ask,
+    scoring,
+    runs,
+    doctor,
+    demo,
+]
 _COMMANDS = {name: command for module in _MODULES for name, command in module.COMMANDS.items()}
 _PASS_THROUGH = ("lab", "dashboard")
 

@@ -46,7 +46,8 @@ class Casting:
 
     def role(self, case: Case) -> tuple[str | None, bool]:
         """What decides a case's own agent: its name, and whether it kept a recorded one."""
-        return case.agent, case.system_prompt is not None or case.is_conversation or "actions" in case.expect
+        acts = case.is_conversation or "actions" in case.expect
+        return case.agent, case.system_prompt is not None or (acts and case.tool_results is not None)
 
     def player(self, agent: "AgentLike | None", model: "ModelLike | None", cases: Sequence[Case]) -> Player:
         """The player for cases of one role. It is their own agent, unless another is given."""
