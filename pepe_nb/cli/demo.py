@@ -1,12 +1,19 @@
 """`pepe-nb demo`, `lab` and `dashboard`."""
 
+import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from pepe_nb.cli import flags
+from pepe_nb.cli.arguments import choose_agent, import_checks, split_commas
+
+if TYPE_CHECKING:
+    from pepe_nb.widgets.dashboard import Dashboard
+
+_DASHBOARD_FLAGS = "PEPE_NB_DASHBOARD"  # how they reach its kernels
 
 
 def demo(
@@ -42,15 +49,47 @@ def lab(
 
 def dashboard(
     args: Annotated[list[str] | None, Argument(metavar="ARG", help="Voila's flags.")] = None,
+    agent: flags.Agent = None,
+    allow_tools: flags.AllowTools = None,
+    tool_results: flags.ToolResults = "live",
+    judge_model: flags.JudgeModel = None,
+    checks: flags.Checks = None,
+    allow_exec: flags.AllowExec = False,
     home: flags.Home = None,
 ) -> None:
-    """Browse traces, edit suites and run them in a web page.
+    """Read and label traces, edit suites and run them in a web page.
 
     Flags that are not listed here go to Voila.
     """
     from pepe_nb.demo import launch
+    from pepe_nb.runs.options import Options
 
+    given = {
+        "folder": str(Path.cwd()), "agent": agent, "checks": checks, "allow_exec": allow_exec,
+        "options": {
+            "allow_tools": split_commas(allow_tools) or [], "tool_results": tool_results,
+            "judge_model": judge_model,
+        },
+    }  # fmt: skip
+    Options(**_run_options(given))  # a mistake is reported here, and not on the page
+    os.environ[_DASHBOARD_FLAGS] = json.dumps(given)
     raise Exit(launch.dashboard(home, list(args or ())))
+
+
+def dashboard_page() -> "Dashboard":
+    """What the dashboard's notebook shows: the home, with the flags that the command was given."""
+    from pepe_nb.widgets.dashboard import Dashboard
+    from pepe_nb.workspace import Workspace
+
+    if not (given := json.loads(os.environ.get(_DASHBOARD_FLAGS, "null"))):
+        return Dashboard(Workspace(), {})
+    os.chdir(given["folder"])  # the kernel starts beside the notebook, and the user's modules are not there
+    return Dashboard(Workspace(allow_exec=given["allow_exec"]), _run_options(given))
+
+
+def _run_options(given: dict[str, Any]) -> dict[str, Any]:
+    import_checks(given["checks"])
+    return {**given["options"], "agent": choose_agent(given["agent"], None, None)}
 
 
 COMMANDS = {"demo": demo, "lab": lab, "dashboard": dashboard}

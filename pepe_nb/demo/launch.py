@@ -4,9 +4,10 @@ Both servers run in this process, so that whatever stops the command stops them 
 """
 
 import os
+import sys
 from pathlib import Path
 
-from pepe_nb.errors import PepeError, require
+from pepe_nb.errors import PepeError, closest, require
 from pepe_nb.home import Home
 
 _PACKAGED = Path(__file__).with_name("notebooks")  # a wheel has them here, and a clone at its top
@@ -42,6 +43,8 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
     opened = Home(home)
     os.environ.update(PEPE_HOME=str(opened.path), PEPE_CONFIG=str(opened.config_path.absolute()))
     print(f"The dashboard shows {opened.path}", flush=True)
+    if warning := missing_home(opened.path):
+        print(warning, file=sys.stderr, flush=True)
     settings = {
         "Voila.ip": "127.0.0.1",
         "Voila.auto_token": "True",
@@ -49,6 +52,15 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
     }
     _serve(Dashboard, NOTEBOOKS / "dashboard.ipynb", settings, extra_args)
     return 0
+
+
+def missing_home(home: Path) -> str | None:
+    """A warning if the folder isn't there, since its name may have been mistyped."""
+    if home.exists():
+        return None
+    beside = [path.name for path in home.parent.glob("*") if path.is_dir()]
+    guess = f" Did you mean {home.with_name(name)}?" if (name := closest(home.name, beside)) else ""
+    return f"The folder {home} does not exist.{guess} It will be made if you save anything here."
 
 
 def copy_notebooks(folder: Path) -> list[str]:

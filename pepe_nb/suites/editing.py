@@ -1,144 +1,170 @@
-"""Editing a suite one case at a time, with undo, and never over a change made elsewhere."""
+"""Changing suites a case at a time. A change finds its case by content, so it never overwrites another's,
+and it can be undone for as long as what it wrote is still there."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count, groupby
 from typing import NamedTuple
 
 from pepe_nb.errors import PepeError
-from pepe_nb.suites.case import Case
-from pepe_nb.suites.files import Entry, SuiteFiles, dump, suite_name
+from pepe_nb.suites.case import Case, case_ids
+from pepe_nb.suites.files import Entry, SuiteFiles, parse_cases, suite_name
 from pepe_nb.text import shorten
 
 
-class ChangedOnDisk(PepeError):
-    """The file is no longer what the editor read."""
+@dataclass(frozen=True)
+class Suite:
+    """A suite as it is on disk. One with no file is empty, and a broken one has an `error`."""
+
+    entries: list[Entry] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
+    error: str | None = None
 
 
-class _Step(NamedTuple):
-    label: str
-    before: list[Entry]
-    had_file: bool
-    moved: "Added | None"
-
-
-class Added(NamedTuple):
-    """A case that was appended to a suite, and can be taken out again whatever else has changed there."""
+class Swap(NamedTuple):
+    """One case put in place of another. `old` is None for an addition, and `new` for a deletion."""
 
     suite: str
-    entry: Entry
-    made_file: bool
+    old: Entry | None
+    new: Entry | None
+    old_place: int | None = None
+    new_place: int | None = None
 
-    def withdraw(self, files: SuiteFiles) -> None:
-        with files.edit(self.suite) as entries:
-            found = [index for index, entry in enumerate(entries) if dump(entry) == dump(self.entry)]
-            if not found:
-                raise PepeError(
-                    f"Not undone: {_label(self.entry)} has since been edited or removed in {self.suite!r}."
-                )
-            if self.made_file and len(entries) == 1:
-                _remove_file(files, self.suite)
-            else:
-                del entries[found[-1]]
+    def reversed(self) -> "Swap":
+        return Swap(self.suite, self.new, self.old, self.new_place, self.old_place)
 
 
-class OpenSuite:
-    """A suite as it was last read. Each edit is written at once. Editing a bundled suite copies it first."""
+class Change(NamedTuple):
+    number: int
+    label: str
+    swaps: list[Swap]
+    about: str = ""  # whatever its maker wants to find it by
 
-    def __init__(self, files: SuiteFiles, name: str) -> None:
-        self._files, self.name = files, suite_name(name)
-        self._steps: list[_Step] = []
-        self.entries = self._on_disk()
 
-    @property
-    def bundled(self) -> bool:
-        return self.name not in self._files.own() and self.name in self._files.paths()
+class Editor:
+    """Reads suites, parsing a file again only when it has changed, and keeps the changes made through it."""
 
-    @property
-    def last_edit(self) -> str | None:
-        """What `undo` would take back."""
-        return self._steps[-1].label if self._steps else None
+    def __init__(self, files: SuiteFiles) -> None:
+        self._files = files
+        self._read: dict[str, tuple[object, Suite]] = {}
+        self._changes: list[Change] = []
+        self._numbers = count(1)
+        self._originals: dict[str, list[Entry]] = {}  # what a suite held before its file began here
 
-    def reload(self) -> bool:
-        """Read the file again, and say whether it had changed. If so, earlier edits can't be undone."""
-        entries = self._on_disk()
-        if changed := dump(entries) != dump(self.entries):
-            self.entries, self._steps = entries, []
-        return changed
+    def suites(self, names: Iterable[str]) -> dict[str, Suite]:
+        paths, found = self._files.paths(), {}
+        for name in names:
+            stat = paths[name].stat() if name in paths and paths[name].exists() else None
+            state = stat and (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+            if name not in self._read or self._read[name][0] != state:
+                self._read[name] = state, self._parse(name) if name in paths else Suite()
+            found[name] = self._read[name][1]
+        return found
 
-    def add(self, entry: Entry) -> None:
-        with self._edit(f"Added {_label(entry)}") as entries:
-            entries.append(entry)
+    def suite(self, name: str) -> Suite:
+        return self.suites([name])[name]
 
-    def replace(self, index: int, entry: Entry) -> None:
-        with self._edit(f"Saved {_label(entry)}") as entries:
-            entries[index] = entry
+    def add(self, suite: str, entry: Entry) -> Change:
+        return self._make(f"Added {_label(entry)}", [Swap(suite, None, entry)])
 
-    def delete(self, index: int) -> None:
-        with self._edit(f"Deleted {_label(self.entries[index])}") as entries:
-            del entries[index]
+    def replace(
+        self, suite: str, old: Entry, new: Entry, *, place: int | None, verb: str = "Saved", about: str = ""
+    ) -> Change:
+        """`place` tells equal cases apart, here and below."""
+        return self._make(f"{verb} {_label(new)}", [Swap(suite, old, new, place)], about)
 
-    def move(self, index: int, to: int) -> None:
-        with self._edit(f"Moved {_label(self.entries[index])} to place {to + 1}") as entries:
-            entries.insert(to, entries.pop(index))
+    def delete(self, suite: str, entry: Entry, place: int | None, about: str = "") -> Change:
+        return self._make(f"Deleted {_label(entry)}", [Swap(suite, entry, None, place)], about)
 
-    def move_to_suite(self, index: int, suite: str) -> None:
-        suite, entry = suite_name(suite), self.entries[index]
-        if suite == self.name:
+    def move(self, suite: str, entry: Entry, place: int, to: int) -> Change:
+        return self._make(f"Moved {_label(entry)} to place {to + 1}", [Swap(suite, entry, entry, place, to)])
+
+    def move_to_suite(self, suite: str, entry: Entry, target: str, place: int | None) -> Change:
+        if (target := suite_name(target)) == suite:
             raise PepeError(f"The case is already in suite {suite!r}. Choose another.")
-        self._check_unchanged()
+        _find(self.suite(suite).entries, Swap(suite, entry, None))
         # The copy comes first, so that a failure between the two writes loses nothing.
-        moved = Added(suite, entry, made_file=suite not in self._files.own())
-        OpenSuite(self._files, suite).add(entry)
-        with self._edit(f"Moved {_label(entry)} to suite {suite!r}", moved) as entries:
-            del entries[index]
+        swaps = [Swap(target, None, entry), Swap(suite, entry, None, place)]
+        return self._make(f"Moved {_label(entry)} to suite {target!r}", swaps)
 
-    def undo(self) -> str:
-        """Take back the last edit, and return what it was."""
-        if not self._steps:
-            raise PepeError("There is nothing to undo.")
-        step = self._steps[-1]
-        with self._files.edit(self.name) as entries:
-            self._check_unchanged()
-            if step.had_file:
-                entries[:] = step.before
-            else:
-                _remove_file(self._files, self.name)
-        self.entries = self._steps.pop().before
-        if step.moved:
-            try:
-                step.moved.withdraw(self._files)
-            except PepeError as error:
-                raise PepeError(f"The case is back here, but is in the other suite too. {error}") from None
-        return step.label
+    def note_addition(self, suite: str, entry: Entry, about: str, *, made_file: bool) -> Change:
+        """Keep a case that something else has just added, so that it can be undone here."""
+        if made_file:
+            self._originals[suite] = []
+        return self._keep(f"Added {_label(entry)}", [Swap(suite, None, entry)], about)
 
-    @contextmanager
-    def _edit(self, label: str, moved: Added | None = None) -> Iterator[list[Entry]]:
-        with self._files.edit(self.name, create=True) as entries:
-            self._check_unchanged()
-            step = _Step(label, self.entries, self.name in self._files.own(), moved)
-            entries[:] = self.entries
-            yield entries
-        self.entries = entries
-        self._steps.append(step)
+    def undoable(self) -> list[Change]:
+        """The changes whose cases are still as they left them, newest first."""
+        suites = self.suites({swap.suite for change in self._changes for swap in change.swaps})
+        return [
+            change
+            for change in reversed(self._changes)
+            if all(swap.new is None or swap.new in suites[swap.suite].entries for swap in change.swaps)
+        ]
 
-    def _check_unchanged(self) -> None:
-        if dump(self._on_disk()) != dump(self.entries):
-            raise ChangedOnDisk(
-                f"evals/{self.name}.json has changed on disk, and was not overwritten. Reload it to go on."
-            )
+    def undo(self, numbers: Iterable[int]) -> list[Change]:
+        """Take these changes back, and return those that had not been already."""
+        wanted = set(numbers)
+        changes = [change for change in reversed(self._changes) if change.number in wanted]
+        possible = {change.number for change in self.undoable()}
+        for change in changes:
+            if change.number not in possible:
+                raise PepeError(f"Not undone: the case has been edited or removed since. ({change.label}.)")
+        swaps = self._apply([swap.reversed() for change in changes for swap in reversed(change.swaps)])
+        self._changes = [change for change in self._changes if change.number not in wanted]
+        for suite in {swap.suite for swap in swaps} & self._originals.keys():
+            self._remove_if_unchanged(suite)
+        return changes
 
-    def _on_disk(self) -> list[Entry]:
-        return self._files.entries(self.name) if self.name in self._files.paths() else []
+    def _parse(self, name: str) -> Suite:
+        try:
+            cases = parse_cases(entries := self._files.entries(name), name)
+        except PepeError as error:
+            return Suite(error=str(error))
+        return Suite(entries, cases, case_ids(cases))
+
+    def _make(self, label: str, swaps: list[Swap], about: str = "") -> Change:
+        return self._keep(label, self._apply(swaps), about)
+
+    def _keep(self, label: str, swaps: list[Swap], about: str) -> Change:
+        self._changes.append(Change(next(self._numbers), label, swaps, about))
+        return self._changes[-1]
+
+    def _apply(self, swaps: list[Swap]) -> list[Swap]:
+        """Write them, and return them with the places that they took."""
+        done = []
+        for suite, group in groupby(swaps, lambda swap: swap.suite):
+            with self._files.edit(suite, create=True) as entries:
+                if suite not in self._files.own():  # editing a bundled suite copies it
+                    entries[:] = self._originals[suite] = self.suite(suite).entries
+                for swap in group:
+                    old_place = len(entries)
+                    if swap.old is not None:
+                        del entries[old_place := _find(entries, swap)]
+                    new_place = old_place if swap.new_place is None else swap.new_place
+                    if swap.new is not None:
+                        entries.insert(new_place, swap.new)
+                    done.append(swap._replace(old_place=old_place, new_place=new_place))
+        return done
+
+    def _remove_if_unchanged(self, suite: str) -> None:
+        """Leave no file where there was none: an empty one would hide a bundled suite."""
+        with self._files.edit(suite) as entries:
+            if entries == self._originals[suite]:
+                self._files.own()[suite].unlink()
+                del self._originals[suite]
+
+
+def _find(entries: list[Entry], swap: Swap) -> int:
+    places = [place for place, entry in enumerate(entries) if entry == swap.old]
+    if not places:
+        raise PepeError(f"This case has changed in evals/{swap.suite}.json, which was not overwritten.")
+    return swap.old_place if swap.old_place in places else places[0]
 
 
 def _label(entry: Entry) -> str:
-    return f"“{shorten(Case(**entry).name, 50)}”"
+    return f"“{shorten(str(entry.get('name') or entry['prompt']), 50)}”"
 
 
-def _remove_file(files: SuiteFiles, suite: str) -> None:
-    """Call it inside `files.edit`, with the entries untouched. An empty file would hide a bundled suite."""
-    if path := files.own().get(suite):
-        try:
-            path.unlink()
-        except OSError as error:
-            raise PepeError(f"Can't remove {path}: {error.strerror}.") from None
+OpenSuite = Suite

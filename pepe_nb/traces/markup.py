@@ -17,6 +17,7 @@ _MARKDOWN_CHARS = 50_000  # a longer text is a document or a log, and shows as i
 _FOLD_CHARS, _FOLD_LINES = 600, 10
 _OPEN_LEAVES = 12  # a branch with no more values than this starts unfolded
 _GROUP = 100  # items of a long list that fold together
+_LINE_CHARS = 56
 _DEEPEST = 40
 _TAG = re.compile("(<[^>]*>)")
 
@@ -38,11 +39,11 @@ def value_html(value: Any, *, unfolded: bool = False) -> str:
 
 
 def with_hits(page: str, words: Iterable[str]) -> str:
-    """HTML of ours with these words marked, in any letter case."""
+    """HTML of ours with these words, or starts of words, marked in any letter case."""
     wanted = sorted({word for word in words if word}, key=len, reverse=True)
     if not wanted:
         return page
-    pattern = re.compile(f"({'|'.join(map(re.escape, wanted))})", re.IGNORECASE)
+    pattern = re.compile(f"(?<![a-z0-9])({'|'.join(map(re.escape, wanted))})", re.IGNORECASE)
 
     def marked(text: str) -> str:
         pieces = map(html.escape, pattern.split(html.unescape(text)))
@@ -85,9 +86,9 @@ def _structure(text: str) -> Any:
 def _folded(text: str) -> str:
     start = "".join(text[:_FOLD_CHARS].splitlines(keepends=True)[:_FOLD_LINES])
     if len(text) - len(start) < 80:  # less than the fold itself would take
-        return f'<div class="pn-plain">{to_html(text)}</div>'
+        return f'<div class="pn-raw">{to_html(text)}</div>'
     return (
-        f'<div class="pn-plain">{to_html(start)}<details><summary>{len(text) - len(start):,} more characters'
+        f'<div class="pn-raw">{to_html(start)}<details><summary>{len(text) - len(start):,} more characters'
         f"</summary>{to_html(text[len(start) :])}</details></div>"
     )
 
@@ -100,6 +101,10 @@ def _is_small(tree: Any) -> bool:
             seen += len(node)
             waiting.extend(node.values() if isinstance(node, dict) else node)
     return seen <= _OPEN_LEAVES
+
+
+def _fits_a_line(tree: Any) -> bool:
+    return len(tree) <= 4 and _is_small(tree) and len(_scalar(tree)) <= _LINE_CHARS
 
 
 def _children(tree: Any, depth: int) -> str:
@@ -117,12 +122,12 @@ def _children(tree: Any, depth: int) -> str:
 def _node(key: object, value: Any, depth: int) -> str:
     name = f'<span class="pn-key">{to_html(key)}:</span> '
     inner = _structure(value) if isinstance(value, str) else value  # tools often nest JSON as text
-    if isinstance(inner, dict | list) and inner and depth < _DEEPEST:
+    if isinstance(inner, dict | list) and depth < _DEEPEST and not _fits_a_line(inner):
         return _branch(name, inner, depth)
     text = _scalar(value)
     if len(text) > _FOLD_CHARS:
         return f"<div>{name}{_folded(text)}</div>"
-    tone = "pn-text" if isinstance(value, str) else "pn-atom"
+    tone = "pn-text" if isinstance(value, str | dict | list) else "pn-atom"
     return f'<div>{name}<span class="{tone}">{to_html(text)}</span></div>'
 
 

@@ -1,61 +1,150 @@
-"""The traces that a TraceBrowser pages through. It knows nothing of widgets."""
+"""The turns or conversations that a TraceBrowser pages through."""
 
-from dataclasses import replace
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from pepe_nb.checks.kinds import ACTION, Kind, ToolKinds
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
-from pepe_nb.store.traces import TraceFilter
-from pepe_nb.suites.promotion import refusal
+from pepe_nb.store.filters import TraceFilter
+from pepe_nb.store.traces import TraceIndex
+from pepe_nb.traces.conversation import Conversation, is_conversation_id
 from pepe_nb.traces.trace import Trace
 
-Row = dict[str, Any]
+TURNS, CONVERSATIONS = "Turns", "Conversations"
+
+
+@dataclass(frozen=True)
+class Item:
+    """One row: a turn or a conversation.
+
+    Attributes:
+        whole: The conversation that it is, or is in.
+        unreadable: Why it could not be read; `turns` then holds only what the list knows.
+    """
+
+    id: str
+    turns: list[Trace]
+    whole: Conversation
+    unreadable: str | None = None
+
+    @property
+    def source(self) -> Trace | Conversation:
+        """What is promoted. A conversation of one turn is that turn, as `ws.traces()` names it."""
+        return self.turns[0] if len(self.turns) == 1 else self.whole
+
+    @property
+    def prompt(self) -> str:
+        return next((turn.prompt for turn in self.turns if turn.prompt), "(no prompt)")
+
+    @property
+    def problem(self) -> str | None:
+        return next(
+            (turn.outcome if turn.outcome != "ok" else "unfinished" for turn in self.turns if turn.problem),
+            None,
+        )
+
+    def kinds(self, kinds: ToolKinds) -> dict[str, Kind]:
+        """The tools that it called, in order of first use."""
+        return {name: kinds.of(name, turn.tool_kinds.get(name)) for turn in self.turns for name in turn.tools}
+
+    def could_act(self, kinds: ToolKinds) -> bool:
+        """Whether its agent is known to have an action, and all of its calls were seen."""
+        return all(turn.tools_visible for turn in self.turns) and any(
+            kinds.of(name, turn.tool_kinds.get(name)).kind == ACTION
+            for turn in self.whole.turns
+            for name in (*turn.tools, *turn.tool_schemas)
+        )
+
+
+def read_items(home: Home, ids: Sequence[str]) -> list[Item]:
+    """One that can't be read keeps its place."""
+    wholes: dict[str, Conversation] = {}
+    items = []
+    for key in ids:
+        try:
+            whole = wholes.get(key) or home.traces.conversation(key)
+        except PepeError as error:
+            stub = Trace(id=key, prompt=f"{key} can't be read", tools_visible=False)
+            items.append(Item(key, [stub], Conversation(key, [stub]), str(error)))
+            continue
+        wholes |= dict.fromkeys((turn.id for turn in whole.turns), whole)
+        items.append(Item(key, [turn for turn in whole.turns if turn.id == key] or whole.turns, whole))
+    return items
 
 
 class Listing:
-    """The traces that match a filter, newest first; or those of `order` that do, in that order."""
+    """What matches a filter. A row keeps its place once seen, so labelling or promoting shifts no page.
 
-    def __init__(self, home: Home, where: TraceFilter, order: list[str] | None = None) -> None:
-        self._home, self._where, self._order = home, where, order
-        if order is not None:
-            matching = set(home.traces.ids(replace(where, ids=order)))
-            self._order = [key for key in order if key in matching]
-        elif where.search:  # it reads every text, so it is done once and not again for each page
-            self._order = home.traces.ids(where)
-        self.total = home.traces.count(where) if self._order is None else len(self._order)
+    Args:
+        unit: TURNS or CONVERSATIONS; None for whichever each id of `only` is.
+        only: List no others, and these in this order.
+    """
 
-    def rows(self, positions: range) -> list[Row]:
-        if self._order is None:
-            return self._home.traces.rows(self._where, len(positions), positions.start)
-        ids = self._order[positions.start : positions.stop]
-        found = {row["id"]: row for row in self._home.traces.rows(TraceFilter(ids=ids))}
-        return [found[key] for key in ids if key in found]
+    def __init__(self, home: Home, where: TraceFilter, unit: str | None, only: list[str] | None) -> None:
+        self._traces, self.unit = home.traces, unit
+        self.where = where if only is None else replace(where, ids=only)
+        self._seen: list[str] = []
+        if only is None:
+            self.total = self._count(self.where)
+        else:
+            places = {key: place for place, key in enumerate(only)}
+            found = (
+                self._ids(None) if unit else places.keys() & {*self._ids(None), *self._conversations(None)}
+            )
+            self._seen = sorted(found, key=lambda key: places.get(key, len(places)))
+            self.total = len(self._seen)
+        self._is_whole = only is not None
 
-    def page(self, positions: range) -> list[tuple[Trace, str | None]]:
-        """Each trace, with the reason if it can't be promoted. An unreadable one keeps its place."""
-        return [self._read(row) for row in self.rows(positions)]
+    @property
+    def noun(self) -> str:
+        return {CONVERSATIONS: "conversation", TURNS: "turn", None: "suggestion"}[self.unit]
 
-    def _read(self, row: Row) -> tuple[Trace, str | None]:
-        try:
-            trace = self._home.traces.get(row["id"], history=False)
-        except PepeError as error:
-            row["at"] = None if row["at"] is None else datetime.fromtimestamp(row["at"], UTC)
-            return Trace(**row), str(error).rstrip(".")
-        why = refusal(trace)
-        if why and not refusal(trace, prompt="given"):
-            why = f"{why.partition(';')[0]}. Open it and type the prompt under “Edit the case first”"
-        return trace, why
+    def page(self, shown: slice) -> list[str]:
+        if not self._is_whole and len(self._seen) < shown.stop:
+            self._seen = list(dict.fromkeys([*self._seen, *self._ids(shown.stop)]))[: shown.stop]
+        return self._seen[shown]
 
-
-def ids_in(frame: Any, home: Home) -> list[str]:
-    """The trace ids of a frame such as `ws.traces()` or `ws.suggest()`, or of a results frame."""
-    column = next((name for name in ("id", "trace_id") if name in getattr(frame, "columns", ())), None)
-    if column is None:
-        raise PepeError("Pass the traces as a DataFrame with an id column, such as a slice of ws.traces().")
-    ids = list(dict.fromkeys(map(str, frame[column].dropna())))
-    if ids and not home.traces.count(TraceFilter(ids=ids)):
-        raise PepeError(
-            f"None of these traces is in {home.path}. Pass their workspace too: pn.TraceBrowser(ws, frame)."
+    def labelled(self) -> Counter[str | None]:
+        """How many are good, bad and unlabelled, whichever label is being listed."""
+        if self.unit is None:
+            return Counter(label and label.label for label in self._traces.labels.of_all(self._seen).values())
+        return Counter(
+            {word: self._count(replace(self.where, label=word or "none")) for word in ("good", "bad", None)}
         )
-    return ids
+
+    def trace_rows(self) -> list[dict[str, Any]]:
+        """Every turn that is listed, or is in a conversation that is."""
+        if self.unit == TURNS and not self._is_whole:
+            return self._traces.rows(self.where)
+        return trace_rows(self._traces, self._seen if self._is_whole else self._ids(None))
+
+    def _count(self, where: TraceFilter) -> int:
+        return (
+            self._traces.conversation_count(where)
+            if self.unit == CONVERSATIONS
+            else self._traces.count(where)
+        )
+
+    def _ids(self, limit: int | None) -> list[str]:
+        return (
+            self._conversations(limit) if self.unit == CONVERSATIONS else self._traces.ids(self.where, limit)
+        )
+
+    def _conversations(self, limit: int | None) -> list[str]:
+        return self._traces.conversation_ids(self.where, limit)
+
+
+def trace_rows(traces: TraceIndex, ids: list[str]) -> list[dict[str, Any]]:
+    """The rows of these traces, and of these conversations' turns, in this order."""
+    places = {key: place for place, key in enumerate(ids)}
+    return sorted(
+        traces.rows(TraceFilter(ids=ids)),
+        key=lambda row: (places.get(row["id"], places.get(row["conversation"], 0)), row["turn"] or 0),
+    )
+
+
+def unit_of(ids: list[str]) -> str:
+    return CONVERSATIONS if ids and is_conversation_id(ids[0]) else TURNS

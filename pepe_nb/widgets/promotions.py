@@ -1,102 +1,101 @@
-"""What one TraceBrowser has promoted, and can take back. It knows nothing of widgets."""
+"""What a TraceBrowser has promoted or held back, and can take back."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from pepe_nb.curation.privacy import sensitive_in
 from pepe_nb.errors import PepeError
+from pepe_nb.front.drafts import Draft, add, draft
 from pepe_nb.home import Home
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.editing import Added
-from pepe_nb.suites.fields import in_words
-from pepe_nb.suites.files import suite_name
-from pepe_nb.suites.promotion import make_case
-from pepe_nb.widgets.markup import Note
+from pepe_nb.suites.editing import Editor
+from pepe_nb.suites.files import Entry
+from pepe_nb.suites.notes import summed_up
+from pepe_nb.widgets.panel import Note
+from pepe_nb.widgets.promotion_form import PromotionForm
+from pepe_nb.widgets.verdicts import in_page_words
 
 
-class Standing(NamedTuple):
-    """Where a trace stands, for its row."""
+class Holder(NamedTuple):
+    suite: str
+    case: Case
+    entry: Entry
 
+
+class HeldBack(NamedTuple):
+    """A case that was not written, for the personal data that it holds."""
+
+    private: list[str]
+    redacted: bool
+
+
+class Written(NamedTuple):
+    changes: list[int]
+    refused: dict[str, str]  # why, by row
     notes: list[Note]
-    held: bool  # by the chosen suite
-    undoable: bool
-    warned: bool  # the next click writes the case in spite of what it holds
 
 
 class Promotions:
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self.added: dict[tuple[str, str], Added] = {}  # by trace id and suite
-        self.held: dict[str, list[tuple[str, Case]]] = {}
-        self._read_at: object = None
-        self._made: set[str] = set()  # suites whose file began here
-        self._notes: dict[str, list[Note]] = {}
-        self._warned: dict[str, list[str]] = {}
+    def __init__(self, home: Home, editor: Editor) -> None:
+        self._home, self._editor = home, editor
+        self._written: dict[tuple[str, str], None] = {}  # suites and traces, in order
+        self.held_back: dict[str, HeldBack] = {}  # by row
+        self.holders: dict[str, list[Holder]] = {}  # by the id that was promoted
+        self.broken: list[str] = []
 
     def look(self) -> None:
-        """Read the suites again, if any has changed."""
-        stats = {path: path.stat() for path in self._home.suites.own().values() if path.exists()}
-        state = {path: (stat.st_ino, stat.st_mtime_ns, stat.st_size) for path, stat in stats.items()}
-        if state != self._read_at:
-            self.held, self._read_at = self._home.promoted(), state
-            self.added = {key: added for key, added in self.added.items() if self._holds(*key)}
+        """Find what the suites hold now."""
+        suites = self._editor.suites(self._home.suites.own())
+        self.holders = {}
+        for name, suite in suites.items():
+            for case, entry in zip(suite.cases, suite.entries, strict=True):
+                if case.from_trace:
+                    self.holders.setdefault(case.from_trace, []).append(Holder(name, case, entry))
+        self.broken = [suite.error for suite in suites.values() if suite.error]
 
-    def promote(self, trace_id: str, suite: str, **options: Any) -> bool:
-        """Write the case, unless it holds something private that has not been pointed out yet.
-
-        Returns:
-            Whether the suite now holds the trace. If not, its `standing` says why.
-        """
-        try:
-            if not suite:
-                raise PepeError("Type a name for the new suite first.")
-            suite, trace = suite_name(suite), self._home.traces.get(trace_id)
-            private = sensitive_in(make_case(trace, **options)[0])
-            if private and self._warned.get(trace_id) != private and not self._holds(trace_id, suite):
-                self._warned[trace_id] = private
-                self._notes[trace_id] = [("warn", f"Not saved yet. {privacy_warning(private)}")]
-                return False
-            is_new = suite not in self._home.suites.own()
-            promotion = self._home.promote(trace, suite, **options)
-        except PepeError as error:
-            self._notes[trace_id] = [("bad", str(error))]
-            return False
-        self._warned.pop(trace_id, None)
-        if is_new:
-            self._made.add(suite)
-        if promotion.added:
-            self.added[trace_id, suite] = Added(suite, promotion.case.to_dict(), suite in self._made)
-        if promotion.added or promotion.notes:
-            notes = promotion.notes + ([privacy_warning(private)] if private else [])
-            self._notes[trace_id] = [("warn", note) for note in notes]
-        return True
-
-    def undo(self, trace_id: str) -> bool:
-        """Take back the trace's latest promotion, or its pending one. Returns whether that worked."""
-        self._notes.pop(trace_id, None)
-        keys = [key for key in self.added if key[0] == trace_id]
-        if self._warned.pop(trace_id, None) or not keys:
-            return True
-        try:
-            self.added[keys[-1]].withdraw(self._home.suites)
-        except PepeError as error:
-            self._notes[trace_id] = [("bad", str(error))]
-            return False
-        del self.added[keys[-1]]
-        return True
-
-    def standing(self, trace_id: str, suite: str) -> Standing:
-        holders = self.held.get(trace_id, [])
-        notes: list[Note] = [
-            ("good", f"In suite “{name}”, asserting: {in_words(case.expect) or 'nothing'}")
-            for name, case in holders
+    def written(self) -> list[Holder]:
+        """The cases that were written here, as they are now."""
+        self.look()
+        return [
+            held for suite, key in self._written for held in self.holders.get(key, []) if held.suite == suite
         ]
-        undoable = any((trace_id, name) in self.added for name, _ in holders)
-        notes += self._notes.get(trace_id, [])
-        return Standing(notes, self._holds(trace_id, suite), undoable, trace_id in self._warned)
 
-    def _holds(self, trace_id: str, suite: str) -> bool:
-        return any(name == suite for name, _ in self.held.get(trace_id, []))
+    def undoable(self) -> dict[tuple[str, str], int]:
+        """The number of each change, by suite and the id that was promoted."""
+        return {(change.swaps[0].suite, change.about): change.number for change in self._editor.undoable()}
 
+    def promote(
+        self, forms: Iterable[PromotionForm], suite: str, despite: Mapping[str, Sequence[str]], redact: bool
+    ) -> Written:
+        """Write the cases at once. Personal data holds one back, unless `despite` names it all."""
+        self.look()
+        drafts, refused = [], {}
+        for form in forms:
+            row, source = form.item.id, form.item.source
+            was = self.held_back.pop(row, None)
+            if any(held.suite == suite for key in {row, source.id} for held in self.holders.get(key, [])):
+                continue
+            try:
+                choices = form.choices(redact=redact or bool(row in despite and was and was.redacted))
+                case, findings, private = draft(self._home, source, choices)
+            except PepeError as error:
+                refused[row] = in_page_words(error)
+                continue
+            if set(private) - set(despite.get(row, ())):
+                self.held_back[row] = HeldBack(list(private), bool(choices.redact))
+            else:
+                drafts.append(Draft(case, findings))
+        if not drafts:
+            return Written([], refused, [])
+        is_new = suite not in self._home.suites.own()
+        added = [promotion for promotion in add(self._home, drafts, suite) if promotion.added]
+        entries = {entry.get("from_trace"): entry for entry in self._editor.suite(suite).entries}
+        changes = []
+        for key in (str(promotion.case.from_trace) for promotion in added):
+            changes.append(self._editor.note_addition(suite, entries[key], key, made_file=is_new).number)
+            self._written[suite, key] = None
+        notes = added[0].notes if len(added) == 1 else summed_up((each.findings for each in added), "case")
+        return Written(changes, refused, [("plain", in_page_words(note)) for note in notes])
 
-def privacy_warning(found: list[str]) -> str:
-    return f"This case holds {' and '.join(found)}, and suite files are meant for git."
+    def undo(self, changes: Iterable[int]) -> None:
+        for change in self._editor.undo(changes):
+            self._written.pop((change.swaps[0].suite, change.about), None)

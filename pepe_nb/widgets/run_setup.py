@@ -1,97 +1,114 @@
-"""The RunPanel's choice of suites, models and repeats."""
+"""The RunPanel's choice of suites, models, agent and tool results."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-
-import ipywidgets as w
 
 from pepe_nb.agents.server import PepeServer
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.models.model import Model
+from pepe_nb.runs.background import model_calls
 from pepe_nb.runs.options import Options, listed
-from pepe_nb.widgets.parts import Kit
+from pepe_nb.runs.plan import Plan, plan_run
+from pepe_nb.text import plural
+from pepe_nb.widgets.panel import Form, Note
+from pepe_nb.widgets.verdicts import in_page_words
 
-_OWN = ""  # in place of a model's name
+_OWN = ""  # in place of a model's or an agent's name
 
 
 class RunSetup:
-    def __init__(self, kit: Kit, home: Home, given: Options, changed: Callable[[], None]) -> None:
-        self._kit, self._home, self._given, self._changed = kit, home, given, changed
+    """The form's choices, and the size of the run that they would start."""
+
+    def __init__(self, home: Home, given: Options) -> None:
+        self._home, self.given = home, given
         self._models: dict[str, Any] = {}
         for model in listed(given.models):
             name = str(model.name if isinstance(model, Model) else model)
             if self._models.setdefault(name, model) is not model:
                 raise PepeError(f"Two models would both be labelled {name!r}. Give each its own name=.")
-        self._first_models = tuple(self._models) or (_OWN,)
-        self._first_suites = [home.suites.path(name).stem for name in listed(given.suite)]
-        several = "Ctrl-click or ⌘-click for several"
-        self._suite_list = kit.input(
-            w.SelectMultiple, changed, "pn-field", description="Suites", rows=5, tooltip=several
-        )
-        self._model_list = kit.input(
-            w.SelectMultiple, changed, "pn-field", description="Models", rows=5, tooltip=several
-        )
-        self._another = kit.input(
-            w.Text, self._add_model, "pn-field", description="Another model", continuous_update=False,
-            placeholder="provider:model, then Enter",
-        )  # fmt: skip
-        self._repeats = kit.input(
-            w.BoundedIntText, changed, "pn-field", description="Repeats", value=given.repeats, min=1,
-            max=max(100, given.repeats),
-        )  # fmt: skip
-        self.box = kit.box(
-            "pn-setup", self._suite_list, self._model_list, kit.box("pn-stack", self._another, self._repeats)
-        )
+        self._agents: list[str] = []
+        self.own: list[tuple[str, str]] = []
+        self.bundled: list[tuple[str, str]] = []
+        self.notes: list[Note] = []
+        self.size = ""
+        self.form: Form = {
+            "suites": [home.suites.path(name).stem for name in listed(given.suite)],
+            "models": list(self._models) or [_OWN], "another": "", "agent": _OWN,
+            "tool_results": given.tool_results, "repeats": str(given.repeats),
+        }  # fmt: skip
+
+    @property
+    def model_choices(self) -> list[tuple[str, str]]:
+        return [(_OWN, "Each agent's own"), *((name, name) for name in self._models)]
+
+    @property
+    def agent_choices(self) -> list[tuple[str, str]]:
+        agent = self.given.agent
+        if self.given.agents:
+            return [(_OWN, ", ".join(self.given.agents))]
+        name = agent if isinstance(agent, str) else getattr(agent, "__name__", getattr(agent, "name", None))
+        first = "Each case's own" if agent is None else name or type(agent).__name__
+        recorded = ("recorded", "As recorded: the log's prompt and tools")
+        return [(_OWN, first), *((name, name) for name in self._agents), recorded]
 
     def offer(self) -> None:
-        """List the suites and connections as they are now, keeping what is chosen."""
-        suites = sorted(self._home.suites.overview(), key=lambda row: row["origin"] == "bundled")
-        own = [row["suite"] for row in suites if row["origin"] != "bundled" and row.get("cases")]
-        wanted = self._suite_list.value or self._first_suites or own
-        self._kit.offer(
-            self._suite_list,
-            [(_suite_label(row), row["suite"]) for row in suites],
-            [row["suite"] for row in suites if row["suite"] in wanted],
+        """List the suites, connections and agents as they are now, keeping what is chosen."""
+        rows = self._home.suites.overview()
+        self.own, self.bundled = (
+            [(row["suite"], f"{row['suite']} ({row.get('cases', 'broken')})") for row in rows if keep(row)]
+            for keep in (lambda row: row["origin"] != "bundled", lambda row: row["origin"] == "bundled")
         )
-        try:
-            if not isinstance(self._given.agent, PepeServer):
-                self._models |= {
-                    name: name for name in self._home.config().models if name not in self._models
-                }
-        finally:
-            self._offer_models(self._model_list.value or self._first_models)
+        usable = [row["suite"] for row in rows if row["origin"] != "bundled" and row.get("cases")]
+        self.form["suites"] = [row["suite"] for row in rows if row["suite"] in self.form["suites"]] or usable
+        if not isinstance(self.given.agent, PepeServer):
+            config = self._home.config()
+            self._models |= {name: name for name in config.models if name not in self._models}
+            self._agents = list(config.agents)
+
+    def add_model(self) -> None:
+        if name := self.form["another"].strip():
+            self._models.setdefault(name, name)
+            chosen = [held for held in self.form["models"] if held not in (_OWN, name)]
+            self.form.update(models=[*chosen, name], another="")
 
     def options(self) -> Options:
-        if not self._suite_list.value:
-            raise PepeError("Choose a suite to run.")
-        models: list[Any] = [self._models.get(name) for name in self._model_list.value]
+        form = self.form
+        if not form["suites"]:
+            raise PepeError(
+                "Choose a suite to run." if self.own else "Choose a suite, or promote a trace first."
+            )
+        models: list[Any] = [self._models.get(name) for name in form["models"]]
         return replace(
-            self._given,
-            suite=self._suite_list.value,
+            self.given,
+            suite=form["suites"],
             models=models if any(models) else None,
-            repeats=self._repeats.value,
+            agent=form["agent"] or self.given.agent,
+            tool_results=form["tool_results"],
+            repeats=int(form["repeats"]) if form["repeats"].isdecimal() else form["repeats"],
         )
 
-    def lock(self, locked: bool) -> None:
-        for control in (self._suite_list, self._model_list, self._another, self._repeats):
-            control.disabled = locked
-
-    def _offer_models(self, chosen: tuple[str, ...]) -> None:
-        names = [(name, name) for name in self._models]
-        self._kit.offer(self._model_list, [("Each agent's own", _OWN), *names], chosen)
-
-    def _add_model(self) -> None:
-        if name := self._another.value.strip():
-            self._models.setdefault(name, name)
-            chosen = [held for held in self._model_list.value if held not in (_OWN, name)]
-            self._offer_models((*chosen, name))
-            with self._kit.quietly():
-                self._another.value = ""
-            self._changed()
+    def estimate(self) -> None:
+        try:
+            plan = plan_run(self._home, self.options())
+        except PepeError as error:
+            self.size, self.notes = "", [("warn", str(error))]
+        else:
+            self.size = _size(plan)
+            self.notes = [("plain", self.size), *(("warn", in_page_words(text)) for text in plan.notes)]
 
 
-def _suite_label(row: dict[str, Any]) -> str:
-    facts = [str(row.get("cases", "broken")), *["bundled"] * (row["origin"] == "bundled")]
-    return f"{row['suite']} ({', '.join(facts)})"
+def _size(plan: Plan) -> str:
+    results, repeats = plan.results, plan.options.repeats
+    cases = len({(result.suite, result.case_id) for result in results})
+    variants = len({result.variant for result in results})
+    factors = [
+        plural(cases, "case"),
+        *[plural(variants, "variant")] * (variants > 1),
+        plural(len(results) // cases // variants // repeats, "model"),
+        plural(repeats, "repeat"),
+    ]
+    least, likely = model_calls(plan)
+    more = f", about {likely:,} with tools" if likely > least else ""
+    calls = f"at least {plural(least, 'model call')}{more}"
+    return f"{' × '.join(factors)} = {plural(len(results), 'result')}: {calls}."

@@ -1,7 +1,7 @@
 """List, add, edit, move and delete a suite's cases."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from pandas import DataFrame
@@ -9,324 +9,278 @@ from pandas import DataFrame
 from pepe_nb.analysis.cases import cases_frame
 from pepe_nb.analysis.frames import results_frame
 from pepe_nb.errors import PepeError
-from pepe_nb.runs.background import BackgroundRun
-from pepe_nb.runs.options import AgentLike, ModelLike
+from pepe_nb.runs.options import Options, with_options
 from pepe_nb.runs.plan import plan_run
-from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.suites.editing import ChangedOnDisk, OpenSuite
+from pepe_nb.suites.case import Case, prompts_of, skip_reason
+from pepe_nb.suites.editing import Suite
 from pepe_nb.suites.fields import in_words
-from pepe_nb.suites.files import parse_cases, suite_name
+from pepe_nb.suites.files import Entry, suite_name
 from pepe_nb.suites.table import to_rows
 from pepe_nb.text import plural, shorten
-from pepe_nb.widgets.case_form import CaseForm
-from pepe_nb.widgets.case_row import CaseRow
-from pepe_nb.widgets.insights import findings_by_case, with_notes
-from pepe_nb.widgets.markup import Note, empty_state, notes_html, static_table, tag
-from pepe_nb.widgets.outcome import outcome_html
-from pepe_nb.widgets.parts import Kit, Pager, Panel, SuitePicker, open_home, run_options, set_class
+from pepe_nb.widgets.case_draft import CaseDraft
+from pepe_nb.widgets.panel import Form, Note, Pager, editor_for, picked_suite, static_table, workspace_for
+from pepe_nb.widgets.verdicts import outcome_of
+from pepe_nb.widgets.watching import RUN_OPTIONS, Watching
 from pepe_nb.workspace import Workspace
 
-_NEW = -1  # in place of an index, for a case that is not in the file yet
 
-
-class SuiteEditor(Panel):
+class SuiteEditor(Watching):
     """Edit a suite's cases, try one before saving it, and audit the suite. Every change can be undone.
 
+    The options of `ws.run` apply to "Try this case".
+
     Args:
+        ws: By default `pn.Workspace()`.
         suite: By default your first one. A new name starts a suite; editing a bundled one copies it.
-        agent: Like `models` and the other options of `ws.run`, applies to "Try this case".
         page_size: Rows on a page.
     """
 
+    _template = "editor.html"
+
+    @with_options(*RUN_OPTIONS)
     def __init__(
-        self,
-        ws: Workspace | None = None,
-        suite: str | None = None,
-        *,
-        agent: "AgentLike | None" = None,
-        models: "ModelLike | list[ModelLike] | None" = None,
-        page_size: int = 20,
-        **options: Any,
+        self, ws: Workspace | None = None, suite: str | None = None, *, page_size: int = 20, options: Options
     ) -> None:
-        self._ws, self._home = open_home(ws, "SuiteEditor")
-        self._options = run_options("SuiteEditor", agent=agent, models=models, **options)
-        self._name = suite_name(next(iter(self._home.suites.own()), "recorded") if suite is None else suite)
-        self._suite: OpenSuite | None = None  # None while its file is broken
-        self._index: int | None = None
-        self._findings: dict[str, list[Note]] = {}
-        self._trial: BackgroundRun | None = None
-
-        kit = self._parts = Kit()
-
-        def button(text: str, act: Callable[[], object], classes: str = "") -> Any:
-            return kit.button(text, partial(self._do, act, in_form=True), classes)
-
-        self._pager = Pager(kit, page_size, self._draw)
-        self._picker = SuitePicker(kit, "Suite", self._picked)
-        self._target = SuitePicker(kit, "")
-        self._rows = [
-            CaseRow(kit, partial(self._do, self._toggle), partial(self._do, self._move))
-            for _ in range(page_size)
-        ]
-        self._form = CaseForm(kit, self._home, self._draw_form)
-        self._save = button("Save", self._save_case, "pn-primary")
-        self._try = kit.button("Try this case", self._try_case, tooltip="Run it as typed, without saving")
-        self._discard = button("Close", self._close_form)
-        self._delete = button("Delete", self._delete_case, "pn-danger")
-        self._mover = kit.box("pn-bar pn-push", button("Move to", self._move_to_suite), self._target.box)
-        self._top_slot, self._form_slot = kit.box("pn-stack", kit.notice), kit.box("pn-stack")
-        self._actions, self._tried = kit.box("pn-bar"), kit.html()
-        self._detail = kit.box("pn-detail", self._form.box, self._actions, self._form_slot, self._tried)
-        self._add = kit.button("+ Add a case", partial(self._do, self._add_case))
-        self._audit = kit.button(
-            "Audit", partial(self._do, self._run_audit), tooltip="Would this suite notice a spoiled run?"
-        )
-        self._undo = kit.button("Undo", partial(self._do, self._undo_edit))
-        self._reload = kit.button("↻ Reload", self.refresh, tooltip="Read the file again")
-        self._about, self._empty = kit.html("pn-grow pn-muted"), kit.html()
-        head = kit.html("pn-cells", tag("", "#") + tag("pn-prompt", "Case") + tag("pn-checks", "Asserts"))
-        self._head, self._table = kit.box("pn-line pn-head", head), kit.box("pn-list pn-cases")
-        top = kit.box(
-            "pn-bar", self._picker.box, self._about, self._add, self._audit, self._undo, self._reload
-        )
-        super().__init__(kit, top, self._top_slot, self._table, self._pager.box)
+        """Open a suite."""
+        ws = workspace_for("SuiteEditor", ws)
+        self._options = options
+        self._chosen = None if suite is None else suite_name(suite)
+        self._pager = Pager(page_size)
+        self._editor = editor_for("SuiteEditor", ws.home)
+        self._drafts: dict[int, CaseDraft] = {}
+        self._numbers, self._drafted = count(1), 0
+        self._open: CaseDraft | None = None
+        self._tried: tuple[CaseDraft, Entry] | None = None
+        self._findings: list[tuple[Entry, Note]] = []  # each lasts until its case changes
+        super().__init__(ws)
+        self._form("target").update(suite=None, new="")
+        self._switch(self._chosen or "recorded")
         self.refresh()
 
     @property
     def cases(self) -> DataFrame:
         """The saved cases of the suite on show, like `ws.cases()`."""
-        return cases_frame(to_rows(self._name, OpenSuite(self._home.suites, self._name).entries))
+        if error := self._suite.error:
+            raise PepeError(error)
+        return cases_frame(to_rows(self._name, self._suite.entries))
 
     @property
     def results(self) -> DataFrame:
         """The results of the last "Try this case", like those of `ws.run`."""
-        return results_frame(result.to_dict() for result in (self._trial.plan.results if self._trial else []))
+        return results_frame(result.to_dict() for result in (self._run.plan.results if self._run else []))
 
     def refresh(self) -> None:
         """Read the file again. What has been typed into the form stays."""
-        self._do(self._read)
-
-    def close(self) -> None:
-        """Stop a trial, and free the widget."""
-        if trial := getattr(self, "_trial", None):
-            trial.runner.stop()
-        super().close()
+        with self._changing():
+            self._on_refresh()
 
     def _repr_html_(self) -> str:
-        cases = self._cases()
+        cases = self._suite.cases
         rows = (
-            [shorten(c.name, 80), shorten(c.prompt, 120), in_words(c.expect)]
-            for c in cases[: self._pager.size]
+            [shorten(case.name, 80), shorten(case.prompt, 120), in_words(case.expect)]
+            for case in cases[: self._pager.size]
         )
         caption = f"SuiteEditor: {self._name}, {plural(len(cases), 'case')}."
         return static_table(caption, ["Case", "Prompt", "Asserts"], rows)
 
-    def _cases(self) -> list[Case]:
-        return parse_cases(self._suite.entries, self._name) if self._suite else []
+    @property
+    def _suite(self) -> Suite:
+        return self._editor.suite(self._name)
 
-    def _open_suite(self) -> OpenSuite:
-        if self._suite is None:
-            raise PepeError(f"evals/{self._name}.json can't be read. Mend it in a text editor, then reload.")
-        return self._suite
+    def _view(self) -> dict[str, Any]:
+        suite, own, every = self._suite, self._home.suites.own(), self._home.suites.paths()
+        self._follow(suite)
+        drafts = [draft for draft in self._drafts.values() if draft.suite == self._name]
+        by_place = {draft.place: draft for draft in drafts}
+        rows = [
+            self._row(suite, place, by_place.get(place))
+            for place in range(len(suite.cases))[self._pager.fit(len(suite.cases))]
+        ]
+        targets, target = [name for name in own if name != self._name], self._form("target")
+        if target["suite"] not in (*targets, ""):
+            target["suite"] = next(iter(targets), "")
+        file = f"evals/{self._name}.json"
+        file = "bundled: an edit makes your own copy" if self._name in every.keys() - own.keys() else file
+        last = next(iter(self._editor.undoable()), None)
+        where = last and last.swaps[-1].suite
+        trying = self._tried and self._tried[0] is self._open
+        return {
+            "name": self._name, "suite": suite, "suites": list(dict.fromkeys([*own, *every, self._name])),
+            "about": file if suite.error else f"{plural(len(suite.cases), 'case')} · {file}",
+            "picker": self._form("suite"), "target": target, "targets": targets,
+            "rows": rows, "pager": self._pager, "draft": self._open, "drafted": self._drafted,
+            "loose": [draft for draft in drafts if draft.is_new and (draft.edited or draft is self._open)],
+            "last": last,
+            "last_words": f"{last.label}{f', in suite {where!r}' * (where != self._name)}." if last else "",
+            "trial": trying and self._going, "trials": self._starts, "tried": trying and self._trial_view(),
+            "others": [*([self._going] if self._going and not trying else []), *self._others()],
+        }  # fmt: skip
 
-    def _read(self) -> None:
-        set_class(self._reload, "pn-primary", False)
-        try:
-            self._suite = self._suite or OpenSuite(self._home.suites, self._name)
-            if self._suite.reload():
-                self._findings = {}
-                self._parts.say(
-                    ("plain", f"evals/{self._name}.json had changed on disk, and was read again.")
-                )
-        except PepeError as error:
-            self._suite = None
-            self._parts.say(("bad", str(error)))
-        self._follow_case()
+    def _row(self, suite: Suite, place: int, draft: CaseDraft | None) -> dict[str, Any]:
+        case = suite.cases[place]
+        marks = {
+            plural(len(prompts_of(case)), "turn"): case.is_conversation,
+            "known failure": case.known_failure,
+            "skipped": skip_reason(case),
+        }
+        return {
+            "id": suite.ids[place], "place": place, "case": case, "draft": draft,
+            "asserts": in_words(case.expect), "marks": [mark for mark in marks if marks[mark]],
+            "findings": [note for entry, note in self._findings if entry == suite.entries[place]],
+        }  # fmt: skip
 
-    def _do(self, act: Callable[..., object], *args: Any, in_form: bool = False) -> None:
-        self._parts.say()
-        try:
-            act(*args)
-        except ChangedOnDisk as error:
-            self._parts.say(("bad", str(error)))
-            set_class(self._reload, "pn-primary", True)
-        finally:
-            # The answer goes near the button that was pressed, which may be a screen below the toolbar.
-            in_form = in_form and self._index is not None
-            self._form_slot.children = [self._parts.notice] if in_form else []
-            self._top_slot.children = [] if in_form else [self._parts.notice]
-            self._draw()
+    def _trial_view(self) -> dict[str, Any]:
+        assert self._run and self._tried
+        run, (draft, entry) = self._run, self._tried
+        notes: list[Note] = [("warn", text) for text in run.plan.notes]
+        done = [attempt for attempt in run.plan.attempts if attempt.result.status != "cancelled"]
+        if not run.finished:
+            notes, done = [("plain", "Running…")], []
+        elif draft.verdict.entry != entry:
+            notes, done = [("plain", "The case has changed since it was tried. Try it again.")], []
+        elif run.error or not done:
+            notes.append(("bad", run.error or "The trial was stopped."))
+        outcomes = [outcome_of(self._home, attempt.case, attempt.result) for attempt in done]
+        return {"id": f"{run.plan.run_id} {run.finished}", "notes": notes, "outcomes": outcomes}
 
-    def _draw(self) -> None:
-        cases, suite = self._cases(), self._suite
-        ids, shown = case_ids(cases), self._pager.fit(len(cases))
-        for row, index in zip(self._rows, shown, strict=False):
-            detail = index == self._index and self._detail
-            notes = self._findings.get(ids[index], [])
-            row.show(index, cases[index], notes, last=index == len(cases) - 1, detail=detail)
-        rows = [self._head, *(row.box for row in self._rows[: len(shown)])] if cases else []
-        if self._index is not None and self._index not in shown:
-            rows.insert(0, self._detail)
-        self._empty.value = empty_state(
-            *(
-                ("No cases yet", "Add one here, or promote a trace in pn.TraceBrowser.")
-                if suite
-                else ("This file can't be read", "Mend it in a text editor, then reload. It was not changed.")
-            )
-        )
-        self._table.children = rows or [self._empty]
-        where = (
-            "bundled: an edit makes your own copy" if suite and suite.bundled else f"evals/{self._name}.json"
-        )
-        self._about.value = tag("", f"{plural(len(cases), 'case')} · {where}" if suite else where)
-        self._add.disabled, self._audit.disabled = not suite, not cases
-        self._undo.disabled = not (suite and suite.last_edit)
-        self._undo.tooltip = suite.last_edit if suite else None
-        own = self._home.suites.own()
-        self._picker.offer([*own, *self._home.suites.paths()], self._name)
-        others = [name for name in own if name != self._name]
-        self._target.offer(others, next(iter(others), ""))
-        self._draw_form()
+    def _follow(self, suite: Suite) -> None:
+        """Keep each draft on its case, in a file that anything may have changed."""
+        for draft in list(self._drafts.values()):
+            if draft.suite != self._name or not draft.original or suite.error:
+                continue
+            places = [place for place, entry in enumerate(suite.entries) if entry == draft.original]
+            if not places and not draft.edited and draft.case_id in suite.ids:
+                places = [suite.ids.index(draft.case_id)]
+                draft.fill(suite.entries[places[0]])
+            if draft.place not in places:
+                draft.place = next(iter(places), None)
+            if draft.place is not None:
+                draft.case_id = suite.ids[draft.place]
+            elif not draft.edited:
+                self._drop(draft)
 
-    def _draw_form(self) -> None:
-        form, running = self._form, self._trial and not self._trial.finished
-        self._save.disabled = form.entry is None or not (form.edited or self._index == _NEW)
-        self._try.disabled = form.entry is None and not running
-        self._try.description = "■ Stop" if running else "Try this case"
-        self._discard.description = "Discard changes" if form.edited else "Close"
-        saved = [] if self._index == _NEW else [self._mover, self._delete]
-        self._actions.children = [self._save, self._try, self._discard, *saved]
+    def _switch(self, name: str) -> None:
+        self._name, self._open, self._pager.start = name, None, 0
+        self._form("suite").update(suite=name, new="")
 
-    def _follow_case(self) -> None:
-        """Keep the form on its case in a changed list. A draft whose case is gone becomes a new one."""
-        if self._index is None or not self._form.original:
+    def _start_draft(self, suite: str) -> CaseDraft:
+        number = next(self._numbers)
+        self._drafts[number] = CaseDraft(self._home, number, suite, self._form(f"case {number}"))
+        return self._drafts[number]
+
+    def _drop(self, draft: CaseDraft) -> None:
+        del self._drafts[draft.number]
+        self._open = None if self._open is draft else self._open
+
+    def _place_of(self, suite: str, case: str) -> int:
+        if case not in (ids := self._editor.suite(suite).ids):
+            raise PepeError(f"That case is no longer in evals/{suite}.json.")
+        return ids.index(case)
+
+    def _typed(self, form: str, changed: Form) -> None:
+        if form == "suite" and changed.get("suite"):
+            self._switch(self._choose(changed["suite"]))
+
+    def _choose(self, name: str) -> str:
+        self._chosen = name
+        return name
+
+    def _on_refresh(self) -> None:
+        first = next(iter(self._home.suites.own()), None)
+        if first and not (self._chosen or self._drafts or self._suite.entries):
+            self._switch(first)
+
+    def _on_start_suite(self) -> None:
+        self._switch(self._choose(picked_suite(self._form("suite"))))
+
+    def _on_page(self, start: int) -> None:
+        self._pager.start = start
+
+    def _on_open(self, suite: str, case: str) -> None:
+        place = self._place_of(suite, case)
+        draft = next((d for d in self._drafts.values() if (d.suite, d.place) == (suite, place)), None)
+        if draft is None:
+            draft = self._start_draft(suite)
+            draft.fill(self._editor.suite(suite).entries[place])
+            draft.place, draft.case_id = place, case
+        self._on_reopen(draft.number)
+
+    def _on_reopen(self, draft: int) -> None:
+        if found := self._drafts.get(draft):
+            if found.suite != self._name:
+                self._switch(found.suite)
+            self._open = found
+
+    def _on_add(self, after: int) -> None:
+        if after == self._drafted:
+            self._drafted += 1
+            self._open = self._start_draft(self._name)
+
+    def _on_leave(self, draft: int) -> None:
+        if self._open and self._open.number == draft:
+            self._open = None
+
+    def _on_discard(self, draft: int) -> None:
+        if (found := self._drafts.get(draft)) and found.is_new:
+            self._drop(found)
+        elif found:
+            found.fill(found.original)
+
+    def _on_save(self, draft: int, despite: Sequence[str] = ()) -> None:
+        if not (found := self._drafts.get(draft)):
             return
-        entries = self._suite.entries if self._suite else []
-        places = [index for index, entry in enumerate(entries) if entry == self._form.original]
-        if places:
-            self._index = self._index if self._index in places else places[0]
-        elif not self._form.edited:
-            self._index = None
-        else:
-            self._index = _NEW
-            if self._suite:
-                text = (
-                    "The case you were editing has changed in the file. Saving adds your version beside it."
-                )
-                self._parts.say(("warn", text))
-
-    def _leave_form(self) -> None:
-        if self._index is not None and self._form.edited:
-            raise PepeError("The open case has changes. Save or discard them first.")
-        self._close_form()
-
-    def _close_form(self) -> None:
-        self._index, self._tried.value = None, ""
-        if self._trial and not self._trial.finished:
-            self._trial.runner.stop()
-
-    def _picked(self) -> None:
-        if self._picker.value:  # "New suite…" has no name until one is typed
-            self._do(self._switch)
-
-    def _switch(self) -> None:
-        name = suite_name(self._picker.value)
-        self._leave_form()
-        self._name, self._suite, self._findings, self._pager.start = name, None, {}, 0
-        self._read()
-
-    def _toggle(self, index: int) -> None:
-        closing = index == self._index
-        self._leave_form()
-        if not closing:
-            self._index = index
-            self._form.fill(self._open_suite().entries[index])
-        self._read()
-
-    def _add_case(self) -> None:
-        self._leave_form()
-        self._index = _NEW
-        self._form.fill({})
-        self._read()
-
-    def _edited(self) -> None:
-        self._findings = {}
-        self._parts.say(("good", f"{self._open_suite().last_edit}."))
-
-    def _save_case(self) -> None:
-        suite, entry = self._open_suite(), self._form.entry
-        if entry is None or self._index is None:
+        entry, _, private = found.verdict
+        if entry is None:
             raise PepeError("Not saved: the case is not valid yet.")
-        if self._index == _NEW:
-            suite.add(entry)
-            self._index = self._pager.start = len(suite.entries) - 1
+        if set(private) - set(despite):
+            self._say(("warn", "Not saved yet. Take that out, or choose to keep it."))
+            return
+        if found.is_new:
+            found.place = self._editor.add(found.suite, entry).swaps[0].new_place
+            self._pager.start = found.place or 0
+        elif entry != found.original:
+            self._editor.replace(found.suite, found.original, entry, place=found.place)
+        found.fill(entry, saved=True)
+
+    def _on_delete(self, draft: int) -> None:
+        if found := self._drafts.get(draft):
+            self._editor.delete(found.suite, found.original, found.place)
+            self._drop(found)
+
+    def _on_move(self, suite: str, case: str, to: int) -> None:
+        if (place := self._place_of(suite, case)) != to:
+            self._editor.move(suite, self._editor.suite(suite).entries[place], place, to)
+            self._pager.start = to
+
+    def _on_move_to(self, draft: int) -> None:
+        if found := self._drafts.get(draft):
+            if found.edited:
+                raise PepeError("This case has changes. Save or discard them first.")
+            target = picked_suite(self._form("target"))
+            self._editor.move_to_suite(found.suite, found.original, target, found.place)
+            self._form("target").update(suite=target, new="")
+            self._drop(found)
+
+    def _on_undo(self, change: int | None) -> None:
+        for undone in self._editor.undo([change or 0]):
+            self._say(("good", f"Undone: {undone.label}."))
+
+    def _on_audit(self) -> None:
+        audit, suite = self._ws.audit(self._name), self._suite
+        entries = dict(zip(suite.ids, suite.entries, strict=True))
+        self._findings = [
+            (entries[row["case_id"]], ("warn", row["detail"])) for row in audit.to_dict("records")
+        ]
+        if cases := audit["case_id"].nunique():
+            self._say(("warn", f"The audit has findings on {plural(cases, 'case')}, shown under each."))
         else:
-            suite.replace(self._index, entry)
-        self._form.fill(entry)
-        self._edited()
+            self._say(("good", "The audit found nothing: every case notices when its recording is spoiled."))
 
-    def _delete_case(self) -> None:
-        assert self._index is not None
-        self._open_suite().delete(self._index)
-        self._close_form()
-        self._edited()
-
-    def _move(self, index: int, by: int) -> None:
-        self._open_suite().move(index, index + by)
-        self._follow_case()
-        self._edited()
-
-    def _move_to_suite(self) -> None:
-        assert self._index is not None
-        if self._form.edited:
-            raise PepeError("The open case has changes. Save or discard them first.")
-        if not self._target.value:
-            raise PepeError("Type a name for the new suite first.")
-        self._open_suite().move_to_suite(self._index, self._target.value)
-        self._close_form()
-        self._edited()
-
-    def _undo_edit(self) -> None:
-        try:
-            self._parts.say(("good", f"Undone: {self._open_suite().undo()}."))
-        finally:
-            self._findings = {}
-            self._follow_case()
-
-    def _run_audit(self) -> None:
-        self._read()
-        audit, notes = with_notes(lambda: self._ws.audit(self._name))
-        self._findings = findings_by_case(audit)
-        verdict: Note = (
-            ("warn", f"The audit has findings on {plural(len(self._findings), 'case')}, shown under each.")
-            if self._findings
-            else ("good", "The audit found nothing: every case notices when its run is spoiled.")
-        )
-        self._parts.say(verdict, *notes)
-
-    def _try_case(self) -> None:
-        if self._trial and not self._trial.finished:
-            self._trial.runner.stop()
+    def _on_try(self, draft: int, after: int) -> None:
+        if after != self._starts or not (found := self._drafts.get(draft)):
             return
-        if self._form.entry is None:
-            raise PepeError("The case is not valid yet.")
-        try:
-            unsaved = {self._name: [Case(**self._form.entry)]}
-            plan = plan_run(self._home, self._options, unsaved)
-        except PepeError as error:
-            self._tried.value = notes_html([("bad", str(error))])
-            return
-        self._tried.value = notes_html([("plain", "Running…")])
-        self._trial = BackgroundRun(self._home, plan, partial(self._parts.attempt, self._draw_trial))
-        self._draw_form()
-        self._trial.start()
-
-    def _draw_trial(self) -> None:
-        trial = self._trial
-        if trial and trial.finished:
-            if self._tried.value:  # empty once its case has been closed
-                notes: list[Note] = [("bad", trial.error)] if trial.error else []
-                notes += [("warn", text) for text in trial.plan.notes]
-                outcomes = [] if trial.error else [outcome_html(self._home, a) for a in trial.plan.attempts]
-                self._tried.value = notes_html(notes) + "".join(outcomes)
-            self._draw_form()
+        if self._going:
+            raise PepeError("Another case is being tried. Wait for it, or stop it.")
+        entry = found.entry()
+        self._launch(plan_run(self._home, self._options, {found.suite: [Case(**entry | {"skip": False})]}))
+        self._tried = found, entry

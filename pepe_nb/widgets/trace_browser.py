@@ -1,44 +1,51 @@
-"""Page through traces, and keep the ones that went right."""
+"""Read conversations, label them, and keep the ones that matter as cases."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ipywidgets as w
 from pandas import DataFrame
 
 from pepe_nb.analysis.cases import cases_frame
-from pepe_nb.analysis.frames import TRACES, build_frame
-from pepe_nb.store.traces import TraceFilter
+from pepe_nb.analysis.frames import build_frame
+from pepe_nb.checks.kinds import LOOKUP
+from pepe_nb.errors import PepeError
+from pepe_nb.front.exploring import TRACES
+from pepe_nb.front.ids import ids_of
+from pepe_nb.store.filters import EVERYTHING, TraceFilter
+from pepe_nb.suites.fields import in_words
 from pepe_nb.suites.files import suite_name
-from pepe_nb.suites.promotion import refusal
 from pepe_nb.suites.table import to_rows
-from pepe_nb.text import plural
-from pepe_nb.traces.trace import Trace
-from pepe_nb.widgets.insights import coverage_html, with_notes
-from pepe_nb.widgets.listing import Listing, ids_in
-from pepe_nb.widgets.markup import Note, empty_state, static_table, tag
-from pepe_nb.widgets.parts import Kit, Pager, Panel, SuitePicker, open_home
+from pepe_nb.text import plural, shorten
+from pepe_nb.widgets.browser_row import COLUMNS, InSuite, Row
+from pepe_nb.widgets.filters import Filters
+from pepe_nb.widgets.insights import Insights
+from pepe_nb.widgets.labelling import Labelling, words_on
+from pepe_nb.widgets.listing import CONVERSATIONS, TURNS, Item, Listing, read_items, trace_rows, unit_of
+from pepe_nb.widgets.panel import Form, Pager, Panel, editor_for, picked_suite, static_table, workspace_for
+from pepe_nb.widgets.promotion_form import PromotionForm, why_not
 from pepe_nb.widgets.promotions import Promotions
-from pepe_nb.widgets.trace_detail import TraceDetail
-from pepe_nb.widgets.trace_filters import TraceFilters
-from pepe_nb.widgets.trace_row import COLUMNS, Actions, TraceRow, cells, cells_html
+from pepe_nb.widgets.reading import reading_html
 from pepe_nb.workspace import Workspace
 
-_ALL, _SUGGESTED, _COVERAGE = "Traces", "Suggested", "Coverage"
-_SUGGESTIONS = 20
+_SUGGESTED = "Suggested"
+_TABS = (CONVERSATIONS, TURNS, _SUGGESTED, *Insights.TABS)
 
 
 class TraceBrowser(Panel):
-    """Search and read traces, and promote the good ones into a suite with one click.
+    """Search and read conversations, label them, and promote them into a suite with a click or a key.
 
     Example:
         browser = pn.TraceBrowser(ws, suite="support")
         browser.promoted  # in a later cell
 
     Args:
-        traces: Show only these, in this order: any frame with trace ids, such as a slice of `ws.traces()`.
+        ws: By default `pn.Workspace()`.
+        traces: Show only these, in this order: any frame with ids, such as a slice of `ws.conversations()`.
         suite: The suite that is chosen at first. It need not exist.
         page_size: Rows on a page.
     """
+
+    _template = "browser.html"
 
     def __init__(
         self,
@@ -50,225 +57,254 @@ class TraceBrowser(Panel):
     ) -> None:
         if isinstance(ws, DataFrame):
             ws, traces = None, ws
-        self._ws, self._home = open_home(ws, "TraceBrowser")
-        self._given = None if traces is None else ids_in(traces, self._home)
-        self._promotions = Promotions(self._home)
-        self._page: list[tuple[Trace, str | None]] = []
+        ws = workspace_for("TraceBrowser", ws)
+        self._given = None if traces is None else _ids_in(traces, ws)
+        self._first_suite, self._pager = suite_name(suite), Pager(page_size)
+        self._filters = Filters(ws._home, replays=traces is not None)
+        self._promotions = Promotions(ws._home, editor_for("TraceBrowser", ws.home))
+        self._insights, self._labelling = Insights(ws), Labelling(ws)
+        self._tab = CONVERSATIONS if self._given is None else unit_of(self._given)
+        self._picked: tuple[str, list[str]] | None = None  # a row of coverage or patterns, and its ids
+        self._items: list[Item] = []
+        self._open: str | None = None
+        self._editing: str | None = None  # the row whose case is in the form
+        self._whole: str | None = None  # the row of which nothing is left out
+        self._read: object = None
         self._selection: dict[str, None] = {}  # a set that keeps its order
-        self._batch: list[str] = []  # the traces that were last promoted together
-        self._reasons: dict[str, str] = {}  # why each is suggested
-        self._opened: str | None = None
-
-        kit = self._parts = Kit()
-        self._pager = Pager(kit, page_size, self._turn_page)
-        self._filters = TraceFilters(kit, self._query, replays=traces is not None)
-        self._view = kit.input(
-            w.ToggleButtons, self.refresh, "pn-tabs", options=(_ALL, _SUGGESTED, _COVERAGE)
-        )
-        self._suite = SuitePicker(kit, "Into suite", self._draw)
-        self._suite.offer([], suite_name(suite))
-        actions = Actions(self._select, self._toggle, self._promote, self._undo)
-        self._rows = [TraceRow(kit, actions) for _ in range(page_size)]
-        self._detail = TraceDetail(kit, self._promote)
-        self._all = kit.input(
-            w.Checkbox, self._select_page, "pn-check", description="Select the page", indent=False
-        )
-        self._head, self._columns = kit.box("pn-line pn-head"), kit.html("pn-cells", cells_html(COLUMNS))
-        self._table, self._bulk, self._message = kit.box("pn-list"), kit.box("pn-bar pn-bulk"), kit.html()
-        self._count = kit.html("pn-grow")
-        self._promote_all = kit.button("", self._promote_selection, "pn-primary", "✓ These went right")
-        self._unselect = kit.button("Clear the selection", self._clear_selection, "pn-link")
-        self._undo_all = kit.button("Undo", self._undo_batch, "pn-link")
-        self._unfilter = kit.button("Clear the filters", self._clear_filters, "pn-centred")
-        self._body = kit.box("pn-stack")
-        top = kit.box(
-            "pn-bar", self._view, self._filters.search, self._suite.box,
-            kit.button("↻ Refresh", self.refresh, tooltip="Look for new traces and suites"),
-        )  # fmt: skip
-        super().__init__(kit, top, kit.notice, self._body)
+        self._batch: list[int] = []  # the changes that were last made together
+        self._queries = 0
+        super().__init__(ws)
+        self._forms |= {"filter": self._filters.form, "into": {"suite": self._first_suite, "new": ""}}
         self.refresh()
 
     @property
     def traces(self) -> DataFrame:
         """Every trace that the filters let through, on all pages, like `ws.traces()`."""
-        return build_frame(self._listing.rows(range(self._listing.total)), TRACES)
+        return build_frame(self._listing.trace_rows(), TRACES)
 
     @property
     def selected(self) -> DataFrame:
-        """The ticked traces, like `ws.traces()`."""
-        return build_frame(self._home.traces.rows(TraceFilter(ids=list(self._selection))), TRACES)
+        """The ticked traces, and the turns of the ticked conversations, like `ws.traces()`."""
+        return build_frame(trace_rows(self._home.traces, list(self._selection)), TRACES)
 
     @property
     def promoted(self) -> DataFrame:
         """The cases that were written here and not undone, like `ws.cases()`."""
-        self._promotions.look()
-        added = self._promotions.added.values()
-        return cases_frame([row for case in added for row in to_rows(case.suite, [case.entry])])
+        with self._lock:
+            written = self._promotions.written()
+        return cases_frame([row for held in written for row in to_rows(held.suite, [held.entry])])
 
     def refresh(self) -> None:
         """Read the traces and suites again."""
-        notes: list[Note] = []
-        self._filters.offer(self._home.traces.choices())
-        self._reasons = {}
-        if self._view.value == _COVERAGE:
-            coverage, notes = with_notes(self._ws.coverage)
-            self._message.value = coverage_html(coverage)
-        elif self._view.value == _SUGGESTED:
-            suggested, notes = with_notes(lambda: self._ws.suggest(_SUGGESTIONS))
-            self._reasons = dict(zip(suggested["id"], suggested["why"], strict=True))
-        self._query()
-        self._offer_suites()
-        self._parts.say(*(notes or [("warn", text) for text in self._home.traces.warnings()]))
+        with self._changing():
+            self._on_refresh()
 
     def _repr_html_(self) -> str:
-        held = self._promotions.held
-        rows = (
-            [*cells(trace), ", ".join(name for name, _ in held.get(trace.id, []))] for trace, _ in self._page
-        )
-        caption = f"TraceBrowser: {len(self._page)} of {plural(self._listing.total, 'trace')}."
-        return static_table(caption, [*COLUMNS, "In suite"], rows)
+        caption = f"TraceBrowser: {len(self._items)} of {plural(self._listing.total, self._listing.noun)}."
+        return static_table(caption, COLUMNS, (row.cells() for row in self._rows()))
 
-    def _offer_suites(self) -> None:
-        self._suite.offer(self._home.suites.own(), self._suite.value)
+    def _view(self) -> dict[str, Any]:
+        promotions, into, rows = self._promotions, self._form("into"), self._rows()
+        place = next((place for place, row in enumerate(rows) if row.item.id == self._open), None)
+        undoable, waiting = set(promotions.undoable().values()), promotions.held_back
+        return {
+            "tabs": _TABS, "tab": self._tab, "table": self._insights.view(self._tab),
+            "filters": self._filters, "picked": self._picked and self._picked[0], "own_id": self.model_id,
+            "into": into, "broken": promotions.broken,
+            "suites": list(dict.fromkeys([*self._home.suites.own(), into["suite"] or self._first_suite])),
+            "rows": rows, "pager": self._pager, "queries": self._queries, "noun": self._listing.noun,
+            "opened": None if place is None else rows[place],
+            "reader": None if place is None else self._reader(rows[place], place),
+            "nothing": not rows and self._nothing(), "labelling": self._labelling,
+            "selection": list(self._selection), "batch": [each for each in self._batch if each in undoable],
+            "waiting": {key: waiting[key].private for key in self._selection if key in waiting},
+        }  # fmt: skip
+
+    def _rows(self) -> list[Row]:
+        promotions, into, kinds = self._promotions, self._form("into"), self._home.kinds()
+        promotions.look()
+        labels = self._home.traces.labels.of_all(item.id for item in self._items)
+        undoable, suite, rows = promotions.undoable(), into["suite"] or into["new"].strip(), []
+        for item in self._items:
+            holders = [
+                InSuite(name, in_words(case.expect), case.from_failure, undoable.get((name, key)))
+                for key in dict.fromkeys([item.source.id, item.id])
+                for name, case, _ in promotions.holders.get(key, [])
+            ]
+            refusal, went_wrong = why_not(item, labels[item.id])
+            row = Row(
+                item=item, kinds=item.kinds(kinds), noted=labels[item.id], holders=holders,
+                is_held=any(held.suite == suite for held in holders), refusal=refusal, went_wrong=went_wrong,
+                held_back=promotions.held_back.get(item.id), selected=item.id in self._selection,
+                why=self._insights.reasons.get(item.id) if self._tab == _SUGGESTED else None,
+                flags=self._insights.flags(item, kinds),
+                edited=f"case {item.id}" in self._forms and self._case_form(item).edited,
+            )  # fmt: skip
+            rows.append(row)
+        return rows
+
+    def _reader(self, row: Row, place: int) -> dict[str, Any]:
+        item, kinds, words = row.item, self._home.kinds(), self._filters.words
+        if self._read != (state := (item.id, kinds, words, whole := self._whole == item.id)):
+            self._reading, self._read = reading_html(item, kinds, words, whole=whole), state
+        ids = [None, *(each.id for each in self._items), None]
+        return {
+            "place": self._pager.start + place,
+            "above": ids[place],
+            "below": ids[place + 2],
+            "has_hits": "<mark>" in self._reading,
+            "words": words_on(row.own) | self._form(f"label {item.id}"),
+            "case": self._editing == item.id and not row.is_held and self._case_form(item).view(),
+        }
+
+    def _nothing(self) -> tuple[str, str]:
+        if self._filters.narrowed:
+            return "Nothing matches", "Try other words, or fewer filters."
+        if self._tab == _SUGGESTED:
+            return "Nothing to suggest", "Nothing that can be promoted differs from the cases you have."
+        if self._given is not None:
+            return "No traces in this frame", "Leave the frame out to see them all."
+        if self._home.traces.count(EVERYTHING):
+            return "Only eval replays so far", "Tick “Eval replays” to see them."
+        return "No traces yet", (
+            "Bring some in with ws.import_traces(path), ws.record(...) or ws.ask(...), then refresh. "
+            "To look around first, open pn.demo_workspace()."
+        )
+
+    def _item(self, key: str) -> Item:
+        """A row by its id, though the page may have turned since it was clicked."""
+        return (
+            next((item for item in self._items if item.id == key), None) or read_items(self._home, [key])[0]
+        )
+
+    def _case_form(self, item: Item) -> PromotionForm:
+        failure = why_not(item, self._home.traces.labels.of(item.id))[1]
+        return PromotionForm(self._home, item, self._forms.get(f"case {item.id}", {}), failure=failure)
 
     def _query(self) -> None:
-        # "Not yet promoted" is settled here, so that promoting a row neither removes it nor shifts the pages.
         self._promotions.look()
-        order = list(self._reasons) if self._view.value == _SUGGESTED else self._given
-        self._listing = Listing(self._home, self._filters.where(self._promotions.held), order)
-        self._pager.start, self._batch = 0, []
-        self._parts.say()
-        self._turn_page()
+        only = self._picked[1] if self._picked else self._given
+        unit: str | None = self._tab if self._tab in (CONVERSATIONS, TURNS) else CONVERSATIONS
+        if self._tab == _SUGGESTED:
+            only, unit = list(self._insights.reasons), None
+        self._listing = Listing(self._home, self._filters.where(self._promotions.holders), unit, only)
+        self._labelling.counts = self._listing.labelled()
+        self._queries += 1
+        self._on_page(0)
 
-    def _turn_page(self) -> None:
-        self._page = self._listing.page(self._pager.fit(self._listing.total))
-        self._draw()
+    def _typed(self, form: str, changed: Form) -> None:
+        kind, _, key = form.partition(" ")
+        if kind == "filter":
+            if "field" in changed and "value" not in changed:
+                self._filters.form["value"] = ""
+            self._query()
+        elif kind == "label":
+            self._labelling.note(key, self._form(form))
+        elif kind == "case":
+            self._promotions.held_back.pop(key, None)
 
-    def _draw(self) -> None:
-        if self._view.value == _COVERAGE:
-            self._body.children = [self._message]
-            return
-        self._promotions.look()
-        for row, (trace, why) in zip(self._rows, self._page, strict=False):
-            standing, opened = (
-                self._promotions.standing(trace.id, self._suite.value),
-                trace.id == self._opened,
-            )
-            if opened:
-                editable = not standing.held and not refusal(trace, prompt="given")
-                self._detail.allow_editing(editable, warned=standing.warned)
-            row.show(
-                trace, standing, refusal=why, selected=trace.id in self._selection,
-                hint=self._reasons.get(trace.id, ""), detail=opened and self._detail.box,
-            )  # fmt: skip
-        selectable = self._selectable()
-        with self._parts.quietly():
-            self._all.value = bool(selectable) and all(key in self._selection for key in selectable)
-        self._table.children = [self._head, *(row.box for row in self._rows[: len(self._page)])]
-        self._draw_bulk()
-        listed = [self._table, self._pager.box] if self._page else self._nothing()
-        self._body.children = [self._filters.box, *listed]
+    def _on_refresh(self) -> None:
+        self._filters.offer()
+        self._forms = {name: form for name, form in self._forms.items() if not name.startswith("label ")}
+        with self._reporting():
+            self._insights.load(self._tab, suggest=self._tab == _SUGGESTED)
+        self._query()
+        self._say(*(("warn", text) for text in self._home.traces.warnings()))
 
-    def _draw_bulk(self) -> None:
-        if self._selection:
-            warned = all(self._promotions.standing(key, "").warned for key in self._selection)
-            text, buttons = f"{len(self._selection):,} selected", [self._unselect, self._promote_all]
-            self._promote_all.description = f"promote {len(self._selection):,}{' anyway' * warned}"
-            if self._batch:
-                text += f", not saved: each row says why. {plural(len(self._batch), 'case')} added."
-        else:
-            text, buttons = f"✓ {plural(len(self._batch), 'case')} added.", []
-        self._count.value = tag("", text)
-        buttons = [self._undo_all] * bool(self._batch) + buttons
-        self._bulk.children = [self._count, *buttons]
-        # It takes the header's place, so that the rows don't move under the pointer.
-        self._head.children = [self._all, self._bulk if buttons else self._columns]
+    def _on_tab(self, tab: str) -> None:
+        self._tab = tab
+        self._on_refresh()
 
-    def _nothing(self) -> list[Any]:
-        if self._filters.narrowed:
-            self._message.value = empty_state("No trace matches", "Try other words, or fewer filters.")
-            return [self._message, self._unfilter]
-        if self._view.value == _SUGGESTED:
-            text = "Nothing to suggest", "No trace that can be promoted differs from the cases you have."
-        elif self._given is not None:
-            text = "No traces in this frame", "Leave the frame out to see them all."
-        elif self._home.traces.count(TraceFilter()):
-            text = "Only eval replays so far", "Tick “Eval replays” to see them."
-        else:
-            text = "No traces yet", (
-                "Bring some in with ws.import_traces(path), ws.record(...) or ws.ask(...), then refresh. "
-                "To look around first, open pn.demo_workspace()."
-            )  # fmt: skip
-        self._message.value = empty_state(*text)
-        return [self._message]
+    def _on_fields(self) -> None:
+        self._filters.offer(fields=True)
 
-    def _clear_filters(self) -> None:
+    def _on_clear(self) -> None:
+        self._filters.clear()
+        self._picked = None
+        self._query()
+
+    def _on_pick(self, table: str, key: str) -> None:
+        self._picked = self._insights.members(table, key)
+        self._tab = unit_of(self._picked[1])
         self._filters.clear()
         self._query()
 
-    def _toggle(self, trace_id: str) -> None:
-        if trace_id != self._opened:
-            self._detail.open(self._home.traces.get(trace_id))
-        self._opened = None if trace_id == self._opened else trace_id
-        self._draw()
+    def _on_page(self, start: int, last: bool = False) -> None:
+        self._pager.start = start
+        ids = self._listing.page(self._pager.fit(self._listing.total))
+        self._items, self._read = read_items(self._home, ids), None
+        if ids and self._open not in ids:
+            self._open = ids[-1 if last else 0]
 
-    def _selectable(self) -> list[str]:
-        return [trace.id for trace, why in self._page if not why]
+    def _on_open(self, id: str, start: int) -> None:
+        self._open = id
+        if start != self._pager.start:
+            self._on_page(start)
 
-    def _select(self, trace_id: str, on: bool) -> None:
-        self._tick([trace_id], on)
+    def _on_show_all(self) -> None:
+        self._whole = self._open
 
-    def _select_page(self) -> None:
-        self._tick(self._selectable(), self._all.value)
+    def _on_label(self, id: str, label: str | None) -> None:
+        self._labelling.label(id, label, self._form(f"label {id}"))
+        self._labelling.counts = self._listing.labelled()
 
-    def _clear_selection(self) -> None:
-        self._tick(list(self._selection), False)
-
-    def _tick(self, ids: list[str], on: bool) -> None:
-        for key in ids:
-            if on:
-                self._selection[key] = None
-            else:
-                self._selection.pop(key, None)
-        self._batch = []
-        self._draw()
-
-    def _write(self, ids: list[str]) -> None:
-        for key in ids:
-            options = self._detail.options() if key == self._opened else {}
-            if self._promotions.promote(key, self._suite.value, **options):
-                self._selection.pop(key, None)
-        if self._suite.value in self._home.suites.own():
-            self._offer_suites()
-
-    def _promote(self, trace_id: str) -> None:
-        self._write([trace_id])
-        self._draw()
-
-    def _promote_selection(self) -> None:
-        before, chosen = set(self._promotions.added), list(self._selection)
-        self._write(chosen)
-        self._batch += [key[0] for key in self._promotions.added if key not in before]
-        # A row on another page can't speak for itself, and its warning must be seen before a second click.
-        elsewhere = self._selection.keys() - {trace.id for trace, _ in self._page}
-        self._parts.say(
-            *(
-                (tone, f"Trace {key}: {text}")
-                for key in chosen
-                if key in elsewhere
-                for tone, text in self._promotions.standing(key, "").notes
-            )
+    def _on_mark(self, tool: str, kind: str) -> None:
+        self._ws.mark_tools(
+            lookups=[tool] if kind == LOOKUP else None, actions=[tool] if kind != LOOKUP else None
         )
-        self._draw()
+        self._insights.load(self._tab)
 
-    def _undo(self, trace_id: str) -> None:
-        if self._promotions.undo(trace_id) and trace_id in self._batch:
-            self._batch.remove(trace_id)
-        self._draw()
+    def _on_edit(self, id: str, start: int) -> None:
+        self._editing = id
+        self._on_open(id, start)
 
-    def _undo_batch(self) -> None:
-        kept = [key for key in reversed(self._batch) if not self._promotions.undo(key)]
+    def _on_leave(self) -> None:
+        self._editing = None
+
+    def _on_select(self, ids: list[str], to: bool = False) -> None:
+        chosen = self._selection | dict.fromkeys(ids)
+        self._selection = chosen if to else {key: None for key in self._selection if key not in ids}
         self._batch = []
-        if kept:
-            self._parts.say(("bad", f"{plural(len(kept), 'case')} could not be undone; each row says why."))
-        self._draw()
+
+    def _on_promote(
+        self, ids: list[str], despite: Mapping[str, Sequence[str]] | None = None, redact: bool = False
+    ) -> None:
+        suite, into = picked_suite(self._form("into")), self._form("into")
+        forms = [self._case_form(self._item(key)) for key in ids]
+        changes, refused, notes = self._promotions.promote(forms, suite, despite or {}, redact)
+        for key in set(ids) - refused.keys() - self._promotions.held_back.keys():
+            self._selection.pop(key, None)
+        if changes:
+            into.update(suite=suite, new="")
+        if self._place == "bulk":
+            self._batch += changes
+        for item in (form.item for form in forms):
+            # A row speaks for itself, unless it is one of many or the page has turned since the click.
+            is_apart = len(ids) > 1 or all(shown.id != item.id for shown in self._items)
+            title = f"“{shorten(item.prompt, 40)}”: " * is_apart
+            held = self._promotions.held_back.get(item.id)
+            if item.id in refused:
+                self._say(("bad", title + refused[item.id]))
+            elif is_apart and len(ids) == 1 and held:
+                self._say(("warn", f"{title}not saved, as it holds {' and '.join(held.private)}."))
+            elif is_apart and len(ids) == 1:
+                self._say(("good", f"{title}in suite “{suite}”."))
+        self._say(*notes)
+
+    def _on_cancel(self, ids: list[str]) -> None:
+        for key in ids:
+            self._promotions.held_back.pop(key, None)
+
+    def _on_undo(self, changes: list[int]) -> None:
+        self._promotions.undo(changes)
+
+
+def _ids_in(frame: DataFrame, ws: Workspace) -> list[str]:
+    if not {"id", "trace_id"} & set(getattr(frame, "columns", ())):
+        raise PepeError("Pass the traces as a DataFrame with an id column, such as a slice of ws.traces().")
+    ids = list(dict.fromkeys(ids_of(frame)))
+    if ids and not ws._home.traces.count(TraceFilter(ids=ids)):
+        raise PepeError(
+            f"None of these traces is in {ws.home}. Pass their workspace too: pn.TraceBrowser(ws, frame)."
+        )
+    return ids

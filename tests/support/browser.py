@@ -103,6 +103,51 @@ class Lab:
         command(page, "notebook:run-all-cells")
 
 
+class Notebook:
+    """One open notebook that many tests share, since JupyterLab and a kernel take long to start."""
+
+    def __init__(self, lab, page):
+        self.page, self._gate, self._shown = page, lab.root / "gate", 0
+        lab.write("shared.ipynb", "import pathlib, time\nimport pepe_nb as pn", "", "")
+        lab.run(page, "shared.ipynb")
+
+    def run(self, cell, source):
+        """Put this in a cell, and start it."""
+        self.page.evaluate(
+            """([index, source]) => {
+                const notebook = jupyterapp.shell.currentWidget.content;
+                notebook.widgets[index].model.sharedModel.setSource(source);
+                notebook.activeCellIndex = index;
+            }""",
+            [cell, source],
+        )
+        command(self.page, "notebook:run-cell")
+
+    def show(self, source):
+        """Run code that leaves a widget in `shown`, and return where that widget is."""
+        self._shown += 1
+        self.run(1, f"{source}\nshown.add_class('shown-{self._shown}')")
+        widget = self.page.locator(f".shown-{self._shown} .pn")
+        widget.locator(".pn-page > *").first.wait_for()
+        return widget
+
+    def sources(self):
+        return self.page.evaluate(
+            "jupyterapp.shell.currentWidget.content.widgets.map(cell => cell.model.sharedModel.getSource())"
+        )
+
+    @contextmanager
+    def busy(self):
+        """Keep the kernel in a cell until the block ends."""
+        gate = f"pathlib.Path({str(self._gate)!r})"
+        self.run(2, f"{gate}.touch()\nwhile {gate}.exists(): time.sleep(0.05)")
+        wait_for(self._gate.exists, self._gate.with_name(".jupyter") / "lab.log")
+        try:
+            yield
+        finally:
+            self._gate.unlink()
+
+
 def command(page, name, **args):
     """Start a JupyterLab command, such as `apputils:change-theme` with `theme="JupyterLab Dark"`."""
     page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, args])

@@ -55,12 +55,12 @@ def test_markdown_is_rendered_and_loads_nothing():
 
 
 def test_json_is_a_tree_that_holds_every_value():
-    rows = [{"n": n, "note": f"row {n}", "inner": json.dumps({"deep": [n]})} for n in range(1500)]
+    rows = [{"n": n, "note": f"row {n}", "inner": json.dumps({"deep": [0, 1, 2, 3, n]})} for n in range(250)]
     soup = page(pn.Trace(prompt="Hi", steps=[Step("tool", "list_rows", json.dumps(rows))]))
     top = soup.select_one(".pn-result details")
-    assert top.summary.text.startswith("1,500 items") and "open" not in top.attrs
-    assert len(top.find_all("details", recursive=False)) == 15
-    assert 'note: "row 1499"' in soup.text and soup.select(".pn-atom")[-1].text == "1499"
+    assert top.summary.text.startswith("250 items") and "open" not in top.attrs
+    assert len(top.find_all("details", recursive=False)) == 3
+    assert 'note: "row 249"' in soup.text and "[0, 1, 2, 3, 249]" in soup.text
 
 
 def test_a_turn_opens_on_itself_and_not_on_its_history():

@@ -1,123 +1,328 @@
-"""The three widgets, driven with mouse and keyboard in a real JupyterLab."""
+"""The widgets under real hands: a mouse and a keyboard, in JupyterLab, beside a kernel that may be busy."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import chromium, command, jupyterlab
-from support.model_server import prompt_of, say
+from support.browser import Notebook, chromium, command, jupyterlab
+from support.model_server import fail, prompt_of, say
+from support.widgets import until
+
+import pepe_nb as pn
+from pepe_nb.traces.step import Step
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
 
-AWKWARD = "Is it $5 or $10? <img src=x onerror=\"document.title='ran'\">"
+AWKWARD = "Is it $5 or $10? <img src=x onerror=\"document.title='ran'\"> ![cat](http://127.0.0.1:1/cat.png)"
+YES = {"expect": {"contains": ["yes"]}}
+
+
+@pytest.fixture(scope="module")
+def notebook(tmp_path_factory):
+    with chromium(height=900) as page, jupyterlab(tmp_path_factory.mktemp("lab")) as lab:
+        yield Notebook(lab, page)
 
 
 @pytest.fixture
-def show(ws, server, tmp_path):
-    """Run a line in a notebook, and return the widget that it shows."""
-    setup = (
-        f"import pepe_nb as pn\nws = pn.Workspace({str(ws.home)!r})\n"
-        f"model = pn.Model('m', base_url={server.url!r})"
-    )
-    with chromium() as page, jupyterlab(tmp_path) as lab:
-
-        def run(line):
-            lab.write("widget.ipynb", setup, line)
-            lab.run(page, "widget.ipynb")
-            return page.locator(".pn")
-
-        yield run
-
-
-def saved(ws, suite):
-    return json.loads((ws.home / "evals" / f"{suite}.json").read_text())
+def show(notebook, ws, server):
+    """Make a widget with `ws` and `model`, and return it as it is on the page."""
+    errors = []
+    notebook.page.on("pageerror", listener := lambda error: errors.append(error.stack))
+    setup = f"ws = pn.Workspace({str(ws.home)!r})\nmodel = pn.Model('m', base_url={server.url!r})"
+    yield lambda line: notebook.show(f"{setup}\nshown = {line}")
+    notebook.page.remove_listener("pageerror", listener)
+    assert not [stack for stack in errors if "blob:" in stack]  # where our own script comes from
 
 
 def button(widget, name):
-    return widget.get_by_role("button", name=name).first
+    return widget.get_by_role("button", name=name, exact=True).first
 
 
-def assert_fits_a_narrow_dark_window(widget):
-    command(widget.page, "apputils:change-theme", theme="JupyterLab Dark")
-    widget.page.set_viewport_size({"width": 560, "height": 1400})
-    expect(widget).to_have_css("color", "rgb(255, 255, 255)")
-    expect(widget).to_have_css("background-color", "rgb(17, 17, 17)")
-    widget.page.wait_for_function(
-        "box => box.clientWidth < 560 && box.scrollWidth <= box.clientWidth", arg=widget.element_handle()
-    )
+def row(widget, words):
+    return widget.locator(".pn-row", has_text=words)
 
 
-def test_trace_browser(ws, add, show):
-    add("Write to ana@example.com")
-    add("Where is my parcel?")
-    trace = add(AWKWARD)
-    browser = show("pn.TraceBrowser(ws)")
-    button(browser, "promote").click()
-    expect(browser).to_contain_text("In suite “recorded”, asserting: calls read_file")
-    assert [case["from_trace"] for case in saved(ws, "recorded")] == [trace]
-    button(browser, "▸").click()
-    expect(browser.locator(".pn-steps")).to_contain_text(AWKWARD)
+def open_row(widget, words):
+    row(widget, words).locator(".pn-opener").click()
+    expect(row(widget, words)).to_have_class(re.compile("pn-open"))
+
+
+def double_click(target):
+    """As a hand does it: the page has time to change under the second click."""
+    target.hover()
+    mouse, widget = target.page.mouse, target.page.locator(".pn")
+    for count in (1, 2):
+        mouse.down(click_count=count)
+        mouse.up(click_count=count)
+        settled(widget)
+
+
+def settled(widget):
+    expect(widget.locator("[aria-busy]")).to_have_count(0)
+
+
+def keys(widget, *pressed):
+    for key in pressed:
+        widget.page.keyboard.press(key)
+
+
+def prompts(ws, suite="recorded"):
+    path = ws.home / "evals" / f"{suite}.json"
+    return [case["prompt"] for case in json.loads(path.read_text())] if path.exists() else []
+
+
+def test_the_reader_opens_at_the_chosen_turn(ws, show):
+    orders = json.dumps([{"order": n, "note": f"parcel number {n} " * 5} for n in range(400)])
+    turns = [
+        pn.Trace(prompt=f"Question {n}.", reply="A long answer.\n\n" * 5, session="s") for n in range(1, 30)
+    ]
+    steps = [
+        Step("tool", "list_orders", orders, seconds=1.5),
+        Step("tool", "refund", "Error: late", status="error"),
+    ]
+    ws._home.traces.add([*turns, pn.Trace(prompt=AWKWARD, reply="It is **done**.", steps=steps, session="s")])
+    browser = show("pn.TraceBrowser(ws, page_size=40)")
+    button(browser, "Turns").click()
+    open_row(browser, "Is it $5")
+    reader = browser.get_by_role("region", name="Reader")
+    expect(reader.locator("strong", has_text="done")).to_be_in_viewport()
+    expect(reader.get_by_text("Question 1.")).not_to_be_in_viewport()
+    expect(reader.locator(".pn-lookup")).to_contain_text("1.5 s")
+    expect(reader.locator(".pn-action")).to_contain_text("failed")
+    expect(reader).to_contain_text("Is it $5 or $10? <img src=x")
     expect(browser.locator("img, mjx-container")).to_have_count(0)
+    assert browser.bounding_box()["height"] < 900
 
+    for fold in ("400 items", "300 to 399"):
+        reader.get_by_text(fold).click()
+    expect(reader.get_by_text("399: 2 fields")).to_be_visible()
+    browser.get_by_label("Search", exact=True).fill('"number 250"')
+    expect(reader.locator("mark.pn-here")).to_be_in_viewport()
+
+
+def test_a_trace_in_a_cell_opens_on_its_turn(notebook):
+    history = "[{'role': role, 'content': 'old'} for role in ('user', 'assistant') * 30]"
+    notebook.run(1, f"pn.Trace(prompt={AWKWARD!r}, reply='It is **done**.', history={history})")
+    shown = notebook.page.locator(".jp-RenderedHTML .pn-read")
+    expect(shown.locator("strong")).to_be_in_viewport()
+    expect(shown.locator("img, mjx-container")).to_have_count(0)
+    assert shown.bounding_box()["height"] < 300
+
+
+def test_labelling_and_promoting_with_the_keyboard_alone(ws, add, show, notebook):
+    for number in reversed(range(5)):
+        add(f"question {number}")
+    browser = show("pn.TraceBrowser(ws, page_size=2)")
+    cells = notebook.sources()
+    browser.get_by_role("region", name="Reader").focus()
+    keys(browser, *"gjbn", *"paid up", "Enter", *"jgp")  # over the end of a page, and with no pause
+    expect(row(browser, "question 2")).to_contain_text("In suite")
+    keys(browser, *"addkkk", "x")  # JupyterLab's own, for adding, deleting and cutting cells
+    expect(browser).to_contain_text("2 of 5 labelled · 1 good · 1 bad")
+    found = ws.traces().merge(ws.labels(ws.traces()), on="id", suffixes=("_", "")).fillna("")
+    assert found[["prompt", "label", "note"]].values.tolist() == [
+        ["question 1", "bad", "paid up"],
+        ["question 2", "good", ""],
+    ]
+    assert prompts(ws) == ["question 2"] and notebook.sources() == cells
+
+
+def test_a_click_behind_a_running_cell_does_what_it_showed(ws, add, show, notebook):
+    for number in range(1040, 1015, -1):
+        add(f"Where is order {number}?")
+    browser = show("pn.TraceBrowser(ws)")
+    with notebook.busy():
+        button(browser, "Next ›").click()
+        button(row(browser, "order 1018"), "promote").click()
+        expect(browser.get_by_text("The kernel is busy")).to_be_in_viewport()
+    expect(browser.get_by_role("alert")).to_contain_text("order 1018")
+    expect(browser).not_to_contain_text("The kernel is busy")
+    assert prompts(ws) == ["Where is order 1018?"]
+
+
+def test_undo_takes_back_that_case_and_does_nothing_else(ws, add, show):
+    add("below"), add("above")
+    browser = show("pn.TraceBrowser(ws)")
+    above = row(browser, "above")
+    double_click(button(above, "promote"))
     browser.get_by_label("Into suite").select_option(label="New suite…")
-    browser.get_by_placeholder("Name of the new suite").fill("mail")
-    browser.get_by_placeholder("Search").press_sequentially("write to")
-    expect(browser.locator(".pn-row")).to_have_count(1)
-    button(browser, "▸").focus()
-    browser.page.keyboard.press("Tab")
-    expect(button(browser, "promote")).to_be_focused()
-    expect(button(browser, "promote")).to_have_css("outline-style", "solid")
-    browser.page.keyboard.press("Space")
-    expect(browser).to_contain_text("holds an e-mail address")
-    assert not (ws.home / "evals" / "mail.json").exists()
-    browser.page.keyboard.press("Enter")
-    expect(browser).to_contain_text("In suite “mail”")
-    expect(browser.get_by_label("Into suite")).to_have_value("mail")
+    browser.get_by_placeholder("Name of the new suite").fill("other")
+    button(above, "promote").click()
+    expect(above).to_contain_text("In suite “other”")
+    double_click(button(above.locator(".pn-held", has_text="“recorded”"), "Undo"))
+    assert (prompts(ws), prompts(ws, "other")) == ([], ["above"])
+    double_click(button(above, "Undo"))
+    assert not list((ws.home / "evals").iterdir())
 
-    browser.get_by_placeholder("Search").fill("")
-    expect(browser.locator(".pn-row")).to_have_count(3)
+
+def test_each_row_keeps_its_edits(ws, add, show):
+    add("first"), add("second"), add("third")
+    browser = show("pn.TraceBrowser(ws)")
+    for prompt in ("first", "second"):
+        open_row(browser, prompt)
+        button(browser, "Edit the case first").click()
+        browser.get_by_label("Name", exact=True).fill(f"my {prompt}")
+    button(browser, "+ $29").click()
+    button(browser, "Close").click()
+    for prompt in ("first", "second"):
+        button(row(browser, prompt), "promote").click()
+        expect(row(browser, prompt)).to_contain_text("In suite")
+    cases = ws.cases("recorded")
+    assert list(cases.name) == ["my first", "my second"] and cases.contains[1] == ["$29"]
+
+
+def test_personal_data_takes_a_separate_choice(ws, add, show):
+    add("plain"), add("My card is 4111 1111 1111 1111"), add("Write to ana@mail.org")
+    browser = show("pn.TraceBrowser(ws)")
+    double_click(button(row(browser, "Write to"), "promote"))
+    keys(browser, "Enter", "Space")
     browser.get_by_label("Select the page").check()
-    button(browser, "promote 3").click()
-    expect(browser).to_contain_text("2 cases added")
-    assert len(saved(ws, "mail")) == 3
-    assert_fits_a_narrow_dark_window(browser)
+    double_click(button(browser, "promote 3"))
+    button(browser, "promote 2").click()
+    settled(browser)
+    expect(browser).to_contain_text("2 cases not saved")
+    assert prompts(ws) == ["plain"]
+    button(row(browser, "Write to"), "promote anyway").click()
+    button(browser, "Redact and promote 1").click()
+    expect(row(browser, "My card")).to_contain_text("In suite")
+    assert prompts(ws)[1] == "Write to ana@mail.org" and "4111 1111 1111 1111" not in prompts(ws)[2]
 
 
-def test_suite_editor(ws, add, server, show):
-    server.answer = lambda body: say("It is $29.")
-    ws.save_cases("support", [{"prompt": "Price?"}, {"prompt": "Other?"}])
-    editor = show("pn.SuiteEditor(ws, 'support', models=model)")
-    button(editor, "▸").click()
-    editor.get_by_label("must match").press_sequentially("(")
-    expect(editor).to_contain_text("invalid regex")
-    editor.get_by_label("must match").fill(r"\d+")
+def test_a_failure_becomes_a_test_and_a_kind_is_corrected(ws, add_refund, write, saved, show):
+    add_refund(7, amount=200)
+    broken = write("[{,", "broken.json")
+    browser = show("pn.TraceBrowser(ws)")
+    expect(browser).to_contain_text("look unpromoted")
+    broken.unlink()
+    button(browser, "Bad").click()
+    expect(browser).not_to_contain_text("look unpromoted")
+    browser.get_by_text("Tool kinds").click()
+    button(browser.get_by_role("group", name="The kind of get_order"), "action").click()
+    expect(browser.locator(".pn-action")).to_have_count(2)
+    button(browser, "write what should have happened").click()
+    actions = browser.get_by_label("should have taken")
+    expect(actions).to_be_focused()
+    actions.fill(actions.input_value().replace("200", "20"))
+    button(browser, "Save this case").click()
+    expect(browser).to_contain_text("does get_order, refund and no other action")
+    assert saved("recorded")[0]["expect"]["actions"][1]["args"]["amount"] == 20
+
+
+def test_the_editor_saves_what_is_typed_and_does_each_thing_once(ws, write, saved, show, notebook):
+    write([{"prompt": f"case {n}"} for n in range(3)]), write([], "a.json"), write([], "b.json")
+    editor = show("pn.SuiteEditor(ws, 's')")
+    open_row(editor, "case 0")
+    editor.get_by_label("Suite to move to").select_option("b")
+    with notebook.busy():
+        editor.get_by_label("The reply must say").press_sequentially("while busy")
+        button(editor, "Save").click()
+        editor.get_by_label("The reply must not say").press_sequentially("afterwards")
+    expect(editor).to_contain_text("Saved “case 0”")
+    assert saved()[0]["expect"] == {"contains": ["while busy"]}
+    expect(editor).to_contain_text("Not saved yet")
+    expect(editor.get_by_label("The reply must not say")).to_have_value("afterwards")
+    double_click(button(editor, "Save"))
+    double_click(button(editor, "Move to"))
+    open_row(editor, "case 1")
+    double_click(button(editor, "Delete"))
+    assert (prompts(ws, "s"), prompts(ws, "a"), prompts(ws, "b")) == (["case 2"], [], ["case 0"])
+    expect(editor.get_by_role("alert")).to_have_count(0)
+
+    editor.get_by_label("Suite", exact=True).select_option("b")
+    expect(editor).to_contain_text("in suite 's'")
+    for _ in range(4):
+        double_click(button(editor, "Undo"))
+    expect(button(editor, "Undo")).to_be_disabled()
+    assert saved() == [{"prompt": f"case {n}"} for n in range(3)]
+
+
+def test_the_editors_answers_are_in_sight_and_never_stale(write, server, show):
+    server.answer = lambda body: say("yes")
+    write([{"prompt": f"case {n}."} | YES for n in range(20)])
+    editor = show("pn.SuiteEditor(ws, 's', models=model)")
+    open_row(editor, "case 19.")
     button(editor, "Try this case").click()
-    expect(editor).to_contain_text("It is $29.")
-    editor.get_by_label("Suite", exact=True).select_option(label="smoke")
-    expect(editor).to_contain_text("Save or discard them first")
-    expect(editor.get_by_label("Suite", exact=True)).to_have_value("support")
+    expect(editor.locator(".pn-tried .pn-good")).to_be_in_viewport()
+    editor.get_by_label("must match").fill("(")
     button(editor, "Save").click()
-    expect(editor).to_contain_text("Saved")
-    button(editor, "↓").click()
-    expect(editor).to_contain_text("to place 2")
-    assert saved(ws, "support")[1] == {"prompt": "Price?", "expect": {"matches": r"\d+"}}
-    assert_fits_a_narrow_dark_window(editor)
+    expect(editor.get_by_text("Not saved: ")).to_be_in_viewport()
+    editor.get_by_label("must match").fill("y")
+    expect(editor).not_to_contain_text("Not saved: ")
+    expect(editor.locator(".pn-tried")).to_have_text("The case has changed since it was tried. Try it again.")
 
 
-def test_run_panel(ws, server, show):
-    server.answer = lambda body: say("Yes.") if prompt_of(body) != "hang" else server.closing.wait() and None
-    cases = [{"prompt": "quick", "expect": {"contains": ["yes", "no"]}}, {"prompt": "hang"}]
-    ws.save_cases("support", cases)
+def test_a_run_is_always_on_show_and_stops_behind_a_running_cell(ws, write, server, show, notebook):
+    server.answer = lambda body: say("yes") if prompt_of(body) == "quick" else server.closing.wait() and None
+    write([{"prompt": "quick"} | YES, {"prompt": "hang"} | YES])
     panel = show("pn.RunPanel(ws, models=model)")
-    expect(panel).to_contain_text("at least 2 model calls")
-    button(panel, "Run").click()
-    button(panel, "✗").click()
-    expect(panel).to_contain_text('reply is missing "no"')
+    double_click(button(panel, "Run"))
+    expect(panel).to_contain_text("1 of 2 done")
+    panel = show("pn.RunPanel(ws, models=model)")  # the cell is run again
+    expect(panel).to_contain_text("A run is still going")
+    with notebook.busy():
+        expect(panel).to_contain_text("The kernel is busy")
+        button(panel, "Stop").click()
+        expect(panel).to_contain_text("1 of 2 passed, 1 not run")
+    assert len(ws.runs()) == 1
+
+    button(panel, "Resume").click()
+    until(lambda: len(server.requests) == 3)
+    notebook.run(2, "print(list(shown.wait().status))")
+    expect(panel).to_contain_text("The kernel is busy")
     button(panel, "Stop").click()
-    expect(panel).to_contain_text("1 of 2 results are cancelled")
-    assert list(ws.results().status) == ["failed", "cancelled"]
-    button(panel, "Accept the new behaviour").click()
-    expect(panel).to_contain_text("It counts from the next run")
-    assert saved(ws, "support")[0]["expect"] == {"contains": ["yes"]}
-    assert_fits_a_narrow_dark_window(panel)
+    expect(notebook.page.locator(".jp-OutputArea").last).to_contain_text("['passed', 'cancelled']")
+
+
+def test_a_cell_tells_the_truth_and_an_accept_stays_undoable(ws, add, server, show):
+    ws.promote(add("Price?"), "s", contains="$29", tools=[])
+    before, answers = (ws.home / "evals/s.json").read_bytes(), iter([say("$29"), None, say("$29")])
+    server.answer = lambda body: (
+        next(answers, say("It is $35.")) or (until(lambda: opened) or fail(400, "no good"))
+    )
+    opened = False
+    panel = show("pn.RunPanel(ws, agent=pn.Agent(model=model), repeats=3, concurrency=1)")
+    button(panel, "Run").click()
+    button(panel, "… 1/3").click()
+    expect(panel.locator(".pn-verdicts")).to_contain_text("says “$29”")
+    opened = True
+    expect(button(panel, "✗ 2/3 passed, 1 error")).to_be_visible()
+    expect(panel.locator(".pn-verdicts")).to_contain_text("no good")
+
+    button(panel, "Run").click()
+    expect(panel).to_contain_text("3 of 3 done · 0 passed")
+    button(panel, "✗ 0/3").click()
+    double_click(button(panel, "Accept the new behaviour"))
+    expect(panel.get_by_text("It counts from the next run")).to_be_in_viewport()
+    button(panel, "Run").click()
+    button(panel, "✓ 3/3").click()
+    expect(panel.locator(".pn-side").first).to_contain_text("It is $35.")
+    expect(panel.locator(".pn-side").first).not_to_contain_text("read_file")
+    button(panel, "Undo").click()
+    expect(button(panel, "Undo")).to_have_count(0)
+    assert (ws.home / "evals/s.json").read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_each_fits_a_narrow_dark_window(ws, add_refund, show, notebook):
+    ws.promote(add_refund(7), "s")
+    page = notebook.page
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    page.set_viewport_size({"width": 560, "height": 900})
+    try:
+        for line in ("pn.TraceBrowser(ws)", "pn.SuiteEditor(ws)", "pn.RunPanel(ws, agent=lambda history: 1)"):
+            widget = show(line)
+            expect(widget).to_have_css("color", "rgb(255, 255, 255)")
+            expect(widget).to_have_css("background-color", "rgb(17, 17, 17)")
+            assert widget.evaluate("box => box.clientWidth < 560 && box.scrollWidth <= box.clientWidth")
+    finally:
+        page.set_viewport_size({"width": 1280, "height": 900})
+
+
+def test_a_restarted_kernel_is_noticed(add, show, notebook):
+    add("Hello")
+    browser = show("pn.TraceBrowser(ws)")
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(browser).to_contain_text("The kernel has stopped")
+    notebook.run(0, notebook.sources()[0])

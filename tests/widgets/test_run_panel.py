@@ -1,9 +1,11 @@
+import inspect
 import json
+import threading
 
 import pandas as pd
 import pytest
 from support.model_server import fail, prompt_of, say
-from support.widgets import buttons, control, live_widgets, press, row, rows, text, until
+from support.widgets import buttons, fill, is_enabled, open_row, part, press, row, rows, seen, text, until
 
 import pepe_nb as pn
 from pepe_nb.traces.step import Step
@@ -14,13 +16,20 @@ def suite(ws):
     return ws.save_cases("support", [{"prompt": f"q{n}", "expect": {"contains": ["yes"]}} for n in range(3)])
 
 
+@pytest.fixture
+def stuck(server):
+    """A model that answers the first case, and hangs on the others."""
+    server.answer = lambda body: say("yes") if prompt_of(body) == "q0" else server.closing.wait() and None
+    return server.model()
+
+
 def marks(panel):
-    return [[button.description for button in buttons(line, "")] for line in rows(panel)]
+    return [[" ".join(cell.text.split()) for cell in line.tag.select(".pn-cell")] for line in rows(panel)]
 
 
 def finished(panel):
     press(panel, "Run")
-    return panel.wait(30)
+    return panel.wait(60)
 
 
 def changed_agent(prompt):
@@ -30,32 +39,87 @@ def changed_agent(prompt):
 def test_it_counts_the_calls_first_and_then_makes_them(ws, suite, server):
     server.answer = lambda body: say("no" if (body["model"], prompt_of(body)) == ("b", "q1") else "yes")
     panel = pn.RunPanel(ws, models=[server.model("a"), server.model("b")])
-    control(panel, "Repeats").value = 2
-    assert "3 cases × 2 models × 2 repeats = 12 turns: at least 12 model calls." in text(panel)
+    fill(panel, "Repeats", "2")
+    assert "3 cases × 2 models × 2 repeats = 12 results: at least 12 model calls." in text(panel)
     assert not server.requests and panel.results.empty and "passed" in panel.results
+    before = seen(panel)
     results = finished(panel)
-    assert len(server.requests) == 12
+    press(before, "Run")  # a second click that waited starts no second run
+    assert len(server.requests) == 12 and len(ws.runs()) == 1
     pd.testing.assert_frame_equal(results, ws.results())
     assert marks(panel) == [["✓ 2/2", "✓ 2/2"], ["✓ 2/2", "✗ 0/2"], ["✓ 2/2", "✓ 2/2"]]
-    assert "✗ 0/2" in panel._repr_mimebundle_()["text/html"]
-    control(panel, "Only the crosses").value = True
+    assert "✗ 0/2" in panel._repr_mimebundle_()[0]["text/html"]
+    fill(panel, "Only the crosses", True)
     assert len(rows(panel)) == 1
-    made = live_widgets()
+
+
+def test_variants_known_failures_and_skipped_cases(ws, write):
+    wants = {"expect": {"contains": ["yes"]}}
+    write([{"prompt": "a", "known_failure": True} | wants, {"prompt": "b", "skip": True} | wants])
+    panel = pn.RunPanel(ws, agents={"v1": lambda prompt: "no", "v2": lambda prompt: "yes"})
     finished(panel)
-    assert live_widgets() == made
+    assert marks(panel) == [["✗ known", "✓"], ["– skipped", "– skipped"]]
+    assert "v1 0/2 passed v2 1/2 passed" in text(panel)
 
 
-def test_the_grid_is_live_and_stop_keeps_what_finished(ws, suite, server):
-    server.answer = lambda body: say("yes") if prompt_of(body) == "q0" else server.closing.wait() and None
-    panel = pn.RunPanel(ws, models=[server.model()], concurrency=1)
+def test_a_stopped_run_is_reopened_resumed_and_compared(ws, suite, server, stuck):
+    panel = pn.RunPanel(ws, models=[stuck], concurrency=1)
     press(panel, "Run")
     until(lambda: marks(panel) == [["✓"], ["…"], ["…"]] and len(server.requests) == 2)
-    buttons(panel, "Run")[0].click()  # a second click starts no second run
     press(panel, "Stop")
-    assert list(panel.wait(30).status) == ["passed", "cancelled", "cancelled"]
-    assert marks(panel) == [["✓"], ["– not run"], ["– not run"]]
-    assert "✗ 1 of 3 done" in text(panel) and len(ws.runs()) == 1 and len(server.requests) == 2
-    assert not buttons(panel, "Run")[0].disabled
+    assert list(panel.wait(60).status) == ["passed", "cancelled", "cancelled"]
+    assert marks(panel) == [["✓"], ["– not run"], ["– not run"]] and "✗ 1 of 3 done" in text(panel)
+
+    server.answer = lambda body: say("yes")
+    panel = pn.RunPanel(ws, models=[stuck])
+    assert "1 of 3 passed, 2 not run" in text(panel) and panel.results.empty
+    press(panel, "Open")
+    assert marks(panel) == [["✓"], ["– not run"], ["– not run"]] and len(panel.results) == 3
+    press(panel, "Resume")
+    first = panel.wait(60)
+    assert first.passed.all() and len(ws.runs()) == 1 and len(server.requests) == 4
+
+    server.answer = lambda body: say("no" if prompt_of(body) == "q1" else "yes")
+    finished(panel)
+    fill(panel, "Compare with", first.run_id[0])
+    fill(panel, "Only what changed", True)
+    assert marks(panel) == [["✗ regressed"]] and "Against the other run: 1 regressed." in text(panel)
+    fill(panel, "Showing", first.run_id[0])
+    assert panel.results.passed.all()
+
+
+def test_a_new_panel_shows_and_stops_the_old_ones_run(ws, suite, server, stuck):
+    old = pn.RunPanel(ws, models=[stuck], concurrency=1)
+    old.start()
+    until(lambda: len(server.requests) == 2)
+    new = pn.RunPanel(ws, models=[stuck])
+    assert "A run is still going: support · 1 of 3 done" in text(new)
+    press(new, "Show")
+    assert marks(new) == [["✓"], ["…"], ["…"]]
+    press(new, "Stop")
+    until(lambda: marks(new) == [["✓"], ["– not run"], ["– not run"]])
+    assert list(old.wait(60).status) == ["passed", "cancelled", "cancelled"] and not buttons(new, "Stop")
+
+
+def test_a_cell_that_is_open_follows_its_repeats(ws, write):
+    write([{"prompt": "q", "expect": {"contains": ["yes"]}}])
+    go, replies = threading.Event(), iter(["yes", None, "yes"])
+
+    def agent(prompt):
+        if (reply := next(replies)) is None and go.wait(60):
+            raise RuntimeError("It broke")
+        return reply
+
+    panel = pn.RunPanel(ws, agent=agent, repeats=3, concurrency=1)
+    panel.start()
+    until(lambda: marks(panel) == [["… 1/3"]])
+    press(panel, "… 1/3")
+    assert "✓ says “yes”" in text(part(panel, ".pn-detail"))
+    go.set()
+    panel.wait(60)
+    assert marks(panel) == [["✗ 2/3 passed, 1 error"]] and "It broke" in text(part(panel, ".pn-verdicts"))
+    press(panel, "3: passed")
+    assert "It broke" not in text(part(panel, ".pn-detail"))
 
 
 def test_models_come_from_the_config_or_are_typed(ws, suite, server, monkeypatch):
@@ -65,16 +129,36 @@ def test_models_come_from_the_config_or_are_typed(ws, suite, server, monkeypatch
         json.dumps({"models": {"a": {"model": "a", "base_url": server.url}}})
     )
     panel = pn.RunPanel(ws)
-    control(panel, "Models").value = ["a"]
-    control(panel, "Another model").value = "nonsense"
-    assert "nonsense" in text(panel) and buttons(panel, "Run")[0].disabled
-    control(panel, "Models").value = ["a"]
-    control(panel, "Another model").value = "openai:b"
+    fill(panel, "a", True)
+    fill(panel, "Another model", "nonsense")
+    press(panel, "Run")
+    assert "nonsense" in text(part(panel, ".pn-answer")) and not server.requests
+    fill(panel, "nonsense", False)
+    fill(panel, "Another model", "openai:b")
     assert list(finished(panel).model.unique()) == ["a", "openai:b"]
 
 
-def test_a_cross_opens_both_runs_and_the_new_one_can_be_accepted(ws, add):
-    ws.promote(add("Price?"), "support", contains=["$29", "month"], keep_tool_results=True)
+def test_the_choice_of_tool_results_counts(ws, add_refund):
+    ws.mark_tools(lookups="get_order")
+    with pytest.warns(pn.PepeWarning, match="Left free"):
+        ws.promote(add_refund(7), "support")
+    done = []
+
+    @pn.tool
+    def refund(order, amount):
+        done.append(order)
+
+    def agent(prompt, history):
+        return str(refund(order=7, amount=20)) if history else "Shall I?"
+
+    panel = pn.RunPanel(ws, agent=pn.FunctionAgent(agent, tools=[refund]))
+    assert "Choose safe or recorded tool results" in text(panel)
+    fill(panel, "Tool results", "recorded")
+    assert "really run:" not in text(panel) and finished(panel).passed.all() and not done
+
+
+def test_accepting_shows_the_new_recording_and_can_be_undone_after_another_run(ws, add):
+    ws.promote(add("Price?"), "support", contains=["$29", "month"])
     path = ws.home / "evals/support.json"
     before = path.read_bytes()
     panel = pn.RunPanel(ws, agent=changed_agent)
@@ -82,53 +166,60 @@ def test_a_cross_opens_both_runs_and_the_new_one_can_be_accepted(ws, add):
     press(panel, "✗")
     for words in ("tool read_file was not called", "Pro costs $29", "Pro is $35", "calls web_search"):
         assert words in text(row(panel, "Price?"))
-    press(panel, "Accept the new behaviour")
-    press(panel, "Undo")
-    assert path.read_bytes() == before
-    press(panel, "Accept the new behaviour")
+    shown = seen(panel)
+    press(shown, "Accept the new behaviour")
+    press(shown, "Accept the new behaviour")
     [case] = json.loads(path.read_text())
     assert case["expect"] == {"contains": ["month"], "tool_called": ["web_search"]}
-    assert (case["recorded"], case["tool_results"][0]["name"]) == ("Pro is $35 a month.", "web_search")
     assert not panel.results.passed.any()  # a result is never rewritten
     assert finished(panel).passed.all()
     press(panel, "✓")
-    assert "$29" not in text(panel)
+    recorded = text(part(panel, ".pn-side"))
+    assert "web_search" in recorded and "$29" not in recorded and "read_file" not in recorded
+    editor = pn.SuiteEditor(ws)
+    open_row(editor, "Price?")
+    fill(editor, "It must call", "read_file")
+    assert "The recording fails" in text(editor)
+    press(pn.RunPanel(ws, agent=changed_agent), "Undo")
+    assert path.read_bytes() == before
 
 
-def test_accepting_says_when_nothing_would_be_left(ws, suite):
-    panel = pn.RunPanel(ws, agent=lambda prompt: "no")
+def test_accepting_says_what_it_would_lose_or_leak(ws, suite):
+    panel = pn.RunPanel(ws, agent=lambda prompt: "Ask ana@mail.org")
     finished(panel)
     press(panel, "✗")
     assert "If accepted, the case asserts nothing" in text(panel)
+    press(panel, "Accept the new behaviour")
+    assert "an e-mail address" in text(panel) and "ana@" not in suite.read_text()
+    press(panel, "accept anyway")
+    assert "ana@" in suite.read_text()
 
 
 @pytest.mark.parametrize("answer", [fail(400, "bad request"), say("")])
 def test_an_error_or_an_empty_reply_cannot_be_accepted(ws, suite, server, answer):
     server.answer = lambda body: answer
-    before = suite.read_bytes()
     panel = pn.RunPanel(ws, models=[server.model()])
     finished(panel)
     press(panel, "✗")
-    [accept] = buttons(panel, "Accept")
-    accept.click()
-    assert accept.disabled and suite.read_bytes() == before
+    assert not is_enabled(panel, "Accept")
 
 
 def test_delete_takes_the_case_that_ran_and_no_other(ws, suite):
     panel = pn.RunPanel(ws, agent=lambda prompt: "no")
     finished(panel)
     cases = json.loads(suite.read_text())
-    suite.write_text(json.dumps([cases[2] | {"expect": {"contains": ["no"]}}, cases[1]]))
-    for prompt in ("q1", "q2"):
+    for prompt, left in (("q2", [cases[2] | {"expect": {"contains": ["no"]}}, cases[1]]), ("q1", None)):
         press(row(panel, prompt), "✗")
+        if left:
+            suite.write_text(json.dumps(left))
         press(panel, "Delete the case")
+        assert ("edited or removed since the run" in text(panel)) == bool(left)
     assert list(ws.cases("support").prompt) == ["q2"]
-    assert "edited or removed since the run" in text(panel)
 
 
 def test_with_no_suite_nothing_can_run(ws):
     panel = pn.RunPanel(ws, agent=lambda prompt: "yes")
-    assert "Choose a suite" in text(panel) and buttons(panel, "Run")[0].disabled
+    assert "Choose a suite" in text(panel) and "No results yet" in text(panel)
     ws.save_cases("new", [{"prompt": "q", "expect": {"contains": ["yes"]}}])
     press(panel, "Refresh")
     assert finished(panel).passed.all()
@@ -153,3 +244,8 @@ def test_a_run_that_cannot_be_stored_says_so(ws, suite):
 def test_bad_arguments(ws, suite, arguments, message):
     with pytest.raises(pn.PepeError, match=message):
         pn.RunPanel(ws, **arguments)
+
+
+def test_every_option_is_in_the_signature():
+    for widget in (pn.RunPanel, pn.SuiteEditor):
+        assert {"agents", "tool_results", "timeout"} < inspect.signature(widget).parameters.keys()

@@ -2,7 +2,20 @@ import json
 
 import pytest
 from support.model_server import say
-from support.widgets import buttons, control, markup, press, row, rows, text, until
+from support.widgets import (
+    buttons,
+    fill,
+    is_enabled,
+    open_row,
+    part,
+    press,
+    row,
+    rows,
+    seen,
+    text,
+    until,
+    value_of,
+)
 
 import pepe_nb as pn
 from pepe_nb.suites.fields import from_fields, to_fields
@@ -15,11 +28,13 @@ CASES = [
 
 
 @pytest.fixture
-def path(ws):
-    path = ws.home / "evals" / "support.json"
-    path.parent.mkdir(parents=True)
-    path.write_text(json.dumps(CASES))
-    return path
+def path(write):
+    return write(CASES, "support.json")
+
+
+@pytest.fixture
+def editor(ws, path):
+    return pn.SuiteEditor(ws, "support")
 
 
 def saved(path):
@@ -30,35 +45,53 @@ def names(path):
     return [case["name"] for case in saved(path)]
 
 
-def test_an_edit_changes_its_field_alone(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
-    press(row(editor, "alpha"), "▸")
-    assert buttons(editor, "Save")[0].disabled
-    control(editor, "The reply must not say").value = " sorry \n\nno access"
+def press_twice(widget, name):
+    before = seen(widget)
+    press(before, name)
+    press(before, name)
+
+
+def test_an_edit_changes_its_field_alone(editor, path):
+    open_row(editor, "alpha")
+    fill(editor, "The reply must not say", " sorry \n\nno access")
     press(editor, "Save")
     expect = {"contains": "yes", "not_contains": ["sorry", "no access"]}
     assert saved(path) == [CASES[0] | {"expect": expect}, *CASES[1:]]
-    assert editor.cases.not_contains[0] == ["sorry", "no access"]
+    assert editor.cases.not_contains[0] == ["sorry", "no access"] and "✓ Saved." in text(editor)
+    fill(editor, "Name", "other")
+    assert "✓ Saved." not in text(editor)
 
 
-def test_every_change_can_be_undone(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
-    press(editor, "Add a case")
-    control(editor, "Prompt").value = "D?"
-    control(editor, "Name").value = "delta"
-    press(editor, "Save")
-    press(row(editor, "delta"), "↑")
+def test_every_change_is_made_once_and_can_be_undone(editor, path):
+    press_twice(editor, "Add a case")
+    fill(editor, "Prompt", "D?")
+    fill(editor, "Name", "delta")
+    press_twice(editor, "Save")
+    press_twice(row(editor, "delta"), "Move up")
     assert names(path) == ["alpha", "beta", "delta", "gamma"]
-    press(row(editor, "alpha"), "▸")
-    press(editor, "Delete")
-    press(row(editor, "beta"), "▸")
-    control(editor, "Name of the new suite").value = "tools"
-    press(editor, "Move to")
+    open_row(editor, "alpha")
+    press_twice(editor, "Delete")
+    open_row(editor, "beta")
+    fill(part(editor, "[data-form=target]"), "Name of the new suite", "tools")
+    press_twice(editor, "Move to")
     assert names(path) == ["delta", "gamma"] and saved(path.with_stem("tools")) == [CASES[1]]
+    assert not seen(editor).tag.select(".pn-answer")
+    fill(editor, "Suite", "smoke")
     for _ in range(4):
-        press(editor, "Undo")
+        press_twice(editor, "Undo")
     assert saved(path) == CASES and not path.with_stem("tools").exists()
-    assert buttons(editor, "Undo")[0].disabled
+    assert not is_enabled(editor, "Undo")
+
+
+def test_the_chosen_target_outlasts_a_save(ws, path, write):
+    write([], "a.json"), write([], "b.json")
+    editor = pn.SuiteEditor(ws, "support")
+    open_row(editor, "beta")
+    fill(editor, "Suite to move to", "b")
+    fill(editor, "Name", "mine")
+    press(editor, "Save")
+    press(editor, "Move to")
+    assert names(path.with_stem("b")) == ["mine"] and names(path.with_stem("a")) == []
 
 
 @pytest.mark.parametrize(
@@ -66,20 +99,21 @@ def test_every_change_can_be_undone(ws, path):
     [
         ("Prompt", "  ", '"prompt" is missing'),
         ("The reply must match", "(", "invalid regex"),
+        ("Its actions, and no others", "[{", "Actions"),
         ("Other checks", '{"max_tool_call": 1}', "Did you mean 'max_tool_calls'"),
-        ("Other checks", '{"max_tool_calls": 1,}', "trailing comma"),
         ("Other checks", "[1]", "JSON object"),
         ("Other checks", '{"contains": ["no"]}', "Keep one"),
     ],
 )
-def test_a_mistake_shows_as_it_is_typed(ws, path, label, typed, complaint):
-    editor = pn.SuiteEditor(ws, "support")
-    press(editor, "▸")
-    control(editor, label).value = typed
-    [save] = buttons(editor, "Save")
-    assert complaint in text(editor) and save.disabled
-    save.click()
-    assert saved(path) == CASES
+def test_a_mistake_shows_as_it_is_typed(editor, path, label, typed, complaint):
+    open_row(editor, "alpha")
+    before = value_of(editor, label)
+    fill(editor, label, typed)
+    assert complaint in text(editor)
+    press(editor, "Save")
+    assert saved(path) == CASES and "Not saved: " in text(editor)
+    fill(editor, label, before)
+    assert "Not saved" not in text(editor)
 
 
 @pytest.mark.parametrize(
@@ -87,114 +121,143 @@ def test_a_mistake_shows_as_it_is_typed(ws, path, label, typed, complaint):
     [
         {"contains": ["two\nlines", " padded "], "matches": "a\nb"},
         {"contains": "one", "not_contains": [], "tool_called": None},
-        {"matches": " spaced ", "judge": "Is polite."},
+        {"matches": " spaced ", "judge": "Is polite.", "actions": []},
     ],
 )
 def test_checks_that_fit_no_field_survive_an_edit(expect):
-    case = {"prompt": "Hi\r\nthere", "expect": expect}
+    case = {"prompt": "Hi\r\nthere\x1b", "name": "a\nb", "expect": expect, "skip": "until May"}
     edited = from_fields(to_fields(case) | {"tool_not_called": "bash"}, case)
     assert edited == case | {"expect": expect | {"tool_not_called": ["bash"]}}
 
 
-def test_a_file_changed_on_disk_is_not_overwritten_and_the_draft_is_kept(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
-    press(row(editor, "beta"), "▸")
-    control(editor, "Name").value = "mine"
+def test_a_conversations_turns_and_actions_can_be_edited(ws, write):
+    actions = [{"name": "refund", "args": {"order": 7}}]
+    path = write([{"prompt": "Hi", "later_prompts": ["a", "b", "c"], "expect": {"actions": actions}}])
+    editor = pn.SuiteEditor(ws)
+    open_row(editor, "does refund and no other action")
+    fill(editor, "Turn 2", "")
+    fill(
+        editor, "Its actions, and no others", value_of(editor, "Its actions, and no others").replace("7", "8")
+    )
+    fill(editor, "Skip it", True)
+    press_twice(editor, "Save")
+    [case] = saved(path)
+    assert (case["later_prompts"], case["expect"]["actions"][0]["args"]) == (["b", "c"], {"order": 8})
+    assert case["skip"] and "skipped" in text(rows(editor)[0])
+
+
+def test_typed_personal_data_takes_a_separate_choice(editor, path):
+    open_row(editor, "alpha")
+    fill(editor, "Prompt", "Write to ana@mail.org")
+    press_twice(editor, "Save")
+    assert saved(path) == CASES and "an e-mail address" in text(editor)
+    press(editor, "save anyway")
+    assert saved(path)[0]["prompt"] == "Write to ana@mail.org"
+
+
+def test_anothers_change_to_the_file_is_kept(editor, path):
+    open_row(editor, "beta")
+    fill(editor, "Name", "mine")
     path.write_text(json.dumps(CASES[1:]))
-    for button in ("Save", "Delete", "↓"):
-        press(editor, button)
-        assert "changed on disk" in text(editor) and saved(path) == CASES[1:]
-    press(editor, "Reload")
     press(editor, "Save")
     assert names(path) == ["mine", "gamma"]
     path.write_text("[]")
     press(editor, "Undo")
-    assert saved(path) == []
+    assert saved(path) == [] and "Not undone" in text(editor)
 
 
-def test_a_draft_of_a_case_that_changed_is_added_beside_it(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
-    press(editor, "▸")
-    control(editor, "Name").value = "mine"
+def test_a_draft_of_a_case_that_changed_is_added_beside_it(editor, path):
+    open_row(editor, "alpha")
+    fill(editor, "Name", "mine")
     path.write_text(json.dumps([CASES[0] | {"name": "theirs"}]))
-    press(editor, "Reload")
+    press(editor, "Save")
+    assert names(path) == ["theirs"] and "Saving adds your version beside it" in text(editor)
     press(editor, "Save")
     assert names(path) == ["theirs", "mine"]
 
 
-def test_unsaved_typing_is_not_dropped_by_a_stray_click(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
-    press(editor, "▸")
-    control(editor, "Name").value = "mine"
-    press(row(editor, "gamma"), "▸")
-    control(editor, "Suite").value = "smoke"
-    assert (control(editor, "Name").value, control(editor, "Suite").value) == ("mine", "support")
-    press(editor, "Discard")
-    control(editor, "Suite").value = "smoke"
+def test_unsaved_typing_outlasts_other_rows_and_suites(editor):
+    open_row(editor, "alpha")
+    fill(editor, "Name", "mine")
+    open_row(editor, "gamma")
+    fill(editor, "Suite", "smoke")
     assert set(editor.cases.suite) == {"smoke"}
+    fill(editor, "Suite", "support")
+    open_row(editor, "alpha unsaved")
+    assert value_of(editor, "Name") == "mine"
+    press(editor, "Discard changes")
+    assert value_of(editor, "Name") == "alpha"
 
 
-def test_a_broken_file_is_explained_and_left(ws, path):
+def test_a_broken_file_is_explained_and_left(editor, path):
     path.write_text('[{"prompt": "x"},]')
-    editor = pn.SuiteEditor(ws, "support")
-    assert "trailing comma" in text(editor) and buttons(editor, "Add a case")[0].disabled
+    press(editor, "Reload")
+    assert "trailing comma" in text(editor) and not is_enabled(editor, "Add a case")
     path.write_text(json.dumps(CASES))
     press(editor, "Reload")
-    assert len(rows(editor)) == 3
+    assert len(rows(editor)) == 3 and "comma" not in text(editor)
 
 
 def test_editing_a_bundled_suite_copies_it(ws):
     editor = pn.SuiteEditor(ws, "smoke")
     before = list(editor.cases.name)
-    press(editor, "↓")
+    press(editor, "Move down")
     assert names(ws.home / "evals/smoke.json") == [before[1], before[0], *before[2:]]
     press(editor, "Undo")
     assert not (ws.home / "evals/smoke.json").exists() and list(editor.cases.name) == before
 
 
-def test_trying_runs_the_draft_and_saves_nothing(ws, path, server):
-    server.answer = lambda body: say("<b>no</b>")
+def test_a_trial_runs_the_draft_and_stands_only_for_that(ws, path, server):
+    server.answer = lambda body: say("<b>yes</b>")
     editor = pn.SuiteEditor(ws, "support", models=[server.model()])
-    press(editor, "▸")
-    control(editor, "Prompt").value = "As typed?"
-    press(editor, "Try this case")
-    until(lambda: 'reply is missing "yes"' in text(editor))
-    assert server.requests[0]["messages"][-1]["content"] == "As typed?"
-    assert list(editor.results.status) == ["failed"] and saved(path) == CASES
-    assert "&lt;b&gt;no" in markup(editor)
+    open_row(editor, "alpha")
+    fill(editor, "Prompt", "As typed?")
+    press_twice(editor, "Try this case")
+    until(lambda: "✓ says “yes”" in text(editor))
+    assert [request["messages"][-1]["content"] for request in server.requests] == ["As typed?"]
+    assert list(editor.results.status) == ["passed"] and saved(path) == CASES and "<b>yes" in text(editor)
+    fill(editor, "The reply must say", "no")
+    assert "changed since it was tried" in text(editor) and "✓ says" not in text(editor)
 
 
-def test_a_trial_can_be_stopped(ws, path, server):
+def test_a_trial_can_be_stopped_from_anywhere(ws, path, server):
     server.answer = lambda body: server.closing.wait() and None
     editor = pn.SuiteEditor(ws, "support", models=[server.model()])
-    press(editor, "▸")
+    open_row(editor, "alpha")
     press(editor, "Try this case")
     until(lambda: server.requests)
+    fill(editor, "Suite", "smoke")
     press(editor, "Stop")
-    until(lambda: buttons(editor, "Try this case"))
+    until(lambda: not buttons(editor, "Stop"))
     assert list(editor.results.status) == ["cancelled"]
 
 
-def test_the_form_grades_the_recorded_run(ws, add):
+def test_the_form_claims_only_what_the_recording_shows(ws, add, write):
     ws.promote(add("Price?"), "support")
     editor = pn.SuiteEditor(ws)
-    press(editor, "▸")
-    assert "The recorded run passes" in text(editor)
-    control(editor, "It must call").value = "bash"
+    open_row(editor, "Price?")
+    assert "The recording passes this case" in text(editor)
+    fill(editor, "It must call", "bash")
     assert "tool bash was not called" in text(editor)
+    write([{"prompt": "Far", "recorded": "yes", "expect": {"contains": "yes", "tool_called": ["a"]}}])
+    open_row(editor := pn.SuiteEditor(ws, "s"), "Far")
+    assert "passes 1 check, and can't settle 1 check" in text(editor)
 
 
-def test_audit_findings_show_under_their_cases(ws, path):
-    editor = pn.SuiteEditor(ws, "support")
+def test_audit_findings_last_until_their_case_changes(editor):
     press(editor, "Audit")
     assert "Any reply passes" in text(row(editor, "gamma"))
     assert "Any reply passes" not in text(row(editor, "alpha"))
-    assert "calls read_file" in editor._repr_mimebundle_()["text/html"]
+    assert "calls read_file" in editor._repr_mimebundle_()[0]["text/html"]
+    open_row(editor, "gamma")
+    fill(editor, "The reply must say", "C")
+    press(editor, "Save")
+    assert "Any reply passes" not in text(editor)
 
 
 def test_a_new_case_is_shown_on_its_page(ws, path):
     editor = pn.SuiteEditor(ws, "support", page_size=2)
     press(editor, "Add a case")
-    control(editor, "Prompt").value = "D?"
+    fill(editor, "Prompt", "D?")
     press(editor, "Save")
-    assert "3–4 of 4" in text(editor) and control(row(editor, "D?"), "Prompt").value == "D?"
+    assert "3–4 of 4" in text(editor) and "pn-open" in row(editor, "D?").tag["class"]

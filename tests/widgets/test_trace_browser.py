@@ -1,15 +1,23 @@
 import json
-import shutil
-import sqlite3
-from contextlib import closing
-from datetime import date
-from pathlib import Path
 
 import pytest
-from support.widgets import buttons, control, live_widgets, markup, parts, press, row, rows, text
+from support.widgets import (
+    buttons,
+    field,
+    fill,
+    is_enabled,
+    live_widgets,
+    open_row,
+    part,
+    press,
+    row,
+    rows,
+    seen,
+    text,
+    value_of,
+)
 
 import pepe_nb as pn
-from pepe_nb.home import Home
 from pepe_nb.traces.step import Step
 
 
@@ -17,34 +25,73 @@ def prompts(ws, suite="recorded"):
     return list(ws.cases(suite).prompt)
 
 
-def view(browser, name):
-    next(part for part in parts(browser) if name in getattr(part, "options", ())).value = name
+def reader(browser):
+    return part(browser, "[data-reading]")
+
+
+def has_suite(ws, suite="recorded"):
+    return (ws.home / "evals" / f"{suite}.json").exists()
 
 
 def test_one_click_writes_the_case_that_promote_does(ws, add):
     trace = add("What does Pro cost?")
     browser = pn.TraceBrowser(ws)
-    [button] = buttons(browser, "promote")
-    assert button.tooltip == "✓ This went right"
-    button.click()
-    button.click()
+    before = seen(browser)
+    press(before, "promote")
+    press(before, "promote")
     assert "In suite “recorded”, asserting: calls read_file" in text(row(browser, "Pro cost"))
-    assert button.disabled
+    assert not is_enabled(browser, "promoted")
     assert browser.promoted[["suite", "from_trace"]].values.tolist() == [["recorded", trace]]
     ws.promote(trace, "other")
     assert (ws.home / "evals/recorded.json").read_bytes() == (ws.home / "evals/other.json").read_bytes()
     assert "In suite “other”" in text(pn.TraceBrowser(ws))
 
 
-def test_undo_leaves_other_cases_and_no_empty_file(ws, add):
+def test_a_click_asserts_the_actions_and_a_kind_can_be_corrected(ws, add_refund, saved):
+    whole = add_refund(7)
+    browser = pn.TraceBrowser(ws)
+    assert [call.code.text for call in reader(browser).tag.select(".pn-action")] == ["refund"]
+    press(browser, "promote")
+    assert "Left free as lookups" in text(rows(browser)[0])
+    [case] = saved("recorded")
+    assert (case["from_trace"], case["later_prompts"]) == (whole, ["Yes, please."])
+    assert case["expect"] == {"actions": [{"name": "refund", "args": {"order": 7, "amount": 20}}]}
+
+    press(browser, "Turns")
+    press(row(browser, "came broken"), "promote")  # it took none, and must take none
+    assert saved("recorded")[1]["expect"]["actions"] == []
+    press(browser, "Tools")
+    press(part(browser, "[data-id=get_order]"), "action")
+    assert set(ws.tools().kind) == {"action"}
+    press(browser, "Conversations")
+    assert len(reader(browser).tag.select(".pn-action")) == 2
+
+
+def test_a_click_that_waited_acts_on_the_row_that_was_shown(ws, add):
+    for number in range(4):
+        add(f"order {number}")
+    browser = pn.TraceBrowser(ws, page_size=2)
+    before = seen(browser)
+    press(before, "Next")
+    press(row(before, "order 3"), "promote")
+    assert prompts(ws) == ["order 3"] and "“order 3”: in suite “recorded”" in text(browser)
+
+
+def test_undo_takes_its_own_case_and_leaves_no_empty_file(ws, add):
     add("first"), add("second")
     browser = pn.TraceBrowser(ws)
     for prompt in ("first", "second"):
         press(row(browser, prompt), "promote")
-    press(row(browser, "first"), "Undo")
-    assert prompts(ws) == list(browser.promoted.prompt) == ["second"]
-    press(row(browser, "second"), "Undo")
-    assert not (ws.home / "evals/recorded.json").exists()
+    fill(browser, "Into suite", "")
+    fill(browser, "Name of the new suite", "other")
+    press(row(browser, "first"), "promote")
+    before = part(row(browser, "first"), "[data-id=recorded]")
+    press(before, "Undo")
+    press(before, "Undo")
+    assert (prompts(ws), prompts(ws, "other")) == (["second"], ["first"])
+    assert list(browser.promoted.prompt) == ["second", "first"]
+    press(row(pn.TraceBrowser(ws), "second"), "Undo")  # as after running the cell again
+    assert not has_suite(ws)
 
 
 def test_undo_keeps_a_case_that_was_edited_since(ws, add):
@@ -53,25 +100,42 @@ def test_undo_keeps_a_case_that_was_edited_since(ws, add):
     press(browser, "promote")
     ws.save_cases("recorded", ws.cases("recorded").assign(name="mine"))
     press(browser, "Undo")
-    assert list(ws.cases("recorded").name) == ["mine"]
+    assert list(ws.cases("recorded").name) == list(browser.promoted.name) == ["mine"]
     assert "Not undone" in text(row(browser, "first"))
 
 
-def test_a_failed_run_has_a_disabled_button_that_says_why(ws, add):
+def test_a_failed_turn_has_a_disabled_button_that_says_why(ws, add):
     add("broken", error="HTTP 500")
     browser = pn.TraceBrowser(ws)
-    [button] = buttons(browser, "promote")
-    assert button.disabled and "HTTP 500" in button.tooltip and "HTTP 500" in text(browser)
-    button.click()
-    assert not (ws.home / "evals").exists()
+    assert not is_enabled(browser, "promote") and "HTTP 500" in text(row(browser, "broken"))
+    assert "expect=" not in text(browser)
 
 
-def test_errors_and_warnings_show_in_the_row(ws, add):
-    add("Hello", steps=[])
-    path = ws.home / "evals/recorded.json"
-    path.parent.mkdir()
-    path.write_text("[{,")
+def test_a_bad_conversation_becomes_a_test_of_what_should_have_happened(ws, add_refund, saved):
+    add_refund(7, amount=200)
     browser = pn.TraceBrowser(ws)
+    press(browser, "Bad")
+    assert not is_enabled(browser, "promote")
+    press(browser, "write what should have happened")
+    press(browser, "Save this case")
+    assert "Correct the actions" in text(browser)
+    fill(browser, "The reply must say", "refunded")
+    press(browser, "Save this case")
+    assert "would not catch what went wrong" in text(browser) and not has_suite(ws)
+    label = next(tag["aria-label"] for tag in seen(browser).tag("textarea") if tag["name"] == "should")
+    fill(browser, label, value_of(browser, label).replace("200", "20"))
+    fill(browser, "Known failure", True)
+    assert "fails this case, as it should" in text(browser)
+    press(browser, "Save this case")
+    [case] = saved("recorded")
+    assert case["expect"]["actions"][0]["args"]["amount"] == 20 and case["known_failure"]
+
+
+def test_a_broken_suite_is_named_until_it_is_mended(ws, add, write):
+    add("Hello", steps=[])
+    path = write("[{,", "recorded.json")
+    browser = pn.TraceBrowser(ws)
+    assert "look unpromoted" in text(browser)
     press(browser, "promote")
     assert "line 1" in text(row(browser, "Hello")) and path.read_text() == "[{,"
     path.unlink()
@@ -82,142 +146,188 @@ def test_errors_and_warnings_show_in_the_row(ws, add):
 def test_a_new_suite_needs_a_good_name(ws, add):
     add("Hello")
     browser = pn.TraceBrowser(ws)
-    control(browser, "Into suite").value = ""
-    press(browser, "promote")
-    assert "Type a name" in text(browser)
-    control(browser, "Name of the new suite").value = "../out"
-    press(browser, "promote")
-    assert "can't be a suite name" in text(browser)
-    control(browser, "Name of the new suite").value = "billing "
-    press(browser, "promote")
-    assert prompts(ws, "billing") == ["Hello"] and control(browser, "Into suite").value == "billing"
-
-
-def test_private_data_is_pointed_out_before_it_is_written(ws, add):
-    add("Write to ana@example.com")
-    browser = pn.TraceBrowser(ws)
-    for answer in ("Cancel", "promote anyway"):
+    fill(browser, "Into suite", "")
+    for name, words in (("", "Type a name"), ("../out", "can't be a suite name"), ("billing ", "In suite")):
+        fill(browser, "Name of the new suite", name)
         press(browser, "promote")
-        assert "an e-mail address" in text(browser) and not (ws.home / "evals").exists()
+        assert words in text(row(browser, "Hello"))
+    assert prompts(ws, "billing") == ["Hello"] and value_of(browser, "Into suite") == "billing"
+
+
+def test_only_a_separate_choice_writes_personal_data(ws, add):
+    add("Write to ana@mail.org")
+    browser = pn.TraceBrowser(ws)
+    for answer in ("Cancel", "Redact and promote", "promote anyway"):
+        press(browser, "promote")
+        press(browser, "promote")
+        assert "an e-mail address" in text(browser) and not has_suite(ws)
         press(browser, answer)
-    assert prompts(ws) == ["Write to ana@example.com"]
+        if answer.startswith("Redact"):
+            assert "ana@" not in (ws.home / "evals/recorded.json").read_text()
+            press(browser, "Undo")
+    assert prompts(ws) == ["Write to ana@mail.org"]
+
+
+def test_agreeing_to_one_kind_of_data_is_no_agreement_to_another(ws, add):
+    add("Write to ana@mail.org")
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Edit the case first")
+    press(browser, "promote")
+    before = seen(browser)
+    fill(browser, "Name", "card 4111 1111 1111 1111")
+    press(before, "promote anyway")
+    assert not has_suite(ws) and "card" in text(part(browser, ".pn-under"))
 
 
 def test_several_are_promoted_and_undone_together(ws, add):
-    for prompt in ("one", "mail ana@example.com", "three", "four"):
+    for prompt in ("one", "mail ana@mail.org", "three", "four"):
         add(prompt)
     add("failed", error="no")
     browser = pn.TraceBrowser(ws, page_size=3)
     press(browser, "Next")
-    control(browser, "Select the page").value = True
+    fill(browser, "Select the page", True)
     press(browser, "Previous")
-    control(browser, "Select the page").value = True
-    assert list(browser.selected.prompt) == ["four", "three", "mail ana@example.com", "one"]
-    press(browser, "promote 4")
+    fill(browser, "Select the page", True)
+    fill(row(browser, "failed"), "Select", False)
+    assert sorted(browser.selected.prompt) == ["four", "mail ana@mail.org", "one", "three"]
+    before = seen(browser)
+    press(before, "promote 4")
+    press(before, "promote 4")
+    press(browser, "promote 1")
     assert sorted(prompts(ws)) == ["four", "one", "three"]
     assert "an e-mail address" in text(browser)  # though its row is on another page
     press(browser, "promote 1 anyway")
     assert len(prompts(ws)) == 4 and browser.selected.empty
     press(browser, "Undo")
-    assert not (ws.home / "evals/recorded.json").exists()
+    assert not has_suite(ws)
 
 
-def test_the_editor_previews_exactly_what_it_writes(ws, add):
+def test_the_form_previews_exactly_what_it_writes(ws, add, saved):
     add("Price?", steps=[Step("tool", "list_dir", "prices.md"), Step("tool", "read_file", "Pro: $29")])
     browser = pn.TraceBrowser(ws)
-    press(browser, "▸")
-    assert "→ Pro: $29" in text(browser)
-    control(browser, "Edit the case first").value = True
-    control(browser, "Name").value = "price"
-    control(browser, "list_dir").value = False
-    control(browser, "The reply must say").value = "euros"
-    assert 'The recorded run fails: reply is missing "euros"' in text(browser)
-    control(browser, "The reply must say").value = ""
-    press(browser, "29")
-    shown = text(browser)
-    assert "The recorded run passes" in shown
+    press(browser, "Edit the case first")
+    fill(browser, "Name", "price")
+    fill(browser, "list_dir", False)
+    fill(browser, "The reply must say", "euros")
+    assert 'reply is missing "euros"' in text(browser)
+    fill(browser, "The reply must say", buttons(browser, "29")[-1]["data-adds"])
+    shown = json.loads(part(browser, ".pn-json").tag.text)
     press(browser, "Save this case")
-    [case] = json.loads((ws.home / "evals/recorded.json").read_text())
-    assert (case["name"], case["expect"]["tool_called"]) == ("price", ["read_file"])
-    assert "29" in case["expect"]["contains"][0]
-    assert " ".join(json.dumps(case, indent=2).split()) in shown
+    assert saved("recorded") == [shown]
+    assert (shown["name"], shown["expect"]["tool_called"]) == ("price", ["read_file"])
+
+
+def test_every_row_keeps_its_edits(ws, add):
+    add("first"), add("second"), add("third")
+    browser = pn.TraceBrowser(ws)
+    for prompt in ("first", "second"):
+        open_row(browser, prompt)
+        press(browser, "Edit the case first")
+        fill(browser, "Name", f"my {prompt}")
+    open_row(browser, "third")
+    assert "case edited" in text(row(browser, "first"))
+    fill(browser, "Select the page", True)
+    press(browser, "promote 3")
+    assert sorted(ws.cases("recorded").name) == ["my first", "my second", "third"]
 
 
 def test_a_clipped_prompt_can_be_typed_in(ws, add):
     add("The start", prompt_clipped=True)
     browser = pn.TraceBrowser(ws)
-    assert buttons(browser, "promote")[0].disabled
-    press(browser, "▸")
-    control(browser, "Edit the case first").value = True
-    control(browser, "Whole prompt").value = "The start, and the rest"
+    assert not is_enabled(browser, "promote")
+    press(browser, "Edit the case first")
+    fill(browser, "Whole prompt", "The start, and the rest")
     press(browser, "Save this case")
     assert prompts(ws) == ["The start, and the rest"]
 
 
+def test_labels_notes_and_progress(ws, add_refund):
+    first, second = add_refund(1), add_refund(2)
+    browser = pn.TraceBrowser(ws)
+    fill(browser, "Note", "Refunded twice")
+    fill(browser, "Tags", "money, ,slow ")
+    press(browser, "Bad")
+    press(browser, "The row below")
+    press(browser, "Good")
+    labels = ws.labels().set_index("id")
+    assert labels.loc[second, ["label", "note", "tags"]].tolist() == [
+        "bad",
+        "Refunded twice",
+        ["money", "slow"],
+    ]
+    assert labels.label[first] == "good" and "2 of 2 labelled · 1 good · 1 bad" in text(browser)
+    press(browser, "Clear the label")
+    assert "1 of 2 labelled" in text(browser)
+
+
+def test_labelling_or_promoting_skips_no_row(ws, add):
+    for number in range(4):
+        add(f"q{number}")
+    for label, value, button in (("Label", "none", "Good"), ("Not yet promoted", True, "promote")):
+        browser = pn.TraceBrowser(ws, page_size=2)
+        fill(browser, label, value)
+        press(browser, button)
+        press(browser, "The row below")
+        press(browser, "The row below")
+        assert [text(part(line, ".pn-title")) for line in rows(browser)] == ["q1", "q0"]
+        press(browser, "Refresh")
+        assert list(browser.traces.prompt) == ["q2", "q1", "q0"]
+
+
 @pytest.mark.parametrize(
-    ("label", "value", "expected"),
+    ("typed", "expected"),
     [
-        ("Search", "GRÖSSE", ["Größe"]),
-        ("Search", "%", []),
-        ("Agent", "sales", ["Größe"]),
-        ("Source", "web", ["plain"]),
-        ("Source", "eval", ["replay"]),
-        ("Tool", "bash", ["plain"]),
-        ("Outcome", "error", ["failed"]),
-        ("From", date(2026, 3, 2), []),
-        ("To", date(2026, 3, 1), ["failed", "plain", "Größe"]),
-        ("Eval replays", True, ["replay", "failed", "plain", "Größe"]),
+        ({"Search": "größe"}, ["Größe"]),
+        ({"Search": "disk ful"}, ["plain"]),
+        ({"Search": "%"}, []),
+        ({"Search": "0123abcd"}, ["failed"]),
+        ({"Label": "bad"}, ["plain"]),
+        ({"Meta field": "topic", "Meta value": "sizes"}, ["Größe"]),
+        ({"Agent": "sales"}, ["Größe"]),
+        ({"Source": "eval"}, ["replay"]),
+        ({"Tool": "bash"}, ["plain"]),
+        ({"Outcome": "error"}, ["failed"]),
+        ({"From": "2026-03-02"}, []),
+        ({"Eval replays": True}, ["replay", "failed", "plain", "Größe"]),
     ],
 )
-def test_filters(ws, add, label, value, expected):
-    add("Größe", agent="sales")
-    add("plain", source="web", steps=[Step("tool", "bash")])
-    add("failed", error="no")
+def test_filters(ws, add, typed, expected):
+    add("Größe", agent="sales", meta={"topic": "sizes"})
+    ws.label(add("plain", source="web", steps=[Step("tool", "bash", "the disk is full")]), "bad")
+    add("failed", error="no", id="0123abcd4567")
     add("replay", source="eval")
     browser = pn.TraceBrowser(ws)
-    control(browser, label).value = value
+    for label, value in typed.items():
+        fill(browser, label, value)
     assert list(browser.traces.prompt) == expected and len(rows(browser)) == len(expected)
     if not expected:
         press(browser, "Clear the filters")
         assert len(rows(browser)) == 3
 
 
-def test_promoting_skips_no_row_of_those_not_yet_promoted(ws, add):
-    for number in range(4):
-        add(f"q{number}")
-    browser = pn.TraceBrowser(ws, page_size=2)
-    control(browser, "Not yet promoted").value = True
-    press(row(browser, "q3"), "promote")
-    assert "In suite" in text(row(browser, "q3"))
-    press(browser, "Next")
-    assert "q1" in text(browser) and "q0" in text(browser)
-    press(browser, "Refresh")
-    assert list(browser.traces.prompt) == ["q2", "q1", "q0"]
+def test_the_reader_marks_hits_and_can_reach_everything(ws):
+    huge = Step("tool", "list_all", json.dumps(["x" * 600_000, "the very end"]))
+    turns = [pn.Trace(prompt=f"question {number}", session="long") for number in range(1, 131)]
+    ws._home.traces.add([*turns, pn.Trace(prompt="the last question", session="long", steps=[huge])])
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Turns")
+    fill(browser, "Search", "last")
+    assert [mark.text for mark in reader(browser).tag("mark")] == ["last"]
+    assert "turns 32 to 131 of 131" in text(reader(browser)) and "very end" not in text(reader(browser))
+    press(browser, "Show all of it")
+    assert all(words in browser._reading for words in ("question 1<", "the very end"))
 
 
 def test_a_frame_keeps_its_rows_and_order(ws, add):
     for prompt in "abc":
         add(prompt)
-    frame = ws.traces().sort_values("prompt").head(2)
-    assert list(pn.TraceBrowser(ws, frame).traces.prompt) == ["a", "b"]
+    for frame in (ws.traces(), ws.conversations()):
+        assert list(pn.TraceBrowser(ws, frame.sort_values("prompt").head(2)).traces.prompt) == ["a", "b"]
     assert "No traces in this frame" in text(pn.TraceBrowser(ws, frame.head(0)))
     with pytest.raises(pn.PepeError, match="Pass their workspace"):
         pn.TraceBrowser(frame)
     with pytest.raises(pn.PepeError, match="id column"):
         pn.TraceBrowser(ws, frame[["prompt"]])
-
-
-def test_suggestions_and_coverage(ws, add):
-    ws.promote(add("What does Pro cost?"))
-    add("Where is my parcel?", steps=[Step("tool", "find_order", "shipped")])
-    browser = pn.TraceBrowser(ws)
-    view(browser, "Coverage")
-    assert "50% of traffic is in a group that has a case" in text(browser)
-    view(browser, "Suggested")
-    assert "has no case" in text(row(browser, "parcel")) and len(rows(browser)) == 1
-    press(browser, "promote")
-    view(browser, "Coverage")
-    assert "100% of traffic" in text(browser)
 
 
 def test_an_empty_home_says_what_to_do_and_stays_empty(ws, add):
@@ -230,58 +340,32 @@ def test_an_empty_home_says_what_to_do_and_stays_empty(ws, add):
 
 
 def test_text_stays_text(ws, add):
-    bad = "<img src=x onerror=alert(1)>"
-    add(bad, agent=bad, reply=bad, steps=[Step("tool", bad, bad)])
-    add("other", outcome=bad)
+    bad = "'\"></textarea><img src=x onerror=alert(1)>"
+    add(bad, id=bad, agent=bad, reply=bad, steps=[Step("tool", bad, bad)], meta={bad: bad})
     browser = pn.TraceBrowser(ws)
-    press(row(browser, "2026-03-01 00:00"), "▸")
-    control(browser, "Edit the case first").value = True
-    pages = [markup(browser)]
+    fill(browser, "Note", bad)
+    press(browser, "Edit the case first")
+    fill(browser, "The reply must say", bad)
+    pages = [str(seen(browser).tag)]
+    assert value_of(browser, "The reply must say") == field(browser, "Note")["value"] == bad
     press(browser, "Save this case")
-    pages += [markup(browser), browser._repr_mimebundle_()["text/html"]]
-    view(browser, "Coverage")
-    assert all("<img" not in page and "&lt;img" in page for page in [*pages, markup(browser)])
+    pages += [str(seen(browser).tag), browser._repr_mimebundle_()[0]["text/html"]]
+    press(browser, "Tools")
+    assert all("<img" not in page and "&lt;img" in page for page in [*pages, str(seen(browser).tag)])
 
 
-def test_browsing_makes_no_widgets_and_closing_frees_them(ws, add):
-    for number in range(12):
-        add(f"q{number}")
+def test_closing_frees_it(ws, add):
+    add("q")
     at_first = live_widgets()
-    browser = pn.TraceBrowser(ws, page_size=3)
-    made = live_widgets()
-    for _ in range(3):
-        press(browser, "▸")
-        press(browser, "promote")
-        press(browser, "Next")
-    control(browser, "Search").value = "q1"
-    view(browser, "Suggested")
-    assert live_widgets() == made
-    browser.close()
+    pn.TraceBrowser(ws).close()
     assert live_widgets() == at_first
 
 
-def test_one_unreadable_trace_hides_no_other(ws, add):
-    broken, _ = add("broken"), add("fine")
-    with closing(sqlite3.connect(ws.home / "pepe_nb/store.db")) as db, db:
-        db.execute("UPDATE trace_details SET data = '{' WHERE id = ?", (broken,))
-    browser = pn.TraceBrowser(ws)
-    assert "unreadable" in text(row(browser, "broken"))
-    press(row(browser, "fine"), "promote")
-    assert prompts(ws) == ["fine"]
-
-
-def test_every_trace_of_a_pepe_home_opens(tmp_path):
-    home = shutil.copytree(Path(__file__).parents[1] / "data" / "pepe_home", tmp_path / "pepe")
-    browser = pn.TraceBrowser(pn.Workspace(home), page_size=50)
-    assert len(rows(browser)) > 20
-    for line, key in zip(rows(browser), browser.traces.id, strict=True):
-        press(line, "▸")
-        assert key in text(line)
-
-
-def test_a_trace_stored_half_exported_is_completed_later(ws):
-    traces = Home(ws.home).traces
-    half = pn.Trace(id="t1", prompt="Hi", tools=["a"])
-    whole = pn.Trace(id="t1", prompt="Hi", tools=["a", "b"], reply="Done.")
-    assert traces.add([half, whole, half]) == [True, False, False]
-    assert ws.trace("t1") == whole and list(ws.traces().reply) == ["Done."]
+def test_every_trace_of_a_pepe_home_opens(pepe):
+    browser = pn.TraceBrowser(pepe, page_size=50)
+    press(browser, "Turns")
+    lines = rows(browser)
+    assert len(lines) > 20
+    for line, key in zip(lines, browser.traces.id, strict=True):
+        browser._handle({"do": "edit", "with": {"id": line.tag["data-id"], "start": 0}})
+        assert f'data-turn="{key}"' in browser._page and key in browser._reading

@@ -1,0 +1,49 @@
+// The reader's pane: it opens at the chosen turn, or else at the first search hit.
+
+export class Reading {
+  #pane = null;
+  #html = null;
+  #turn = null;
+  #hit = -1;
+
+  draw(pane, html) {
+    const isNew = pane !== this.#pane || html !== this.#html;
+    const sameRow = pane === this.#pane && pane?.dataset.turn === this.#turn;
+    [this.#pane, this.#html, this.#turn] = [pane, html, pane?.dataset.turn];
+    if (!pane || (!isNew && sameRow)) return;
+    const place = pane.scrollTop;
+    if (isNew) pane.innerHTML = html;
+    const turns = [...pane.querySelectorAll(".pn-turn")];
+    const chosen = turns.find((turn) => turn.dataset.turn === this.#turn);
+    for (const turn of turns) turn.classList.toggle("pn-chosen", turn === chosen && turns.length > 1);
+    const hits = this.#hits();
+    const first = hits.findIndex((hit) => (chosen ?? pane).contains(hit) && !hit.closest(".pn-setup"));
+    this.#hit = first - 1;
+    if (first >= 0) this.nextHit();
+    else if (sameRow) pane.scrollTop = place;
+    else if (chosen && chosen !== turns[0]) this.#scrollTo(chosen, 0);
+    else pane.scrollTop = 0;
+  }
+
+  nextHit() {
+    const hits = this.#hits();
+    this.#hit = Math.max(0, this.#hit + 1) % hits.length || 0;
+    const hit = hits[this.#hit];
+    if (!hit) return;
+    for (const other of hits) other.classList.toggle("pn-here", other === hit);
+    for (let fold = hit.closest("details"); fold; fold = fold.parentElement.closest("details")) {
+      fold.open = true;
+    }
+    this.#scrollTo(hit, this.#pane.clientHeight / 3);
+  }
+
+  #hits() {
+    return [...this.#pane.querySelectorAll("mark")].filter((hit) => !hit.closest(".pn-peek"));
+  }
+
+  // Not scrollIntoView, which would move the notebook too.
+  #scrollTo(element, margin) {
+    const pane = this.#pane;
+    pane.scrollTop += element.getBoundingClientRect().top - pane.getBoundingClientRect().top - margin;
+  }
+}

@@ -1,0 +1,66 @@
+import json
+
+import pytest
+from support.widgets import buttons, press, rows, text, value_of
+
+import pepe_nb as pn
+from pepe_nb.cli.demo import dashboard_page
+from pepe_nb.cli.main import main
+from pepe_nb.demo import launch
+from pepe_nb.widgets.dashboard import Dashboard
+
+LOG = json.dumps({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})
+
+
+def upload(header, name, content, piece=40):
+    for start in range(0, len(content), piece):
+        event = {"do": "upload", "with": {"name": name, "start": start, "size": len(content)}, "place": "top"}
+        header._handle(event, [memoryview(content[start : start + piece].encode())])
+
+
+def test_an_empty_home_takes_a_log_and_names_a_likely_folder(tmp_path):
+    (tmp_path / "support-logs").mkdir()
+    page = Dashboard(pn.Workspace(tmp_path / "suport-logs"), {})
+    [header] = page.children
+    assert "Did you mean" in text(header) and "support-logs" in text(header) and "ws." not in text(header)
+    upload(header, "notes.jsonl", "not a log")
+    assert "notes.jsonl" in text(header) and "pepe_nb-upload" not in text(header) and len(page.children) == 1
+    upload(header, "../chat.jsonl", LOG)
+    assert "read 1 trace from chat.jsonl" in text(header) and "does not exist" not in text(header)
+    assert len(rows(page.children[1])) == 1
+
+
+def test_the_demo_opens_beside_the_home(ws):
+    page = Dashboard(ws, {})
+    header = page.children[0]
+    press(header, "Open the demo")
+    assert rows(page.children[1]) and "TraceBrowser" in page._repr_mimebundle_()["text/html"]
+    press(header, "Leave the demo")
+    assert buttons(header, "Open the demo") and not ws.home.exists()
+
+
+def test_the_commands_flags_reach_the_page(ws, write, tmp_path, monkeypatch):
+    write([{"prompt": "q", "expect": {"contains": ["mine"]}}])
+    (tmp_path / "dashboard_agent.py").write_text(
+        "import pepe_nb as pn\nanswer = pn.FunctionAgent(lambda prompt: 'mine', tools=[])\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PEPE_HOME", str(ws.home))
+    monkeypatch.setattr(launch, "dashboard", lambda home, extra: len(extra))
+    flags = ["--agent", "dashboard_agent:answer", "--allow-tools", "bash", "--tool-results"]
+    assert run("dashboard", *flags, "sometimes") == 2
+    assert run("dashboard", *flags, "safe") == 0
+    monkeypatch.chdir(ws.home)
+    page = dashboard_page()
+    press(page.children[0], "Replay")
+    panel = page.children[1]
+    assert value_of(panel, "Tool results") == "safe"
+    press(panel, "Run")
+    assert list(panel.wait(60).status) == ["passed"]
+    assert ws.run_config()["options"]["allow_tools"] == ["bash"]
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(list(arguments))
+    return ended.value.code

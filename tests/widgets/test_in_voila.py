@@ -1,0 +1,60 @@
+"""The dashboard, as `pepe-nb dashboard` serves it."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import chromium, serving
+from support.model_server import prompt_of, say
+
+import pepe_nb as pn
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=90_000)
+
+
+def chat(prompt, filler=""):
+    said = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "yes"}]
+    return json.dumps({"messages": said}) + filler + "\n"
+
+
+def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server):
+    (tmp_path / "support").mkdir()
+    (tmp_path / "log.jsonl").write_text(
+        chat("quick", " " * 3_000_000) + chat("slow")
+    )  # it goes in two pieces
+    (tmp_path / "mine.py").write_text(
+        f"import pepe_nb as pn\nagent = pn.Agent(model=pn.Model('m', base_url={server.url!r}))\n"
+    )
+    server.answer = lambda body: say("yes") if prompt_of(body) == "quick" else server.closing.wait() and None
+    flags = ["--home", "suport", "--agent", "mine:agent", "--allow-tools", "bash", "--tool-results", "safe"]
+
+    with chromium() as page:
+        body = page.locator("body")
+        with serving(tmp_path, "dashboard", *flags, "--no-browser") as url:
+            page.goto(url)
+            expect(body).to_contain_text(f"Did you mean {tmp_path / 'support'}?")
+            page.get_by_role("button", name="Open the demo").click()
+            page.locator(".pn-row").first.wait_for()
+            page.get_by_role("button", name="Leave the demo").click()
+            expect(body).to_contain_text("No traces yet")
+            page.get_by_label("Upload a log").set_input_files(tmp_path / "log.jsonl")
+            expect(body).to_contain_text("read 2 traces from log.jsonl")
+            page.get_by_label("Select the page").check()
+            page.get_by_role("button", name="promote 2").click()
+            expect(body).to_contain_text("2 cases added")
+
+            page.get_by_role("tab", name="Replay").click()
+            expect(page.get_by_label("Tool results")).to_have_value("safe")
+            page.get_by_role("button", name="Run", exact=True).click()
+            expect(body).to_contain_text("1 of 2 done")
+            page.reload()
+            page.get_by_role("button", name="Open or resume it").click()
+            expect(body).to_contain_text("1 of 2 passed, 1 not run")
+            server.answer = lambda body: say("yes")
+            page.get_by_role("button", name="Resume", exact=True).click()
+            expect(body).to_contain_text("2 of 2 done · 2 passed")
+        expect(page.get_by_text("The server has gone").first).to_be_visible()
+
+    assert "does not exist" in (tmp_path / "server.log").read_text()
+    assert pn.Workspace(tmp_path / "suport").run_config()["options"]["allow_tools"] == ["bash"]
