@@ -1,6 +1,7 @@
 """The `actions` check: the agent did these things, and nothing else."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from pydantic.json_schema import WithJsonSchema
@@ -8,6 +9,7 @@ from pydantic.json_schema import WithJsonSchema
 from pepe_nb.checks.base import Outcome, Setting, builtin
 from pepe_nb.checks.kinds import ACTION
 from pepe_nb.checks.matching import (
+    as_json,
     differences,
     inlined,
     matcher_of,
@@ -110,14 +112,14 @@ def _problem(value: Any) -> str | None:
 )
 def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     """These successful actions, each as often, with these arguments, in any order, and no others."""
-    wanted = wanted_actions(with_results(value, run.calls))
+    wanted = wanted_actions(with_results(as_json(value), run.calls))
     named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
     lines: list[str] = []
     notes = []
     by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}
     for call in run.calls:
         if (name := call.name or "") in named or setting.kind_of(name, run).kind == ACTION:
-            by_tool.setdefault(name, []).append(call)
+            by_tool.setdefault(name, []).append(replace(call, args=as_json(call.args)))
     for name, calls in by_tool.items():
         own = sorted((each for each in wanted if each.name == name), key=lambda each: each.optional)
         lines += _compared(name, own, calls, inlined(setting.parameters_of(name, run)), setting.from_failure)

@@ -54,6 +54,11 @@ def matcher_problem(wanted: Any) -> str | None:
     return next(filter(None, map(matcher_problem, inner)), None)
 
 
+def as_json(value: Any) -> Any:
+    """As a suite file would have it. A Trace that was built by hand may hold tuples or dates."""
+    return json.loads(json.dumps(value, default=str))
+
+
 def show(value: Any) -> str:
     return shorten(json.dumps(value, ensure_ascii=False, default=str), 160)
 

@@ -108,9 +108,13 @@ def redacted_entry(entry: Entry, redact: bool | Callable[[str], str]) -> Entry:
     """
     change = _checked(redact) if callable(redact) else _swapper(_all_in(entry))
     return {
-        key: value if key in _CASE_PLUMBING else _changed(value, change, key in _DATA, numbers=redact is True)
+        key: value if key in _CASE_PLUMBING else _changed(value, change, _is_data(key), numbers=redact is True)
         for key, value in entry.items()
     }
+
+
+def _is_data(key: str) -> bool:
+    return key in _DATA or key not in Case.model_fields
 
 
 def _checked(redact: Callable[[str], str]) -> Callable[[str], str]:
@@ -197,7 +201,7 @@ def _all_in(entry: Entry) -> list[_Found]:
     keys = sorted(
         entry.keys() - _CASE_PLUMBING, key=lambda key: (key not in ("system_prompt", "tool_schemas"), key)
     )
-    texts = dict.fromkeys(text for key in keys for text in _texts(entry[key], key))
+    texts = dict.fromkeys(text for key in keys for text in _texts(entry[key], key, _is_data(key)))
     found = [each for text in texts for each in _found_in(text)]
     found += [_Found(KEY, secret) for secret in known_secrets() if any(secret in text for text in texts)]
     return list(dict.fromkeys(found))

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from pepe_nb.checks.matching import ANY, items, properties
+from pepe_nb.checks.matching import ANY, as_json, items, properties
 from pepe_nb.checks.replies import plain
 from pepe_nb.text import HIDDEN
 from pepe_nb.traces.step import Step, as_text
@@ -86,7 +86,7 @@ class Shown:
             maker = self._maker(value, words)
             return {"$from": maker} if maker else value
 
-        args = pin(call.args, "", "", schema, False)
+        args = pin(as_json(call.args), "", "", schema, False)
         lists = [key for key, value in args.items() if isinstance(value, list)]
         # Two lists may go together item by item, as old ids do with new ones.
         if len(lists) == 1 and len(args[key := lists[0]]) > 1:

@@ -10,6 +10,7 @@ from pepe_nb.checks import regex
 from pepe_nb.checks.actions import done
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.grading import asserts_nothing, failures, grade, read_expect, without_models
+from pepe_nb.checks.matching import as_json
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
 from pepe_nb.suites.case import Case
@@ -58,8 +59,10 @@ class Choices:
         expect = read_expect(self.expect)
         if self.expect is not None and asserts_nothing(expect):
             raise PepeError('expect has no checks. Write it like {"contains": ["refund"]}.')
-        for key, given in (("contains", self.contains), ("tool_called", self.tools)):
-            if values := _listed(given):
+        for key, option in (("contains", "contains"), ("tool_called", "tools")):
+            if (given := getattr(self, option)) is not None:  # it may be a generator or a pandas column
+                object.__setattr__(self, option, _listed(given))
+            if values := getattr(self, option):
                 expect[key] = [*_listed(expect.get(key)), *values]
         object.__setattr__(self, "stated", read_expect(expect))
 
@@ -232,7 +235,7 @@ def _recording(call: Step) -> Entry:
     flags = {"error": call.status == "error", "clipped": call.clipped}
     returned = {"raised": False} if flags["error"] and call.reason != "raised" else {}
     return (
-        {"name": call.name, "args": call.args, "result": result}
+        {"name": call.name, "args": as_json(call.args), "result": result}
         | {k: True for k in flags if flags[k]}
         | returned
     )

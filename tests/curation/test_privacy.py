@@ -144,3 +144,8 @@ def test_a_function_redacts_what_people_wrote_and_leaves_the_structure(ws):
     assert case.expect == {"actions": [{"name": "greet_ana", "args": {"name": "bo"}}]}
     with pytest.raises(pn.PepeError, match="must return text"):
         ws.promote(trace, "t", redact=lambda text: None)
+
+
+def test_a_cases_extra_keys_are_searched_whatever_they_are_called():
+    case = pn.Case(prompt="Hi", customer={"id": "ana@example.com"})
+    assert (sensitive_in(case), sensitive_in(redacted(case))) == ([EMAIL], [])
