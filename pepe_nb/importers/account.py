@@ -78,8 +78,9 @@ class Account:
         formats = ", ".join(f"{count:,} {source}" for source, count in self.sources.most_common(8))
         files = f" in {plural(self.job.file, 'file')}" if self.job.file > 1 else ""
         read = f"{plural(self.records, 'record')}{files} gave " if self.records else ""
+        opened = plural(self.conversations, "conversation")
         lines = [
-            f"{read}{plural(self.conversations, 'conversation')} of {plural(self.traces, 'turn')} ({formats})",
+            f"{read}{plural(self.traces, 'turn')} ({formats}), opening {opened}",
             f"{plural(self.calls, 'tool call')}, of which {self.failed_calls:,} failed",
             f"{self.traces - self.failed - self.unfinished:,} ok, {self.failed:,} failed or scored down, "
             f"{self.unfinished:,} cut off or unfinished",

@@ -11,6 +11,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from jiter import from_json
+
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import parse_json, try_json
@@ -48,9 +50,19 @@ def read_values(
     with _opened(path) as file:
         for line, data in _documents(path, _chunks(path, file, advance)):
             try:
-                yield f"{name}, line {line}", parse_json(data, name, first_line=line)
+                yield f"{name}, line {line}", _parsed(data, name, line)
             except PepeError as error:
                 skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
+
+
+def _parsed(data: bytes, name: str, line: int) -> Any:
+    try:
+        if not data.startswith(b"[["):  # it allows one more level of empty lists than our limit
+            return from_json(data, catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError:
+        pass
+    # This is slower, but names the cause, and takes the lone surrogates that logs have.
+    return parse_json(data, name, first_line=line)
 
 
 def read_text(path: Path) -> str:

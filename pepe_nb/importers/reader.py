@@ -18,9 +18,11 @@ from pepe_nb.importers.spans.gathering import Gathering
 from pepe_nb.importers.table import checked_columns, table_rows, why_not
 from pepe_nb.text import clean, plural
 from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.message import Message
 from pepe_nb.traces.prices import add_estimate
+from pepe_nb.traces.shapes.parts import describe
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import MALFORMED, Record
+from pepe_nb.traces.values import MALFORMED, Record, fields, label
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -104,9 +106,8 @@ class Import:
                         # The store puts Pepe's traces with those of the same session that it already has.
                         self._complete(trace, place=trace.source in formats or not job.shelf)
                         account.add(trace)
-                        account.conversations += (
-                            seen.count(trace.conversation or f" {trace.session or trace.id}") == 1
-                        )
+                        turn = trace.turn or (seen.count(f" {trace.session}") if trace.session else 1)
+                        account.conversations += turn == 1
                         account.no_prompt += trace.prompt is None and trace.source in formats
                         if not account.traces % 200:
                             self.on_progress()
@@ -262,15 +263,23 @@ class Import:
         return None
 
     def _why_not(self, record: Any) -> str:
-        if self._job.first_reason:
-            return "this is not in a known format."  # only the first reason is shown
+        kind = label(fields(record), "type", "role")
+        if self._job.first_reason:  # only the first reason is shown
+            if kind:
+                self._job.count_unread([Message("system", unread=(describe(record, "record"),))])
+            return "this is not in a known format."
         has = (
             f"the keys {list(record)!r:.200}"
             if isinstance(record, dict) and record
             else f"only {record!r:.40}"
         )
+        has = f"the type {kind!r:.60} and {has}" if kind else has
         wanted = f"the {self._job.format} format" if self._job.format else "a known format"
-        flat = isinstance(record, dict) and not any(isinstance(value, dict) for value in record.values())
+        flat = (
+            isinstance(record, dict)
+            and not kind
+            and not any(isinstance(value, dict) for value in record.values())
+        )
         return f"this is not in {wanted}; it has {has}. {why_not(record, self._job) if flat else ''}".strip()
 
 

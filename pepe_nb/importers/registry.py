@@ -16,6 +16,7 @@ from pepe_nb.importers.chat import (
     gemini,
     inspect,
     lines,
+    plain,
     records,
     sharegpt,
 )
@@ -29,7 +30,7 @@ from pepe_nb.traces.values import Record
 
 # A format with marks of its own comes before the general ones that it resembles.
 BUILT_IN: list[type[Reader]] = [
-    *(records.PlainConversations, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS),
+    *(plain.Plain, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS),
     *(Unsupported, adk.Adk, atif.Atif, inspect.Inspect, bedrock.Bedrock, gemini.Gemini, azure.Azure),
     *(sharegpt.ShareGpt, batch.Batches, lines.Lines, records.Records, Rows),
 ]

@@ -38,15 +38,15 @@ class Codex(LogReader):
         self._lines: list[Record] = []
 
     def recognises(self, record: Record) -> bool:
-        return isinstance(record.get("payload"), dict) and (
-            record.get("type") in _LINES or bool(self._lines and label(record, "type"))
-        )
+        if self._lines and label(record, "type") and "role" not in record:
+            return True
+        return record.get("type") in _LINES and isinstance(record.get("payload"), dict)
 
     def read(self, record: Record) -> Iterable[Trace]:
         # A fork repeats its parent's header. Any other begins a new session.
         another = record["type"] == "session_meta" and len(self._lines) > 1
         done = self.end_file() if another and not self._lines[0]["payload"].get("forked_from_id") else ()
-        self._lines.append(record)
+        self._lines.append(record | {"payload": fields(record.get("payload"))})
         return done
 
     def end_file(self) -> Iterable[Trace]:

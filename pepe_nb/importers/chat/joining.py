@@ -58,6 +58,11 @@ class Joiner:
         self._links, self._sessions = job.shared(Links), job.shared(Sessions)
         self._repeats = Ledger()
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it holds traces back, which must come out before any later one."""
+        return bool(self._ready)
+
     def add(self, log: Log) -> list[Trace]:
         if log.time is not None:
             log.at = self._job.shared(Clock).read(log.time)

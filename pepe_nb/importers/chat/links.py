@@ -1,7 +1,7 @@
 """Finding the earlier request that a log continues: in this file, in another, or in an earlier import."""
 
 import json
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +12,7 @@ from pepe_nb.importers.chat.log import Log, marks_of
 from pepe_nb.importers.chat.turn import Turn, charge, charge_of
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.traces.message import Earlier, Message
+from pepe_nb.traces.shapes.parts import hints_call
 from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.turns import answer_calls
 from pepe_nb.traces.values import is_unique
@@ -29,6 +30,8 @@ class Link(NamedTuple):
     open_id: str | None = None  # its turn's id, if that ended on a tool call
     at: str | None = None  # when that turn began
     charges: Sequence[Any] = ()  # for each response in that turn, the mark before it and its usage
+    unread: dict[str, int] | None = None  # the parts that were counted, and that a repeat may hold again
+    hides_calls: bool = False
     # The rest serve a request that names the conversation instead of repeating it.
     system_prompt: str | None = None
     mark: str = ""
@@ -109,7 +112,11 @@ class Links:
         if start.exact:
             earlier = start.link.charges if turn.start < start.known else ()
             charges = [*earlier, (start.exact[answer].hex(), charge_of(log))] if turn.waits else ()
-            links[key := _key(log, start.exact[-1])] = link._replace(charges=charges)
+            unread = dict(Counter(name for message in messages for name in message.unread))
+            hides = any(message.hides_calls for message in messages[turn.start :])
+            links[key := _key(log, start.exact[-1])] = link._replace(
+                charges=charges, unread=unread, hides_calls=hides
+            )
             self._repeats.put(key, tuple(links[key]))
         if log.response_id:
             links |= self._name(log, start, turn, link, answer)
@@ -132,6 +139,10 @@ class Links:
         if found:
             start.link, start.known = Link(*found[1]), keys[found[0]]
             start.turn_start = _turn_start(messages, start.known)
+            repeated = Counter(name for message in messages[: start.known] for name in message.unread)
+            self._job.unread += (new := repeated - Counter(start.link.unread))
+            if (start.link.open_id and start.link.hides_calls) or any(map(hints_call, new)):
+                messages[-1].hides_calls = True
             charges = dict(start.link.charges)
             for index in range(start.turn_start, start.known) if charges else ():
                 if messages[index].role == "assistant" and (used := charges.get(marks[index].hex())):

@@ -57,7 +57,6 @@ _CALLS_APART = (
     "events",
 )
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "server_tool_use")
-_PLAIN = {"id", "model", "messages"}
 
 
 class Records(LogReader):
@@ -78,8 +77,6 @@ def is_conversation(items: list[Any]) -> bool:
 
 def read_record(record: Record, source: str | None = None, messages: list[Message] | None = None) -> Log:
     """The record as a log. `messages` are for a format that has read them itself."""
-    if record.keys() <= _PLAIN and type(raw := record.get("messages")) is list:
-        return _plain_conversation(record, raw, source, messages)
     request, response = request_in(record), response_in(record)
     raw, body = messages_in(request), fields(response)
     if not (raw or messages or response or failure(record)):
@@ -117,22 +114,6 @@ def read_record(record: Record, source: str | None = None, messages: list[Messag
         for key in _CALLS_APART:
             if isinstance(record.get(key), list) and record[key]:
                 add_gap(messages[-1], f"field {key!r} beside the messages")
-    return log
-
-
-def _plain_conversation(
-    record: Record, raw: list[Any], source: str | None, read: list[Message] | None
-) -> Log:
-    """The quick way through the commonest record."""
-    messages, name, model = (
-        read_all(raw) if read is None else read,
-        label(record, "id"),
-        label(record, "model"),
-    )
-    identity = digest(_origin(record, raw, None), model, None, _instructions(messages))
-    read_inline_calls(messages)
-    log = Log(source or _provider(record, {}, raw), messages, identity, name is not None)
-    log.name, log.model, log.meta = name, model, {} if name is None else {"id": record["id"]}
     return log
 
 
@@ -214,7 +195,14 @@ def _verdict(record: Record, whole: bool) -> Any:
 
 
 def _meta(record: Record, request: Record, raw: list[Any], response: Any) -> Record:
-    used = {*_PLACED, *(key for key in _MESSAGE_KEYS if key in request and decoded(request[key]) == raw)}
+    used = {
+        *_PLACED,
+        *(
+            key
+            for key in _MESSAGE_KEYS
+            if key in request and (request[key] is raw or decoded(request[key]) == raw)
+        ),
+    }
     meta = {}
     if request is not record:
         meta = own_fields(request, {*used, "input", "prompt", "conversation", "previous_response_id"})
@@ -252,21 +240,3 @@ def _provider(request: Record, body: Record, raw: list[Any]) -> str:
             if any(fields(block).get("type") in _ANTHROPIC_BLOCKS for block in content):
                 return "anthropic"
     return "anthropic" if not asks and str(request.get("model")).startswith("claude") else "openai"
-
-
-class PlainConversations(Records):
-    """A record with nothing but its messages, which spares asking every other format."""
-
-    def recognises(self, record: Record) -> bool:
-        raw = record.get("messages")
-        if not (record.keys() <= _PLAIN and type(raw) is list and raw):
-            return False
-        return all(type(item) is dict and item.get("role") in _ROLES and _is_text(item) for item in raw)
-
-
-_ROLES = ("user", "assistant", "tool", "system")
-
-
-def _is_text(item: Record) -> bool:
-    content = item.get("content")
-    return content is None or (type(content) is str and "<returncode>" not in content[:200])

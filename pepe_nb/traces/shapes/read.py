@@ -219,7 +219,8 @@ def _read_part(value: Any) -> Part:
     elif "tool.name" in part or (tag is None and "toolName" in part):
         found = calls.call(part)
     elif key := next((key for key in part if key in _KEYED and fields(part[key])), None):
-        found = _KEYED[key](fields(part[key]))
+        part = fields(part[key])
+        found = _KEYED[key](part)
     elif tag is None and isinstance(said := first(part, "text", "content"), str):
         found = said
     elif tag is None and (part.get("text") == "" or any(map(part.get, gemini.ASIDES))):
