@@ -108,7 +108,9 @@ def redacted_entry(entry: Entry, redact: bool | Callable[[str], str]) -> Entry:
     """
     change = _checked(redact) if callable(redact) else _swapper(_all_in(entry))
     return {
-        key: value if key in _CASE_PLUMBING else _changed(value, change, _is_data(key), numbers=redact is True)
+        key: value
+        if key in _CASE_PLUMBING
+        else _changed(value, change, _is_data(key), numbers=redact is True)
         for key, value in entry.items()
     }
 

@@ -9,10 +9,9 @@ from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.runs.result import Result
-from pepe_nb.suites.case import Case, case_hash, case_ids, earlier_of, setting_for
+from pepe_nb.suites.case import Case, earlier_of, setting_for
 from pepe_nb.suites.conduct import conduct_of
-from pepe_nb.suites.editing import OpenSuite
-from pepe_nb.suites.files import Entry, parse_cases
+from pepe_nb.suites.files import Entry
 from pepe_nb.suites.promotion import as_run, assertable_tools, recordings_of
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
@@ -51,15 +50,6 @@ def verdicts_on(case: Case, run: Trace, kinds: ToolKinds | None = None) -> list[
         ]
         expect = {key: value for key, value in expect.items() if key in known}
     return grade(expect, run, setting_for(case, kinds or ToolKinds()))
-
-
-def locate(suite: OpenSuite, result: Result) -> int:
-    """Where the result's case is in its suite, provided that it is still the case that was run."""
-    cases = parse_cases(suite.entries, suite.name)
-    for index, (key, case) in enumerate(zip(case_ids(cases), cases, strict=True)):
-        if key == result.case_id and case_hash(case) == result.case_hash:
-            return index
-    raise PepeError("This case has been edited or removed since the run. Run it again first.")
 
 
 def accepted(entry: Entry, result: Result, run: Trace, kinds: ToolKinds | None = None) -> Entry:

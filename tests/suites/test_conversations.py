@@ -340,6 +340,11 @@ def test_agreement_with_the_benchmarks_own_verdicts(shared, tmp_path):
 
 
 def test_arguments_that_are_not_yet_json_are_taken_as_a_file_would_have_them(ws):
-    trace = pn.Trace(prompt="Go", reply="Done", steps=[pn.Step("tool", "book", "ok", {"on": NOW.date(), 1: (2, 3)})])
+    trace = pn.Trace(
+        prompt="Go", reply="Done", steps=[pn.Step("tool", "book", "ok", {"on": NOW.date(), 1: (2, 3)})]
+    )
     case = ws.promote(trace, actions=True)
-    assert (case.expect["actions"][0]["args"], pn.check(case.expect, trace)) == ({"on": "2026-03-04", "1": [2, 3]}, [])
+    assert (case.expect["actions"][0]["args"], pn.check(case.expect, trace)) == (
+        {"on": "2026-03-04", "1": [2, 3]},
+        [],
+    )
