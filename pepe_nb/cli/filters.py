@@ -22,8 +22,9 @@ def filtered(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_filters(**options: Any) -> None:
-        given = {field.name: options.pop(field.name) or None for field in _FILTERS}
-        command(where=TraceFilter(**given | {"meta": _pairs(given["meta"])}), **options)
+        given: dict[str, Any] = {field.name: options.pop(field.name) or None for field in _FILTERS}
+        given["meta"] = _pairs(given["meta"])
+        command(where=TraceFilter(**given), **options)
 
     for_typer = []
     for field in _FILTERS:

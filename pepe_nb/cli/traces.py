@@ -164,7 +164,8 @@ def _marked(status: str, key: str) -> str:
 
 
 def _tools(row: Row) -> str:
-    tools = (name if count == 1 else f"{name} ×{count}" for name, count in Counter(row["tools"]).items())
+    calls: Counter[str] = Counter(row["tools"])
+    tools = (name if count == 1 else f"{name} ×{count}" for name, count in calls.items())
     return shorten(", ".join(tools), 50) or "-"
 
 

@@ -52,8 +52,9 @@ def _trace(row: dict[str, Any]) -> Trace:
     try:
         return Trace.from_dict(json.loads(data) | {"prompt": row["prompt"], "reply": row["reply"]})
     except (ValueError, TypeError):  # its steps are damaged, so keep what the listing showed
-        at = None if row["at"] is None else datetime.fromtimestamp(row["at"], UTC)
-        return Trace(**row | {"at": at, "tools": json.loads(row["tools"])}, tools_visible=False)
+        row["at"] = None if row["at"] is None else datetime.fromtimestamp(row["at"], UTC)
+        row["tools"] = json.loads(row["tools"])
+        return Trace(**row, tools_visible=False)
 
 
 def _grouped(traces: Iterator[Trace]) -> Iterator[Trace]:

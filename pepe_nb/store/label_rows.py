@@ -103,7 +103,13 @@ def _read(place: str, record: dict[str, Any]) -> Label | None:
     at = moment(row.get("at"))
     person = _text(row.get("from_source")).lower() not in ("true", "1", "yes")
     return Label(
-        id=key, label=label, note=note or None, tags=tags, by=by, at=at and at.timestamp(), person=person
+        id=key,
+        label=label,
+        note=note or None,
+        tags=tags,
+        by=by,
+        at=at.timestamp() if at else None,
+        person=person,
     )
 
 

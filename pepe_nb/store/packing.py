@@ -113,7 +113,7 @@ def _written(trace: Trace) -> list[str | None]:
     if (rest := _rest_of(trace)) != _USUAL:
         data.append({key: new for key, new, usual in zip(_REST, rest, _USUAL, strict=True) if new != usual})
     said = trace.verdict
-    verdict = said and dumps([said.label, said.note, said.whole, said.made_from])
+    verdict = dumps([said.label, said.note, said.whole, said.made_from]) if said else None
     session, error, prompt, reply = trace.session, trace.error, trace.prompt, trace.reply
     return [
         session and clean(session), error and clean(error), verdict,

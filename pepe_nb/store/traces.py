@@ -108,7 +108,7 @@ class TraceIndex:
         found: dict[str, Trace | Conversation] = {}
         for tables in self._mirror.both():
             places = tables.locate(keys)
-            wholes = {}
+            wholes: dict[int, tuple[Conversation, dict[int, Trace]]] = {}
             for chunk in chunks({thread for thread, _ in places.values()}):
                 wholes |= tables.conversations(chunk)
             for key, (thread, n) in places.items():
@@ -165,7 +165,7 @@ class TraceIndex:
 
     def choices(self) -> dict[str, list[str]]:
         """The agents, sources, outcomes and tools that there are to filter by."""
-        rows = []
+        rows: list[Any] = []
         for tables in self._mirror.both():
             with tables.database.read() as db:
                 rows += db.execute("SELECT DISTINCT agent, source, outcome, tools FROM shapes WHERE uses")

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any
 
@@ -175,18 +175,13 @@ class _Batch:
                 conversations.append((thread := next(threads), conversation, at, self._run))
             elif conversation not in self._appended:
                 db.execute("UPDATE conversations SET at = ?1 WHERE n = ?2 AND at IS NOT ?1", (at, thread))
-            before, has_verdict = None, False
-            for trace in turns:
-                packed, before = self._packer.pack(trace, before), trace
-                has_verdict = has_verdict or trace.verdict is not None
-                if stored := self._stored.get(trace.id):
-                    if (stored.packed, stored.trace.conversation) == (packed, conversation):
-                        continue
-                    stale[trace.id] = stored
+            for trace, packed in self._changed(conversation, turns):
+                if trace.id in self._stored:
+                    stale[trace.id] = self._stored[trace.id]
+                if trace.verdict:
+                    judged.append(thread)
                 n = self._fresh.get(trace.id) or next(self._numbers)
                 rows.append((n, trace.id, self._places[trace.id], thread, *packed))
-            if has_verdict:
-                judged.append(thread)
         if stale:
             _delete(db, [(stored.n, stored.packed[1]) for stored in stale.values()])
         rows.sort()
@@ -197,7 +192,21 @@ class _Batch:
         self._tidy()
         # A label may have come before its trace, from a file or while only Pepe held that.
         labelled = verdicts.labelled_threads(db, [*self._turns, *self._traces])
-        verdicts.settle(db, {*judged, *labelled, *self._threads.values()})
+        # An unlabelled turn changes nothing in a conversation that has no label, however long that is.
+        query = f"SELECT n FROM conversations WHERE label IS NULL AND id {AMONG}"
+        plain = {n for (n,) in db.execute(query, among(self._appended))} if self._appended else set()
+        verdicts.settle(db, {*judged, *labelled, *set(self._threads.values()) - plain})
+
+    def _changed(self, conversation: str, turns: list[Trace]) -> Iterator[tuple[Trace, tuple[Any, ...]]]:
+        """The turns whose rows are new or differ, packed."""
+        before, untouched = None, conversation not in self._disturbed
+        for trace in turns:
+            stored = self._stored.get(trace.id)
+            if not (untouched and stored and stored.trace is trace and stored.packed[0] == trace.turn):
+                packed, untouched = self._packer.pack(trace, before), False
+                if not stored or (stored.packed, stored.trace.conversation) != (packed, conversation):
+                    yield trace, packed
+            before = trace
 
     def _tidy(self) -> None:
         """Let labels follow what moved, and drop what is left empty."""

@@ -23,7 +23,7 @@ def record(times):
     for _ in range(times):
         ws._home.traces.add([pn.Trace(prompt="Hi")])
 def somebody_looks():
-    code = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('SELECT * FROM runs'); db.close()"
+    code = "import sqlite3, sys; d = sqlite3.connect(sys.argv[1]); d.execute('SELECT * FROM runs'); d.close()"
     subprocess.run([sys.executable, "-c", code, home + "/pepe_nb/store.db"], check=True)
 record(1)
 """
