@@ -3,10 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from pepe_nb.errors import require, warn
 from pepe_nb.importers.spans.assemble import assemble
@@ -20,8 +20,7 @@ from pepe_nb.traces.trace import Trace
 
 # Spans held for traces that are still open. Past this, the oldest trace is closed early.
 _HELD_SPANS = 20_000
-_HELD_CALLS = 2000  # model calls with no enclosing span, of turns that may go on
-_TWINS_WITHIN = 2 * 10**9  # nanoseconds between the starts of two instrumentations' spans for one call
+_HELD_CALLS = 500  # model calls with no enclosing span, which a later span may turn out to belong with
 
 
 def span_processor(save: Callable[[Trace], None], agent: str | None = None) -> Any:
@@ -35,23 +34,19 @@ def span_processor(save: Callable[[Trace], None], agent: str | None = None) -> A
 
 @dataclass(slots=True, eq=False)
 class _Tree:
-    """A span that started with no open parent, or in another turn than its parent's, and all below it.
-
-    Attributes:
-        outer: The tree that began just before it. That may be another instrumentation's for the same call.
-        inner: The finished model calls that wait for this one to end, in case it is.
-    """
+    """A span that started with no open parent, or in another turn than its parent's, and all below it."""
 
     trace_id: str
     turn: Any
     root: int
-    start: int
-    outer: "_Tree | None"
     open: set[int] = field(default_factory=set)
     ended: list[Any] = field(default_factory=list)
-    inner: list[Piece] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
-    released: bool = False
+
+
+class _Ended(NamedTuple):
+    trace_id: str
+    spans: list[Span]
+    finished: bool
 
 
 class _Recorder:
@@ -60,9 +55,8 @@ class _Recorder:
         # Reentrant, because collecting a generator can end its span in the middle of any call.
         self._lock = threading.RLock()
         self._trees: dict[int, _Tree] = {}  # by the id of each span, oldest first
-        self._latest: ContextVar[_Tree | None] = ContextVar("latest", default=None)
-        # Lone model calls whose turn may go on, by the recording or replay that they are in.
-        self._unfinished: dict[Any, list[Piece]] = {}
+        self._stored: list[list[Piece]] = []  # the latest turns that were made of lone model calls
+        self._held: WeakKeyDictionary[Any, list[Piece]] = WeakKeyDictionary()  # those of each recording
 
     def on_start(self, span: Any, parent_context: Any = None) -> None:
         own, turn = span.context, current_turn()
@@ -72,15 +66,11 @@ class _Recorder:
             if tree is None or (turn is not None and turn is not tree.turn):
                 # One trace can pass through this process several times, and each pass needs its own id.
                 trace_id = f"{own.trace_id:032x}" + (f"-{own.span_id:016x}" if span.parent else "")
-                outer = self._latest.get()
-                if outer and (outer.turn is not turn or span.start_time - outer.start > _TWINS_WITHIN):
-                    outer = None
-                self._latest.set(tree := _Tree(trace_id, turn, own.span_id, span.start_time, outer))
+                tree = _Tree(trace_id, turn, own.span_id)
             tree.open.add(own.span_id)
             self._trees[own.span_id] = tree
-            oldest = (
-                self._release(next(iter(self._trees.values()))) if len(self._trees) > _HELD_SPANS else None
-            )
+            full = len(self._trees) > _HELD_SPANS
+            oldest = self._release(next(iter(self._trees.values()))) if full else None
         if oldest:
             _guarded(self._deliver, oldest)
 
@@ -104,81 +94,69 @@ class _Recorder:
 
     def _close(self, due: Callable[[_Tree], bool]) -> None:
         with self._lock:
-            trees = list(dict.fromkeys(self._trees.values()))
-            released = [self._release(tree) for tree in trees if due(tree)]
-            waiting = [(tree.turn, _taken(tree.inner)) for tree in trees if tree.inner and not tree.released]
-        for tree in released:
+            trees = [self._release(tree) for tree in dict.fromkeys(self._trees.values()) if due(tree)]
+        for tree in trees:
             _guarded(self._deliver, tree)
-        for turn, pieces in waiting:
-            _guarded(self._join, turn, pieces)
 
     def _release(self, tree: _Tree) -> _Tree:
         for span_id in (*tree.open, *(span.context.span_id for span in tree.ended)):
             self._trees.pop(span_id, None)
-        tree.released = True
         return tree
 
     def _deliver(self, tree: _Tree) -> None:
-        tree.spans = [
-            span for span in map(read_span, map(_flat, _taken(tree.ended))) if isinstance(span, Span)
-        ]
-        piece = None if tree.root in tree.open else piece_of(tree, tree.spans)
-        with self._lock:
-            outer, tree.outer = tree.outer, None
-            pieces = _taken(tree.inner) + ([piece] if piece else [])
-            if piece and piece.responses and outer and not outer.released and outer.open == {outer.root}:
-                outer.inner += pieces
-                return
-        if pieces:
-            self._join(tree.turn, pieces)
-        if piece is None:
-            self._hand_over([tree])
+        spans = [span for span in map(read_span, map(_flat, tree.ended)) if isinstance(span, Span)]
+        piece = piece_of(_Ended(tree.trace_id, spans, tree.root not in tree.open), spans)
+        if tree.turn is None:
+            self._store(piece)
+        else:
+            self._record(piece, tree.turn)
 
-    def _join(self, turn: Any, pieces: list[Piece]) -> None:
-        """The store gets a turn again each time that it grows. A recording takes it once, when it is whole."""
+    def _store(self, piece: Piece) -> None:
+        """A turn is saved each time that it grows, so that nothing waits in memory."""
         with self._lock:
-            if turn is not None and turn not in self._unfinished:
+            near = [turn for turn in self._stored if any(piece.meets(other) for other in turn)]
+            joined = _joined_with(piece, [other for turn in near for other in turn])
+            self._stored = [turn for turn in self._stored if turn[0] not in joined]
+            if not any(other.whole for other in joined):
+                self._stored.append(joined)
+            while len(self._stored) > 1 and sum(map(len, self._stored)) > _HELD_CALLS:
+                del self._stored[0]
+        if trace := self._trace(joined):
+            trace.replaces = tuple(other.of.trace_id for other in joined[1:])
+            add_estimate(trace, provider(joined[0].of.spans))
+            self._save(trace)
+
+    def _record(self, piece: Piece, turn: Any) -> None:
+        """A recording takes each call once, so lone ones wait until it ends or a trace claims them."""
+        with self._lock:
+            if turn not in self._held:
                 turn.before_finish.append(partial(_guarded, self._finish, turn))
-            turns = join(self._unfinished.get(turn, []) + pieces)
-            going = [joined for joined in turns if _may_go_on(joined)]
-            while len(going) > 1 and turn is None and sum(map(len, going)) > _HELD_CALLS:
-                del going[0]
-            self._unfinished[turn] = [piece for joined in going for piece in joined]
-        for joined in turns:
-            if any(piece in joined for piece in pieces) and (turn is None or not _may_go_on(joined)):
-                self._hand_over([piece.of for piece in joined])
+            held = self._held.setdefault(turn, [])
+            if not piece.whole:
+                held.append(piece)
+                return
+            joined = _joined_with(piece, held)
+            held[:] = [other for other in held if other not in joined]
+        if trace := self._trace(joined):
+            turn.absorb(trace)
 
     def _finish(self, turn: Any) -> None:
         with self._lock:
-            waiting = [
-                piece for tree in self._trees.values() if tree.turn is turn for piece in _taken(tree.inner)
-            ]
-            pieces = self._unfinished.pop(turn, []) + waiting
-        for joined in join(pieces):
-            self._hand_over([piece.of for piece in joined])
+            held = self._held.pop(turn, [])
+        for trace in filter(None, map(self._trace, join(held))):
+            turn.absorb(trace)
 
-    def _hand_over(self, trees: list[_Tree]) -> None:
-        first = trees[0]
-        if (trace := assemble(first.trace_id, together(tree.spans for tree in trees))) is None:
-            return
-        trace.agent = self._agent or trace.agent
-        if first.root in first.open:
-            trace.outcome, trace.error = "error", trace.error or "it had not finished"
-        if first.turn is not None:
-            first.turn.absorb(trace)
-            return
-        trace.replaces = tuple(tree.trace_id for tree in trees[1:])
-        add_estimate(trace, provider(first.spans))
-        self._save(trace)
+    def _trace(self, pieces: list[Piece]) -> Trace | None:
+        first = pieces[0].of
+        if trace := assemble(first.trace_id, together(piece.of.spans for piece in pieces)):
+            trace.agent = self._agent or trace.agent
+            if not first.finished:
+                trace.outcome, trace.error = "error", trace.error or "it had not finished"
+        return trace
 
 
-def _may_go_on(turn: list[Piece]) -> bool:
-    return any(piece.offers for piece in turn) and not any(piece.replied for piece in turn)
-
-
-def _taken(items: list[Any]) -> list[Any]:
-    taken, items[:] = items[:], []
-    return taken
+def _joined_with(piece: Piece, others: list[Piece]) -> list[Piece]:
+    return next(turn for turn in join([*others, piece]) if piece in turn)
 
 
 def _guarded(work: Callable[..., None], *args: Any) -> None:

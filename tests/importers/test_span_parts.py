@@ -217,3 +217,27 @@ def test_pepes_database_stands_for_its_export(ws, pepe, shared, tmp_path, order)
     assert sorted(ws.traces()["id"]) == sorted(pepe.traces()["id"])
     imported, own = (home.trace("1786414976004703") for home in (ws, pepe))
     assert (imported.steps, imported.conversation) == (own.steps, own.conversation)
+
+
+def test_results_that_name_no_call_join_only_a_sole_one(read):
+    def both(start, name):
+        return chat(start, [user(name)], asks(f"fc_{name}")), chat(
+            start + 5, [answer(f"call_{name}", name)], says("Done.")
+        )
+
+    assert summary(read(*both(0, "A"), *both(10, "B"))) == [(name, [name], "Done.", 20) for name in "AB"]
+    with pytest.warns(pn.PepeWarning, match="no prompt"):
+        assert len(read(*both(0, "A"), *both(1, "B"))) == 4
+
+
+def test_an_sdks_own_trace_joins_a_frameworks_and_two_turns_never_join(read, stored):
+    def framework():
+        root = lone(0, {"gen_ai.operation.name": "invoke_agent", "input.value": "A"}, "agent", span_id="b2")
+        output = {"output.value": json.dumps({"llm_output": {"id": "msg_1"}})}
+        return root, chat(0.1, [user("A")], says("Yes."), output, trace_id=root["trace_id"], parent_id="b2")
+
+    own = lone(0.2, {"gen_ai.operation.name": "chat", "gen_ai.response.id": "msg_1"}, "create")
+    spans = framework()
+    assert summary(read(own, *spans)) == [("A", [], "Yes.", 10)]
+    assert stored([own], spans) == stored(spans, [own]) == stored([own, *spans])
+    assert len(read(*framework(), *framework())) == 2

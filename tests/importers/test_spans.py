@@ -307,3 +307,39 @@ def test_counts_that_leave_a_part_out_are_completed(read, counts, tokens):
     call["attributes"] |= {f"gen_ai.usage.{key}": amount for key, amount in counts.items()}
     (trace,) = read(agent(), call)
     assert (trace.tokens_in, trace.tokens_out) == tokens
+
+
+def test_openinference_lists_an_anthropic_call_twice(read):
+    call = {"tool_call.id": "c", "tool_call.function.name": "find", "tool_call.function.arguments": "{}"}
+    said = {f"{place}.0.{key}": value for place in ("tool_calls", "contents") for key, value in call.items()}
+    said |= {"role": "assistant", "contents.0.message_content.type": "tool_use"}
+    attributes = {f"llm.output_messages.0.message.{key}": value for key, value in said.items()}
+    (trace,) = read(
+        agent(input="Hi"), span("m", "agent", 1, 2, {"openinference.span.kind": "LLM"} | attributes)
+    )
+    assert (trace.tools, trace.tools_visible) == (["find"], True)
+
+
+def test_openinferences_raw_response_has_the_items_that_its_messages_lack(read):
+    shell = {"type": "shell_call", "call_id": "c", "action": {"commands": ["ls"]}, "status": "completed"}
+    remark = {"type": "message", "role": "assistant", "phase": "commentary", "content": "Looking."}
+    attributes = {
+        "openinference.span.kind": "LLM",
+        "llm.output_messages.0.message.content": "Looking.",
+        "output.value": json.dumps({"object": "response", "status": "completed", "output": [remark, shell]}),
+    }
+    (trace,) = read(agent(input="Hi"), span("m", "agent", 1, 2, attributes))
+    assert (trace.tools, trace.reply) == (["shell"], None)
+
+
+def test_openllmetry_wraps_a_langchain_tools_result(read):
+    output = {
+        "output": {"type": "tool", "content": "No such order.", "status": "error"},
+        "kwargs": {"tags": []},
+    }
+    ran = span(
+        "t", "agent", 1, 2, {"gen_ai.tool.name": "find", "traceloop.entity.output": json.dumps(output)}
+    )
+    assert [(call.text, call.status) for call in read(agent(input="Hi"), ran)[0].calls] == [
+        ("No such order.", "error")
+    ]

@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -14,6 +15,7 @@ from support.model_server import call, call_then_quote, fail, say
 from pepe_nb.errors import PepeWarning
 from pepe_nb.importers.reader import read_traces
 from pepe_nb.recording import otel
+from pepe_nb.recording.turn import Turn
 
 TOOL = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "find"}
 
@@ -95,15 +97,14 @@ def test_concurrent_runs_stay_apart_and_other_traces_are_ignored(tracing):
 
 
 def test_a_turn_gets_its_spans_even_under_an_open_span(tracing, monkeypatch):
-    absorbed = []
-    turn = SimpleNamespace(absorb=absorbed.append)
+    turn = Turn("Hi")
     with tracing.tracer.start_as_current_span("job"):
         with monkeypatch.context() as patch:
             patch.setattr(otel, "current_turn", lambda: turn)
             agent = tracing.tracer.start_span("agent", attributes=asking("Hi"))
         tracing.tracer.start_span("tool", set_span_in_context(agent), attributes=TOOL).end()
         agent.end()
-        assert [trace.tools for trace in absorbed] == [["find"]]
+        assert [step.name for step in turn.steps] == ["find"]
     assert tracing.saved == []
 
 
@@ -136,7 +137,7 @@ def test_a_failure_to_save_never_reaches_the_agent(tracing):
 
 
 def sdk_loop(tracer, prompt, *, rounds=3, twice=False):
-    """The spans of an instrumented SDK in a hand-written loop. `twice` adds the SDK's own, with no content."""
+    """An instrumented SDK's spans in a hand-written loop. `twice` adds its own, with no content."""
     messages = [{"role": "user", "content": prompt}]
     for number in range(rounds):
         asked = {"id": f"c{number}", "function": {"name": "find", "arguments": {"n": number}}}
@@ -187,3 +188,15 @@ def test_a_recording_gets_lone_model_calls_once(ws, tracer, rounds):
         rounds * 10,
     )
     assert len(ws.traces()) == 1
+
+
+@pytest.mark.parametrize("recording", [False, True])
+def test_an_sdks_own_trace_inside_a_frameworks_is_the_same_call(ws, tracer, recording):
+    about = {"gen_ai.operation.name": "chat", "gen_ai.response.id": "msg_1", "gen_ai.usage.input_tokens": 10}
+    with ws.record("Hi") if recording else nullcontext():
+        agent = tracer.start_span("agent", attributes=asking("Hi"))  # not made the current span
+        model = tracer.start_span("ChatAnthropic", set_span_in_context(agent), attributes=about)
+        tracer.start_span("anthropic.messages.create", attributes=about).end()
+        model.end()
+        agent.end()
+    assert ws.traces()[["prompt", "tokens_in"]].values.tolist() == [["Hi", 10]]

@@ -32,11 +32,14 @@ _PREFIX = re.compile(
 # Any other attribute of an enclosing span was set by the application.
 _CONVENTIONAL = re.compile(
     r"(gen_ai|llm|ai|openinference|traceloop|langfuse|langsmith|mlflow|logfire|pydantic_ai|gcp|otel|telemetry"
+    r"|openai|anthropic|aws"
     r"|input|output|tool|tag|graph|agent|session|user|enduser|service|deployment|operation|resource|span|error"
     r"|http|url|net|network|server|client|user_agent|rpc|asgi|code|thread|process|host|os|exception|internal)(\.|$)"
     r"|(agent_name|model_name|final_result|all_messages_events|events|usage|metadata|system_prompt)$"
 )
-_BOOKKEEPING = re.compile(r"ls_|langgraph_|checkpoint_|openai_(span|parent)_id$|usage_metadata$|LANG[A-Z]+_")
+_BOOKKEEPING = re.compile(
+    r"ls_|lc_|langgraph_|checkpoint_|openai_(span|parent)_id$|usage_metadata$|LANG[A-Z]+_"
+)
 # Any number can be logged as a score. These names, or else these values, say that it is about merit.
 _MERIT = re.compile(
     r"(?i)feedback|thumb|vote|like|correct|accura|helpful|useful|relevan|faithful|grounded|quality|satisf|success"

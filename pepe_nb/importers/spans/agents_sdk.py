@@ -39,11 +39,11 @@ def read_spans(record: Record) -> Iterator[Span | PepeError]:
     data = fields(record.get("span_data"))
     kind = label(data, "type") or "untyped"
     start, end = nanoseconds(record.get("started_at")), nanoseconds(record.get("ended_at"))
-    yield Span(
-        SOURCE, trace_id, own_id, label(record, "parent_id"), label(data, "to_agent", "name") or kind, start, end,
-        _error(fields(record.get("error"))), present(_attributes(kind, data)), pending=bool(start and not end),
-        unread=None if kind in _OPERATIONS else kind,
-    )  # fmt: skip
+    name = label(data, "to_agent", "name") or kind
+    span = Span(SOURCE, trace_id, own_id, label(record, "parent_id"), name, start, end)
+    span.error, span.pending = _error(fields(record.get("error"))), bool(start and not end)
+    span.attributes, span.unread = present(_attributes(kind, data)), None if kind in _OPERATIONS else kind
+    yield span
     if kind == "guardrail" and data.get("triggered"):
         yield Span(SOURCE, trace_id, TRACE_LEVEL, error=f"the guardrail {data.get('name')} stopped it")
 

@@ -42,7 +42,7 @@ def assemble(trace_id: str, spans: list[Span], unread: Counter[str] | None = Non
     if reply and not any(step.kind == "assistant" and step.text == reply for step in steps):
         steps.append(Step("assistant", text=reply))
     start, seconds = _timing(nodes)
-    identity = trace_id_of(trace_id, start, asked and asked.text, reply, steps, nodes)
+    identity = trace_id_of(trace_id, start, asked.text if asked else None, reply, steps, nodes)
     begun = this_turn(own[0].inputs) if own and asked else []  # what the turn did before the first span
     if resumed := _resumed(opening):
         asked, before = _after_interrupt(resumed, asked, before, begun, steps)
@@ -61,7 +61,7 @@ def assemble(trace_id: str, spans: list[Span], unread: Counter[str] | None = Non
         agent=_agent(opening, own),
         source=_source(nodes),
         session=conventions.session([node.span for node in nodes]),
-        prompt=asked and asked.text,
+        prompt=asked.text if asked else None,
         reply=reply,
         steps=steps,
         error=_error(nodes, closing, own, reply),

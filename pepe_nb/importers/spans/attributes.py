@@ -84,6 +84,10 @@ def _indexed(item: Any, key: str) -> Any:
     if text := fields(item.get("prompt") or item.get("completion")).get("text"):  # a plain completion
         item = {"content": text}
     message = fields(item.get("message")) or item
+    if parts := [fields(part) for part in listed(message.get("contents"))]:  # a call sits beside its tag
+        message = message | {
+            "contents": [{"tool_call": p["tool_call"]} if "tool_call" in p else p for p in parts]
+        }
     if "function_call_name" in message:
         call = {
             "name": message["function_call_name"],

@@ -22,7 +22,7 @@ from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.calls import read_result
 from pepe_nb.traces.shapes.read import read_message
 from pepe_nb.traces.shapes.tools import read_schemas
-from pepe_nb.traces.step import NEVER_RAN, Step
+from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.values import Record, decoded, fields, first, label, listed
 
 _SESSION = (
@@ -75,6 +75,8 @@ _KNOWN = {
 }.union(*_KINDS.values())
 _TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 INTERRUPT = re.compile(r"\b(Graph|Node)Interrupt\b|^\(Interrupt\(value=")  # LangGraph stops to ask a person
+_NAME = re.compile(r'"name": ?"([^"\\]+)"')
+_RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl-|resp_|msg_|gen-)[^"]+)"')
 _CALL_ID = ("gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id")
 _TOOL_SPAN_NAME = re.compile(r"^(execute_tool|running tool:|Tool:|tools/call) +|\.tool$")
 
@@ -176,6 +178,14 @@ def _raw_response(attributes: Record) -> Record:
     return response if response.get("object") == "response" else {}
 
 
+def response_id(attributes: Record) -> str | None:
+    """The provider's id for its answer. A framework may keep it deep in the output."""
+    if stated := label(attributes, "gen_ai.response.id", "ai.response.id"):
+        return stated
+    found = _RESPONSE_ID.search(as_text(first(attributes, *ANY_OUTPUT)))
+    return found[1] if found else None
+
+
 def has_output(attributes: Record) -> bool:
     return any(map(decoded, _candidates(attributes, _OUTPUT)))
 
@@ -189,7 +199,7 @@ def tool_call(span: Span, attributes: Record) -> Step:
     output = first(attributes, *_RESULT, "gen_ai.output.messages")
     if output is not None:
         data = decoded(output)
-        if isinstance(data, dict) and data.keys() == {"output"}:  # LangChain's wrapper
+        if isinstance(data, dict) and data.keys() - {"kwargs"} == {"output"}:  # LangChain's wrapper
             output = data = data["output"]
         message = read_message(data[0] if isinstance(data, list) and data else data)
         result = message.results[0] if message and message.results else read_result(data)
@@ -207,15 +217,15 @@ def tool_call(span: Span, attributes: Record) -> Step:
 
 
 def tool_schemas(attributes: Record) -> dict[str, Record]:
-    """The tools on offer. Those of which only the name was recorded take any arguments."""
+    """The tools on offer. Where only the name was recorded whole, the parameters are left empty."""
     offers = _candidates(attributes, _SCHEMAS)
     if found := next(filter(None, map(read_schemas, offers)), None):
         return found
     given = listed(decoded(first(attributes, "gen_ai.agent.tools", "gen_ai.tool.definitions")))
+    for tool in map(fields, listed(attributes.get("llm.tools"))):  # cut short by the exporter
+        given += _NAME.findall(label(fields(tool.get("tool")), "json_schema") or "")[:1]
     names = (tool.get("name") if fields(tool).get("type") == "function" else tool for tool in given)
-    return {
-        name: {"description": "", "parameters": {"type": "object"}} for name in names if isinstance(name, str)
-    }
+    return {name: {"description": "", "parameters": {}} for name in names if isinstance(name, str)}
 
 
 def setting(attributes: Record, *keys: str) -> Any:

@@ -92,25 +92,22 @@ class Gathering:
                 self._stored[stored].add(self._spool.number(str(span.trace_id), file))
 
     def _turns(self, fresh: int, sessions: Sessions) -> list[list[int]]:
-        """The numbers of each turn's traces, the earliest first. A stored turn that is as it was is left out."""
-        turns: list[list[int]] = []
+        """The numbers of each turn's traces, the earliest first, but for stored turns that are unchanged."""
         pieces: list[Piece] = []
         for number, (_, file) in enumerate(self._spool.traces):  # it grows as turns are recalled
             spans = merged(self._spool.spans(number))
             try:
                 sessions.add(number, file, spans)
-                piece = piece_of(number, spans)
+                pieces.append(piece_of(number, spans))
             except MALFORMED:
-                piece = None  # reading it will say what is wrong
-            if piece is None:
-                turns.append([number])
-                continue
-            pieces.append(piece)
+                pieces.append(Piece(number, 0, 0, None, whole=True))  # reading it will say what is wrong
             if number < fresh:
-                self._recall(loose_ends([piece])[1], file)
+                self._recall(loose_ends(pieces[-1:])[1], file)
+        turns = []
         for joined in join(pieces):
             turns.append([piece.of for piece in joined])
-            self._ends[joined[0].of] = loose_ends(joined)[0]
+            if self._job.shelf:
+                self._ends[joined[0].of] = loose_ends(joined)[0]
         unchanged = set(map(frozenset, self._stored.values()))
         return sorted(
             (turn for turn in turns if min(turn) < fresh or frozenset(turn) not in unchanged), key=min

@@ -7,16 +7,20 @@ the other's calls, or answers them by id.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from pepe_nb.importers.spans import conventions
 from pepe_nb.importers.spans.span import TRACE_LEVEL, Span
-from pepe_nb.importers.spans.steps import ITEM_ID
-from pepe_nb.importers.spans.tree import Node, build
+from pepe_nb.importers.spans.tree import ITEM_ID, Node, build
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.values import Record
+from pepe_nb.traces.turns import system_prompt_of
+from pepe_nb.traces.values import SECOND, Record
+
+_GUESS = "?"  # starts a key that holds only where a single call can be meant
+_GUESS_WITHIN = 600 * SECOND
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +32,9 @@ class Piece:
         asks: Keys to what it continues, the surest first.
         offers: Keys by which a model call may continue it.
         calls: Keys by which a lone tool span finds the request for it.
-        responses: The provider's ids, which another instrumentation's record of the same call shares.
+        responses: The name of each model call's span, by the provider's id for its answer. Another
+            instrumentation's record of the call has that id under another name.
+        whole: It has an agent, or both a model and tools, so only such records can join it.
         replied: It ends on a reply.
     """
 
@@ -36,31 +42,38 @@ class Piece:
     start: int
     end: int
     session: str | None
+    whole: bool = False
     is_tool: bool = False
     replied: bool = False
     asks: list[str] = field(default_factory=list)
     offers: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
-    responses: list[str] = field(default_factory=list)
+    responses: dict[str, str | None] = field(default_factory=dict)
+
+    def meets(self, earlier: "Piece") -> bool:
+        """Whether they share a key, which is quicker to tell than whether they join."""
+        if not self.responses.keys().isdisjoint(earlier.responses):
+            return True
+        return any(key in earlier.offers or key in earlier.calls for key in self.asks)
 
 
-def piece_of(of: Any, spans: list[Span]) -> Piece | None:
-    """None for a trace that is a whole turn, with its agent or with both model and tools, or no part of one."""
-    kinds = {conventions.kind_of(span.attributes) for span in spans}
-    if "agent" in kinds or len(kinds & {"model", "tool"}) != 1:
-        return None
-    nodes = build(spans)
-    own = [node for node in nodes if node.kind in ("model", "tool") and node.scope is None]
-    if not own:
-        return None
+def piece_of(of: Any, spans: list[Span]) -> Piece:
+    kinds = [conventions.kind_of(span.attributes) for span in spans]
     start = min((span.start for span in spans if span.start), default=0)
-    piece = Piece(of, start, max(span.end or start for span in spans), conventions.session(spans))
+    end = max((span.end or start for span in spans), default=start)
+    piece = Piece(of, start, end, conventions.session(spans))
+    for span, kind in zip(spans, kinds, strict=True):
+        if kind == "model" and (response := conventions.response_id(span.attributes)):
+            piece.responses[response] = span.name
+    nodes = build(spans) if "agent" not in kinds and ("model" in kinds) != ("tool" in kinds) else []
+    if not (own := [node for node in nodes if node.kind in ("model", "tool") and node.scope is None]):
+        piece.whole = True
+        return piece
     if call := own[0].call:
         piece.is_tool = True
         piece.asks = [digest("ran", call.id)] if call.id else []
         piece.asks.append(digest("ran", call.name, call.args or {}))
         return piece
-    piece.responses = [found for node in own if (found := node.response_id)]
     piece.asks = _asks(own[0])
     last = own[-1]
     if calls := _calls(last.outputs):
@@ -68,6 +81,8 @@ def piece_of(of: Any, spans: list[Span]) -> Piece | None:
             digest("answer", c.id) for c in calls if c.id
         ]
         piece.offers += [digest("after", last.response_id)] if last.response_id else []
+        if (calls[0].id or "").startswith(ITEM_ID):  # nothing ties such a call to its result
+            piece.offers.append(_guess(last, len(calls)))
         piece.calls = [digest("ran", call.name, call.args or {}) for call in calls]
         piece.calls += [digest("ran", call.id) for call in calls if call.id]
     elif last.span.problem and not last.outputs:
@@ -97,23 +112,24 @@ def join(pieces: Iterable[Piece]) -> list[list[Piece]]:
 
     for piece in ordered:
         for key in piece.asks:
-            waiting = offered.get(key, [])
-            while waiting and waiting[-1] in continued:
-                waiting.pop()
-            fitting = (
-                other for other in reversed(waiting) if other not in continued and _follows(piece, other)
-            )
-            if before := next(fitting, None):
+            if before := _latest(piece, offered.get(key, []), continued, alone=key.startswith(_GUESS)):
                 unite(before, piece)
                 if piece.is_tool:
-                    waiting.remove(before)
+                    offered[key].remove(before)
                 else:
                     continued.add(before)
                 break
-        for response in piece.responses:
-            if (twin := recorded.get(response)) and piece.start <= twin.end:
+        for response, name in piece.responses.items():
+            twin = recorded.get(response)
+            if (
+                twin
+                and piece.start <= twin.end
+                and twin.responses[response] != name
+                and not (piece.whole and twin.whole)
+            ):
                 unite(twin, piece)
-            recorded[response] = piece
+            else:
+                recorded[response] = piece
         for key in piece.offers + piece.calls:
             offered[key].append(piece)
     turns: dict[Piece, list[Piece]] = defaultdict(list)
@@ -155,15 +171,29 @@ def loose_ends(turn: Sequence[Piece]) -> tuple[list[str], list[str]]:
     asks = next((piece.asks for piece in models if piece.asks or piece.offers or piece.replied), [])
     last = next((piece for piece in reversed(models) if piece.offers or piece.replied), models[-1])
     offers = last.offers + last.calls
-    same = [digest("response", response) for piece in turn for response in piece.responses]
+    same = list({digest("response", response) for piece in turn for response in piece.responses})
     return (
         [*(f"<{key}" for key in asks), *(f">{key}" for key in offers), *same],
         [*(f">{key}" for key in asks), *(f"<{key}" for key in offers), *same],
     )
 
 
-def _follows(piece: Piece, other: Piece) -> bool:
-    return None in (piece.session, other.session) or piece.session == other.session
+def _latest(piece: Piece, waiting: list[Piece], continued: set[Piece], *, alone: bool) -> Piece | None:
+    while waiting and waiting[-1] in continued:
+        waiting.pop()
+    recent = takewhile(lambda other: not alone or piece.start - other.end < _GUESS_WITHIN, reversed(waiting))
+    fitting = (
+        other
+        for other in recent
+        if other not in continued
+        and (None in (piece.session, other.session) or piece.session == other.session)
+    )
+    found = next(fitting, None)
+    return None if alone and next(fitting, None) else found
+
+
+def _guess(node: Node, calls: int) -> str:
+    return _GUESS + digest(node.usage and node.usage.name, system_prompt_of(node.inputs), calls)
 
 
 def _calls(messages: list[Message]) -> list[Step]:
@@ -183,7 +213,7 @@ def _asks(node: Node) -> list[str]:
         node.attributes, "previous_response_id", "gen_ai.request.previous_response.id"
     )
     after = [digest("after", previous)] if isinstance(previous, str) else []
-    return after + [digest("answer", result.id) for result in results[:1] if result.id]
+    return [*after, digest("answer", results[0].id), _guess(node, len(results))]
 
 
 def _keys(before: list[Message], calls: list[Step], *, offered: bool) -> list[str]:

@@ -5,13 +5,11 @@ from collections import defaultdict
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.importers.spans.tree import Node
+from pepe_nb.importers.spans.tree import ITEM_ID, Node
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import NEVER_RAN, Step
 from pepe_nb.traces.turns import answer_calls, mark_unanswered, reply_of, steps_of
 from pepe_nb.traces.values import SECOND, fields, moment
-
-ITEM_ID = "fc_"  # starts the id of a Responses API item, which is not the id that its result gives
 
 
 def read_steps(nodes: list[Node], reported: list[Message], *, concluded: bool) -> list[Step]:

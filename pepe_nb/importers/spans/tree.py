@@ -8,7 +8,9 @@ from pepe_nb.importers.spans.attributes import gather
 from pepe_nb.importers.spans.span import TRACE_LEVEL, Span, merged
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.values import Record, decoded, fields, first, label
+from pepe_nb.traces.values import Record, decoded, label
+
+ITEM_ID = "fc_"  # starts the id of a Responses API item, which is not the id that its result gives
 
 
 @dataclass(slots=True, eq=False)
@@ -96,9 +98,7 @@ def _place(node: Node) -> None:
             node.attributes[key] = decoded(node.attributes[key])
         node.inputs = conventions.messages_in(node.attributes, "model")
         node.outputs = conventions.messages_out(node.attributes, "model")
-        node.response_id = label(node.attributes, "gen_ai.response.id", "ai.response.id") or label(
-            fields(decoded(first(node.attributes, *conventions.ANY_OUTPUT))), "id"
-        )
+        node.response_id = conventions.response_id(node.attributes)
     elif node.kind == "tool":
         node.call = conventions.tool_call(node.span, node.attributes)
         # A framework and an MCP client, say, each trace the same call, one inside the other.
@@ -164,6 +164,10 @@ def _same_call(one: Step | None, other: Step | None) -> bool:
 def _absorb(kept: Node, copy: Node) -> None:
     kept.attributes = copy.attributes | kept.attributes
     kept.unused += [*copy.unused, copy.inputs + copy.outputs]
+    if copy.outputs and any(
+        (call.id or "").startswith(ITEM_ID) for said in kept.outputs for call in said.calls
+    ):
+        kept.outputs = copy.outputs
     kept.inputs, kept.outputs = kept.inputs or copy.inputs, kept.outputs or copy.outputs
     kept.response_id = kept.response_id or copy.response_id
     if not any(usage.tokens(kept.attributes)[0]):  # a count of 0 must not hide the copy's

@@ -63,10 +63,11 @@ def tokens(attributes: Record) -> tuple[Tokens, int | None]:
 def cost(attributes: Record) -> float | None:
     if (whole := first(attributes, *_COST)) is not None:
         return number(whole)
+    given = [attributes.get(f"gen_ai.usage.{side}_cost") for side in ("input", "output")]
     if parts := fields(decoded(first(attributes, "langfuse.observation.cost_details", "mlflow.llm.cost"))):
         whole = first(parts, "total", "total_cost")
-        return total(map(number, parts.values())) if whole is None else number(whole)
-    return total(number(attributes.get(f"gen_ai.usage.{side}_cost")) for side in ("input", "output"))
+        given = list(parts.values()) if whole is None else [whole]
+    return number(total(map(number, given)))
 
 
 def _completed(attributes: Record) -> tuple[Tokens, int | None]:
@@ -91,7 +92,7 @@ def _buckets(usage: Record) -> tuple[Tokens, int | None]:
     cached = total(amount for key, amount in counts.items() if "cached" in key or "cache_read" in key)
     if whole == counts.get("input", 0) + counts.get("output", 0):  # older SDKs' buckets overlap
         return (counts.get("input"), counts.get("output")), cached
-    sides = [("input",), ("output",)]
+    sides: list[tuple[str, ...]] = [("input",), ("output",)]
     if whole == sum(counts.values()):
         sides = [("input", "cache", "prompt"), ("output", "reasoning", "thought", "completion")]
     read, wrote = (
