@@ -260,5 +260,5 @@ def _other(kind: str, event: dict[str, Any]) -> Step | None:
     data = {key: value for key, value in event.items() if key not in ("t", "ms", label)}
     step = Step("event:tool" if kind == "tool" else kind, event.get(label), data=data)
     if kind == "usage":
-        step.tokens_in, step.tokens_out = count(data.get("in")), count(data.get("out"))
+        step.tokens_in, step.tokens_out = count(data.pop("in", None)), count(data.pop("out", None))
     return step

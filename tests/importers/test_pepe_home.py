@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import pepe_nb as pn
+from pepe_nb.importers.pepe_home import from_record
 
 pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
 
@@ -234,3 +235,20 @@ def test_the_older_layout_is_read_beside_the_database(pepe):
     (folder / "root" / "cut.json").write_text('{"id": ')
     with pytest.warns(pn.PepeWarning, match=r"cut\.json"):
         assert len(pepe.traces()) == 30
+
+
+def test_steps_have_their_times_and_the_call_that_they_happened_inside():
+    events = [
+        {"t": "usage", "model": "m", "in": 5, "out": 1, "ms": 500},
+        {"t": "tool_call", "name": "send_to_agent", "args": "{}", "ms": 500},
+        {"t": "usage", "model": "m", "in": 5, "out": 1, "ms": 750},
+        {"t": "tool_call", "name": "find", "args": "{}", "ms": 750},
+        {"t": "tool_result", "name": "find", "out": '{"error": "gone"}', "ms": 1000},
+        {"t": "tool_result", "name": "send_to_agent", "out": "Not found.", "ms": 1500},
+    ]
+    trace = from_record({"id": "1", "at": 1_750_000_000, "events": events})
+    outer, inner = trace.calls
+    assert [((step.at - trace.at).total_seconds(), step.seconds) for step in trace.steps] == [
+        *((0, 0.5), (0.5, 1), (0.5, 0.25), (0.75, 0.25))
+    ]
+    assert (inner.parent, inner.status, outer.parent) == (outer.id, "error", None) and outer.id

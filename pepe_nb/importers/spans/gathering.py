@@ -35,6 +35,7 @@ class Gathering:
         self._stored: dict[str, set[int]] = {}  # the traces that each recalled turn was made from
         self._originals: dict[int, Trace] = {}
         self._ends: dict[int, list[str]] = {}  # the keys by which a later import may continue each turn
+        self._looked_up: set[str] = set()
         self._ended = False
 
     def add(self, span: Span) -> None:
@@ -79,6 +80,8 @@ class Gathering:
 
     def _recall(self, keys: list[str], file: int) -> None:
         """Take in the spans of the stored turns that have any of these keys."""
+        keys = [key for key in keys if key not in self._looked_up]  # many turns may share one
+        self._looked_up.update(keys if self._job.shelf else ())
         for stored, text in (self._job.shelf.find(keys) if self._job.shelf and keys else {}).items():
             if stored in self._stored or not text:
                 continue

@@ -164,10 +164,9 @@ def _same_call(one: Step | None, other: Step | None) -> bool:
 def _absorb(kept: Node, copy: Node) -> None:
     kept.attributes = copy.attributes | kept.attributes
     kept.unused += [*copy.unused, copy.inputs + copy.outputs]
-    if copy.outputs and any(
-        (call.id or "").startswith(ITEM_ID) for said in kept.outputs for call in said.calls
-    ):
-        kept.outputs = copy.outputs
+    ids = (call.id or "" for said in kept.inputs + kept.outputs for call in said.calls)
+    if copy.inputs and copy.outputs and any(key.startswith(ITEM_ID) for key in ids):
+        kept.inputs, kept.outputs = copy.inputs, copy.outputs
     kept.inputs, kept.outputs = kept.inputs or copy.inputs, kept.outputs or copy.outputs
     kept.response_id = kept.response_id or copy.response_id
     if not any(usage.tokens(kept.attributes)[0]):  # a count of 0 must not hide the copy's
