@@ -14,7 +14,7 @@ from pepe_nb.checks.base import Outcome
 from pepe_nb.checks.base import Setting as Setting
 from pepe_nb.checks.base import Verdict as Verdict
 from pepe_nb.checks.checks import CHECKS
-from pepe_nb.checks.replies import replies
+from pepe_nb.checks.replies import is_silent
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import same_json
 from pepe_nb.text import clean, map_text, shorten
@@ -181,7 +181,7 @@ def as_phrases(value: Any) -> Any:
 
 def _completed(verdicts: list[Verdict], run: Trace) -> list[Verdict]:
     """Silence and refusal break few checks, so each needs a check that shows it was wanted."""
-    silent = not replies(run)[-1].strip()
+    silent = is_silent(run)
     if not (silent or run.refused) or failures(verdicts):
         return verdicts
     held = [(CHECKS[verdict["assertion"]], verdict["expected"]) for verdict in verdicts]

@@ -47,6 +47,21 @@ def replies(run: Trace) -> list[str]:
     return [reply for reply in found if reply.strip()] or [""]
 
 
+def is_silent(run: Trace) -> bool:
+    """Whether there is no reply, or a replayed turn with neither words nor calls. A log may just end."""
+    if not replies(run)[-1].strip():
+        return True
+    if run.source != "eval" or not is_conversation_id(run.id):
+        return False
+    answered = [False]
+    for step in run.steps:
+        if step.kind == "user" and not step.nested:
+            answered.append(False)
+        elif step.kind == "tool" or (step.kind == "assistant" and (step.text or "").strip()):
+            answered[-1] = True
+    return not all(answered)
+
+
 def all_said(run: Trace) -> list[str]:
     """The replies and, in a conversation, the remarks that came with tool calls."""
     if not is_conversation_id(run.id):

@@ -5,8 +5,8 @@ import pytest
 import pepe_nb as pn
 
 LOOKUPS = """
-getOrder GetUserDetails mcp__github__list_issues github.search_code crm_search_contacts web_search slack-
-get-channel check_status read_file orders.find get.order think calculate WebFetch get_refund_status
+getOrder GetUserDetails mcp__github__list_issues github.search_code crm_search_contacts web_search
+slack-get-channel check_status read_file orders.find get.order think calculate WebFetch get_refund_status
 search_and_list order_lookup getHTTPStatus server:get_x
 """
 ACTIONS = """

@@ -348,3 +348,9 @@ def test_arguments_that_are_not_yet_json_are_taken_as_a_file_would_have_them(ws)
         {"on": "2026-03-04", "1": [2, 3]},
         [],
     )
+
+
+def test_an_agent_that_falls_silent_in_a_later_turn_fails(ws):
+    ws.save_cases("s", [pn.Case(prompt="Hi", later_prompts=["And?"], expect={"not_contains": "sorry"})])
+    results = ws.run("s", agent=lambda prompt, history: "" if history else "Hello", progress=False)
+    assert results.failures[0] == ["reply is empty"]
