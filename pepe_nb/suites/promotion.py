@@ -274,10 +274,3 @@ def _recording_notes(case: Case, run: Trace) -> Iterator[Note]:
         yield Note("The recording of {} was clipped; a replay gets only its start.", tuple(clipped))
     if lost := sorted({call.name or "" for call in _own_calls(run) if call.text is None}):
         yield Note("The trace holds no result for {}, so there is none to replay.", tuple(lost))
-
-
-def make_case(trace: Trace, **options: Any) -> tuple[Case, list[str]]:
-    if why := refusal(trace, options.get("prompt")):
-        raise PepeError(f"Trace {trace.id} can't be promoted: {why}.")
-    case, notes = case_for(trace, Choices(**options), Setting())
-    return case, list(map(str, notes))
