@@ -93,7 +93,7 @@ class Database:
             is_current(db, self.path)  # a newer format is refused before anything changes
             db.execute("PRAGMA journal_mode = TRUNCATE")  # format 1 had a write-ahead log
             db.execute("PRAGMA synchronous = NORMAL")
-            db.execute("PRAGMA cache_size = -64000")  # room for a million traces' indexes
+            db.execute("PRAGMA cache_size = -16000")
         return db
 
     @contextmanager
