@@ -80,7 +80,7 @@ class TraceIndex:
         finally:
             shelf.close()
 
-    def get(self, key: str, *, history: bool = True) -> Trace:
+    def get(self, key: str) -> Trace:
         """The trace with this id, with the conversation before it as its context."""
         tables, thread, n = self._one(key)
         if n is not None:

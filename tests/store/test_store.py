@@ -1,8 +1,10 @@
 """The store's file: its version, its privacy, and every released format."""
 
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +51,31 @@ def assert_whole(ws):
 
 def test_a_version_1_home_opens_whole(old):
     assert_whole(old)
+
+
+def test_a_version_2_home_opens_whole(tmp_path):
+    """Like the first, this home is never regenerated."""
+    ws = pn.Workspace(shutil.copytree(Path(__file__).parents[1] / "data" / "home_v2", tmp_path / "old"))
+    right, wrong = ws.conversations(find="refund", meta={"topic": "orders"}).id
+    whole = ws.conversation(right)
+    assert (whole.system_prompt, list(whole.tool_schemas)) == ("You work for a shop.", ["locate", "cancel"])
+    assert [(call.args, call.text) for call in whole.calls][-1] == ({"order": 7}, '{"refund": 12}')
+    assert [message["content"] for message in whole.turns[1].context][2:] == ["São Paulo", "In São Paulo."]
+    assert ws.trace(ws.traces(source="recorded").id[0]).history[0]["content"] == "Olá"
+    assert ws.labels()[["id", "label", "tags", "by"]].values.tolist() == [
+        [wrong, "bad", ["money"], "reviewer"],
+        [right, "good", [], "openai"],
+    ]
+    assert dict(ws.tools()[["name", "kind"]].values) == {"locate": "lookup", "cancel": "action"}
+    assert not ws.import_traces(ws.home / "log.jsonl", agent="shop").added.any()
+    assert ws.conversations(source="openai").id.tolist() == [right, wrong]
+
+    results = ws.results()
+    assert results[["run_name", "status", "turns"]].values.tolist() == [["first", "passed", 2]]
+    assert ws.conversation(results.trace_id[0]).turns[1].tools == ["cancel"]
+    rescored = ws.rescore(results.run_id[0])
+    assert rescored[["status", "case_id", "case_hash"]].equals(results[["status", "case_id", "case_hash"]])
+    assert pn.diff(pn.read_results(ws.home / "baseline.jsonl"), rescored).change.tolist() == ["same"]
 
 
 def test_a_later_migration_is_applied_once(old, monkeypatch):
