@@ -39,7 +39,7 @@ def agreement(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.
 
     Args:
         results: As from `ws.score`, with a trace's or conversation's id in `trace_id`.
-        labels: As from `ws.labels()`: `id`, and `label` (good or bad). Of several for one id, the first counts.
+        labels: As from `ws.labels()`: `id`, and `label` (good or bad). An id's first one counts.
         by: A column or several, for a row each: `assertion` for each kind of check, or `run_id` for each of
             several judges in a concat. By default, one row.
 
@@ -75,8 +75,8 @@ def disagreements(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) ->
 
     Returns:
         The `by` columns, `trace_id`, `kind` (`missed`: labelled bad, yet passed; or `false alarm`), `label`,
-        `status`, `reason` (the judge's or the checks' words), `note` (the label's), `suite`, `case`, `prompt`,
-        `reply` and `run_id`.
+        `status`, `reason` (the judge's or the checks' words), `note` (the label's), `suite`, `case`,
+        `prompt`, `reply` and `run_id`.
     """
     table = _labelled(results, labels, by)
     number_groups(table, names := names_in(by))
@@ -128,7 +128,7 @@ def kappa(caught: int, missed: int, alarms: int, cleared: int) -> tuple[float, f
 
 
 def _labelled(results: pd.DataFrame, labels: pd.DataFrame, by: By) -> pd.DataFrame:
-    """A row for each result, or each check, with its `_label` (`none` if it has none) and that label's `_note`."""
+    """A row for each result, or each check, with its `_label` (or `none`) and that label's `_note`."""
     if isinstance(results, pd.DataFrame) and "trace_id" not in results:
         raise PepeError(
             "The results have no column trace_id to match with the labels. Get them from ws.score()."

@@ -14,9 +14,10 @@ from pepe_nb.analysis.table import ANSWERED, UNANSWERED, Row, rows_of
 from pepe_nb.reports.decision import change_label
 from pepe_nb.text import shorten
 
-# What differs between two failures of one kind: an argument's values, quoted phrases and numbers.
+# What differs between two failures of one kind: a call's arguments, quoted phrases and numbers.
 _PARTICULARS = (
-    (r" was .*, expected .*", " is not as expected"),
+    (r": \S+ was .*, expected .*", ": an argument is not as expected"),
+    (r" with \{.*", ""),
     (r'"(?:[^"\\]|\\.)*"', '"…"'),
     (r"\b\d+(\.\d+)?\b", "N"),
 )

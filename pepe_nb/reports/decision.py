@@ -78,7 +78,8 @@ def about_rivals(contest: Contest, best: Match, lost: int, gained: int) -> Decis
             "unsure", _AGAIN, f"{errors}, and the verdict on {other} against {name} depends on them"
         )
     if not row["cases"]:
-        return Decision("unsure", "These results can't be compared", row["note"].removesuffix("."))
+        grounds = f"no case is left on which to set {other} against {name}. {row['note']}"
+        return Decision("unsure", "These results can't be compared", grounds.removesuffix("."))
     gap = f"{_by(best, metric)} on {plural(row['cases'], 'case')} ({_interval(best, metric)})"
     aside = f"; it would break {plural(lost, 'case')} and fix {gained:,}" if lost else ""
     if waiting := verdicts["run again"]:

@@ -118,7 +118,7 @@ def test_failures_of_one_kind_share_a_group(page):
     ]
     results = run("F " * 5).assign(failures=[[reason] for reason in reasons], checks=[[]] * 5)
     titles = [group.summary.text for group in page(results).select(".group")]
-    assert titles == ['3 cases reply is missing "…"', "2 cases pay: sum is not as expected"]
+    assert titles == ['3 cases reply is missing "…"', "2 cases pay: an argument is not as expected"]
 
 
 def test_as_good_gives_the_saving_and_takes_the_cheapest(comment):
