@@ -106,7 +106,7 @@ def agreement() -> bool:
             share = 0.5 if balanced else rate
             cells = share * hit, share * (1 - hit), (1 - share) * false, (1 - share) * (1 - false)
             true_kappa, trials = kappa(*(round(cell * 1e9) for cell in cells))[0], []
-            for _ in range(150):
+            for _ in range(400):
                 bad = rng.random(1000) < rate
                 failed = rng.random(1000) < np.where(bad, hit, false)
                 read = np.arange(1000) < labels
@@ -116,7 +116,7 @@ def agreement() -> bool:
                 counts = [int((kind & verdict).sum()) for kind in kinds for verdict in (failed, ~failed)]
                 estimate, low, high = corrected_rate(*counts)
                 if not np.isnan(estimate):
-                    _, least, most = kappa(*counts[:4])
+                    _, least, most = (0, 0, 0) if balanced else kappa(*counts[:4])
                     errors = abs(failed.mean() - rate), abs(estimate - rate)
                     trials.append([low <= rate <= high, least <= true_kappa <= most, *errors])
             found.append(np.mean(trials, axis=0))

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from pepe_nb.errors import PepeError, warn
 from pepe_nb.text import plural
 
 _FEW = 10  # labels of each kind, below which the interval is some 50 points wide
-_DRAWS = 5000
+_DRAWS = 2000
 _RATES = ("caught", "false_alarms", "kappa")
 _COLUMNS = (
     {"labelled": "int64"}
@@ -139,7 +140,7 @@ def _labelled(results: pd.DataFrame, labels: pd.DataFrame, by: By) -> pd.DataFra
         table["status"].astype(object).mask(answered, np.where(table["passed"], "passed", "failed"))
     )
     given = _by_id(labels)
-    found = [given.get(key, ("none", None)) for key in table["trace_id"]]
+    found: list[Any] = [given.get(key, ("none", None)) for key in table["trace_id"]]
     return table.assign(_label=[label for label, _ in found], _note=[note for _, note in found])
 
 

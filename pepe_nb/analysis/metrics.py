@@ -52,7 +52,7 @@ class Metric:
 
     def _read(self, table: pd.DataFrame, name: str) -> Floats:
         if name == "tokens":
-            return numbers(table, "tokens_in") + numbers(table, "tokens_out")
+            return np.asarray(numbers(table, "tokens_in") + numbers(table, "tokens_out"))
         cells = lists(table["checks"]) if "checks" in table else []
         checks = {check["assertion"] for cell in cells for check in cell}
         if name in checks and name not in _SPENT:

@@ -207,7 +207,7 @@ def _name_versions(table: pd.DataFrame) -> None:
 
 def _version_names(firsts: pd.DataFrame) -> list[str]:
     rows = rows_of(firsts)
-    choices = [
+    choices: list[list[Any]] = [
         [row.get("run_name") for row in rows],
         [row.get("agent") for row in rows],
         [row.get("run_name") or (row.get("run_id") and f"run {row['run_id']}") for row in rows],

@@ -50,7 +50,9 @@ def tools(frame: pd.DataFrame, by: list[str], width: float) -> Chart:
     else:
         _need(frame, "tools")
         calls = (
-            frame.assign(name=lists(frame["tools"])).explode("name", ignore_index=True).dropna(subset="name")
+            frame.assign(name=pd.Series(lists(frame["tools"]), dtype=object))
+            .explode("name", ignore_index=True)
+            .dropna(subset="name")
         )
         failed = pd.Series(False, calls.index)
         title, subtitle = "Tool use", "Calls to each tool. Plot ws.steps() to see their errors too."
@@ -106,11 +108,12 @@ def outcomes(frame: pd.DataFrame, by: list[str], width: float) -> Chart:
         subtitle += f" Not shown: {undated:,} with no time."
     chart, axes = new_chart(title, subtitle, figure.legend_height(names, width), width)
     step, base, bars = pd.Timedelta(_PERIODS[period]), np.zeros(len(counts)), []
+    days = step / pd.Timedelta("1D")  # matplotlib's unit of time
     # Blue is kept for what went well, where anything can.
     first = by[0] in ("outcome", "status", "label") and names[0] not in ("ok", "good")
     for index, name in enumerate(names, first):
         colour = figure.mark(index)["color"]
-        bars.append(axes.bar(counts.index, counts[name], step * 0.85, base, align="edge", color=colour)[0])
+        bars.append(axes.bar(counts.index, counts[name], days * 0.85, base, align="edge", color=colour)[0])
         base = base + counts[name].to_numpy()
     axes.set_xlim(counts.index[0] - 2 * step, counts.index[-1] + 3 * step)
     dates = AutoDateLocator(minticks=2, maxticks=int(width))  # type: ignore[no-untyped-call]
