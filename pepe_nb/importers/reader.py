@@ -117,7 +117,8 @@ class Import:
         except MemoryError:
             raise PepeError("The traces do not fit in memory. Save them as JSON Lines, one a line.") from None
         if not account.traces:
-            why = " ".join(account.warnings()) or "It is empty."
+            why = " ".join(account.warnings())
+            why = why or ("No turn in it has an answer." if account.records else "It is empty.")
             raise PepeError(f"Found no traces in {account.name}. {why} {_known()}")
         if notes := account.warnings():
             warn([" ".join([f"Read {plural(account.traces, 'trace')} from {account.name}.", *notes])])

@@ -86,3 +86,77 @@ def test_other_columns_do_not_make_a_table_another_format():
     before = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     (trace,) = runs(pd.DataFrame({"Prompt": "a", "Reply": "b", "run_type": "live", "history": [before]}))
     assert (trace.prompt, trace.history) == ("a", before)
+
+
+SHEET = pd.DataFrame(
+    {
+        "Asked": ["São Paulo?", 'Two\nlines, "quoted"'],
+        "Bot said": ["007", "N/A"],
+        "Date": ["04/03/2026 10:30", "25/03/2026 10:30"],
+        "Topic": ["late", "lost"],
+        "Reward": ["1", "0"],
+    }
+)
+OWN = {"prompt": "asked", "reply": "Bot Said"}
+SAVED = {
+    "t.csv": lambda path: SHEET.to_csv(path, index=False),
+    "t.csv.gz": lambda path: SHEET.to_csv(path, index=False, sep=";", encoding="utf-8-sig"),
+    "t.tsv": lambda path: SHEET.to_csv(path, index=False, sep="\t", encoding="utf-16"),
+    "titled.csv": lambda path: path.write_text("Export, March\n\n" + SHEET.to_csv(index=False), "utf-8"),
+    "t.xlsx": lambda path: SHEET.to_excel(path, index=False, startrow=2),
+    "t.parquet": lambda path: SHEET.to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_table_in_any_file_with_its_own_headers(tmp_path, name):
+    SAVED[name](tmp_path / name)
+    traces = list(read_traces(tmp_path / name, columns=OWN))
+    assert [(t.prompt, t.reply, t.at.isoformat()[:16], t.verdict.label) for t in traces] == [
+        ("São Paulo?", "007", "2026-03-04T10:30", "good"),
+        ('Two\nlines, "quoted"', "N/A", "2026-03-25T10:30", "bad"),
+    ]
+    assert traces[0].meta == {"Topic": "late", "Reward": 1}
+    assert [trace.id for trace in traces] == [trace.id for trace in read_traces(SHEET, columns=OWN)]
+
+
+@pytest.mark.parametrize(
+    "time", ["4 March 2026", "Mar 4, 2026 9:00 AM", "04-Mar-26", "2026/03/04", "20260304", 46085, 1772625600]
+)
+def test_a_time_as_people_write_it(time):
+    (trace,) = runs(pd.DataFrame({"prompt": ["a"], "reply": "b", "at": [time]}))
+    assert str(trace.at.date()) == "2026-03-04"
+
+
+@pytest.mark.parametrize(
+    ("time", "why"), [("04/03/2026", "ambiguous"), ("10:30", "not a time"), ("soon", "not a time")]
+)
+def test_a_time_that_cannot_be_read_is_named_and_kept(time, why):
+    frame = pd.DataFrame({"prompt": ["a"], "reply": "b", "at": [time]})
+    with pytest.warns(PepeWarning, match=f"row 1, .*{time}.*{why}"):
+        (trace,) = runs(frame)
+    assert (trace.at, trace.meta) == (None, {"at": time})
+
+
+def test_dayfirst_settles_it():
+    frame = pd.DataFrame({"prompt": ["a"], "reply": "b", "at": ["04/03/2026"]})
+    assert [next(read_traces(frame, dayfirst=first)).at.month for first in (True, False)] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"prompt": "Askd"}, "Did you mean 'Asked'"),
+        ({"Asked": "prompt"}, "unknown field 'Asked'"),
+        (None, "columns="),
+    ],
+)
+def test_wrong_columns_are_explained(columns, cause):
+    with pytest.raises(PepeError, match=cause):
+        list(read_traces(SHEET, columns=columns))
+
+
+def test_tools_on_offer_are_not_calls(read):
+    offered = [{"name": "find", "description": "Finds.", "parameters": {}}]
+    (trace,) = read({"prompt": "a", "reply": "b", "tools": offered})
+    assert (trace.tools, list(trace.tool_schemas), trace.tools_visible) == ([], ["find"], False)

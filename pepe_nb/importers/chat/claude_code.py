@@ -13,9 +13,11 @@ from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.claude_turns import Thread
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, marks_of
+from pepe_nb.importers.chat.records import system_text
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.shapes.read import read_message
+from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import steps_of
@@ -23,6 +25,7 @@ from pepe_nb.traces.values import Record, fields, first, label, listed
 
 # Lines about the session, which hold nothing that was said or done.
 _BOOKKEEPING = {
+    *("atis-latch", "relocated", "frame-link", "history-suppression", "tools-used", "api-request"),
     *("summary", "file-history-snapshot", "file-history-delta", "queue-operation", "progress", "tag", "mode"),
     *("ai-title", "custom-title", "last-prompt", "permission-mode", "agent-name", "agent-color", "pr-link"),
     *("agent-setting", "agent_metadata", "attribution-snapshot", "content-replacement", "worktree-state"),
@@ -62,7 +65,8 @@ class ClaudeCode(LogReader):
             return "uuid" in record and "role" in fields(record.get("message"))
         if kind in ("system", "result"):
             return "subtype" in record and _session(record) is not None
-        return kind in _BOOKKEEPING and (_session(record) is not None or "-" in kind)
+        named = "sessionId" in record and "-" in kind and record.keys().isdisjoint(("message", "content"))
+        return named or (kind in _BOOKKEEPING and (_session(record) is not None or "-" in kind))
 
     def read(self, record: Record) -> Iterable[Trace]:
         if record.get("type", "agent_metadata") not in _BOOKKEEPING:
@@ -89,7 +93,8 @@ class ClaudeCode(LogReader):
         if any(line["type"] in ("assistant", "result") for line in lines):
             return self.add_or_skip(self._log, session, lines, path)
         # Opening Claude Code and leaving it writes a file too.
-        self.job.count_unread((thread := Thread(lines)).messages)
+        thread = Thread(lines)
+        self.job.count_unread(thread.messages)
         self.job.unanswered += sum(message.starts_turn for message in thread.messages)
         return ()
 
@@ -115,7 +120,10 @@ class ClaudeCode(LogReader):
                 log.tool_schemas |= {
                     name: {"description": "", "parameters": {"type": "object"}} for name in names
                 }
-        for lines in threads.values():
+            elif line["type"] == "api-request-shape":  # newer versions log what they send
+                log.tool_schemas |= read_schemas(shape := fields(line.get("shape")))
+                log.system_prompt = log.system_prompt or system_text(shape.get("system"))
+        for _ in threads:
             add_gap(thread.messages[-1], "sub-agent whose call is not in the log")
         return log
 

@@ -55,7 +55,7 @@ class Thread:
             if said := read_message({"role": "user", "content": attached.get("prompt")}):
                 said.commentary = True  # typed while the agent worked
                 self._add(line, said)
-        elif kind not in ("system", "attachment"):
+        elif kind not in ("system", "attachment") and not kind.startswith("api-request"):
             self._add(line, unread := Message("system"))
             may_call = "message" in line or hints_call(" ".join([kind, *line]))
             add_gap(unread, describe(line, "line"), hides_calls=may_call)

@@ -1,6 +1,7 @@
 """Inspect's evaluation logs, and lists of their samples."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from pepe_nb.errors import PepeError
@@ -64,10 +65,9 @@ def _sample(sample: Record, task: Record) -> Log:
     log.agent = label(task, "task")
     log.time, log.seconds = sample.get("started_at") or task.get("created"), number(sample.get("total_time"))
     log.usage = _usage(fields(sample.get("model_usage")).get(log.model))
-    for event in map(fields, listed(sample.get("events"))):
-        if event.get("event") == "model" and (said := by_id.get(_answer_id(event))):
-            _read_model_call(event, said)
-            log.tool_schemas |= read_schemas(whole(event.get("tools")))
+    for event, said in _model_calls(sample, by_id, log.model):
+        _read_model_call(event, said)
+        log.tool_schemas |= read_schemas(whole(event.get("tools")))
     log.inside = _inner_calls(
         [whole(event) for event in listed(sample.get("events")) if _is_call(event)], messages
     )
@@ -125,6 +125,23 @@ def _usage(usage: Any) -> Record | None:
     wrote, read = count(usage.get("output_tokens")) or 0, [count(usage.get(key)) or 0 for key in _INPUT]
     whole = read[0] if usage.get("total_tokens") == read[0] + wrote else sum(read)
     return {"input_tokens": whole, "output_tokens": wrote, "cached_tokens": read[1]}
+
+
+def _model_calls(
+    sample: Record, by_id: dict[Any, Message], model: str | None
+) -> Iterator[tuple[Record, Message]]:
+    """Each event of a model call, with the message that it gave. A scorer's calls gave none."""
+    events = [event for event in map(fields, listed(sample.get("events"))) if _answer_id(event)]
+    answers = set(map(_answer_id, events))
+    said = [key for key, message in by_id.items() if message.role == "assistant"]
+    after = dict(pairwise([None, *said]))
+    last = None
+    for event in events:
+        key = _answer_id(event)
+        if key not in by_id and event.get("model") == model and after.get(last) not in answers:
+            key = after.get(last)  # an agent that rewrites its last message gives it a new id
+        if key in by_id:
+            yield event, by_id[last := key]
 
 
 def _read_model_call(event: Record, said: Message) -> None:

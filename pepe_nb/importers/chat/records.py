@@ -98,7 +98,7 @@ def read_record(record: Record, source: str | None = None, messages: list[Messag
         name=_name(record), session=session, agent=label(record, "agent", "agent_name"),
         time=first(record, *TIME_KEYS) or first(body, *TIME_KEYS),
         model=model or label(request, "modelId") or label(record, "model", "modelId"),
-        system_prompt=_system_prompt(first(request, *_SYSTEM_KEYS) or body.get("instructions")),
+        system_prompt=system_text(first(request, *_SYSTEM_KEYS) or body.get("instructions")),
         usage=body.get("usage") or record.get("usage"), error=error, low_score=low_score,
         verdict=_verdict(record, whole=not exchange), tool_schemas=tools,
         meta=_meta(record, request, raw, response),
@@ -175,7 +175,8 @@ def _instructions(messages: list[Message]) -> list[str | None]:
     ]
 
 
-def _system_prompt(given: Any) -> str | None:
+def system_text(given: Any) -> str | None:
+    """A request's own field for the system prompt, which holds text, blocks or messages."""
     if not given:
         return None
     blocks = [fields(item)["content"] if "role" in fields(item) else [item] for item in listed(given)]

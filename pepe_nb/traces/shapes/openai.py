@@ -4,7 +4,7 @@ from typing import Any
 
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes import calls
-from pepe_nb.traces.shapes.parts import Part, Parts, Refusal, Result, mark, media, nothing, text
+from pepe_nb.traces.shapes.parts import Part, Parts, Refusal, describe, mark, media, nothing, text
 from pepe_nb.traces.step import Step, as_text, read_args
 from pepe_nb.traces.values import Record, error_text, fields, first, label, listed
 
@@ -78,14 +78,16 @@ def _built_in_output(part: Record) -> Part:
         output = [{"type": "image"}]
     found = calls.result_of(output, part)
     if part["type"] == "shell_call_output" and isinstance(output, list):
-        ran = list(map(fields, output))
+        ran = [run for run in map(fields, output) if "outcome" in run]
+        odd = (describe(run, "result block") for run in output if "outcome" not in fields(run))
+        found = found._replace(unread=tuple(odd))
         found.step.text = "\n".join(
             str(run[key]) for run in ran for key in ("stdout", "stderr") if run.get(key)
         )
         if any(fields(run.get("outcome")).get("exit_code") != 0 for run in ran):
             found.step.status = "error"
     found.step.kind = "server_tool" if _on_server(part) else "tool"
-    return Result(found.step, found.media)
+    return found
 
 
 def _on_server(part: Record) -> bool:

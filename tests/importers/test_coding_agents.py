@@ -1,0 +1,193 @@
+"""Claude Code's sessions and streams, and Codex's rollouts."""
+
+import itertools
+import json
+
+import pytest
+
+from pepe_nb.errors import PepeWarning
+from pepe_nb.importers.reader import read_traces
+
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+numbers = itertools.count()
+
+
+def line(role, content, reply_to=None, wrote=5, **more):
+    message = {"role": role, "content": content}
+    if role == "assistant":
+        usage = {"input_tokens": 1, "cache_read_input_tokens": 9, "output_tokens": wrote}
+        message |= {"id": reply_to or f"msg_{next(numbers)}", "model": "claude-x", "usage": usage}
+    return {
+        "type": role,
+        "sessionId": "s",
+        "parentUuid": None,
+        "uuid": f"u{next(numbers)}",
+        "message": message,
+    } | more
+
+
+def use(key, name="Bash", **args):
+    return [{"type": "tool_use", "id": key, "name": name, "input": args}]
+
+
+def result(key, text, **more):
+    return [{"type": "tool_result", "tool_use_id": key, "content": text, **more}]
+
+
+def write(path, *lines):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(item) + "\n" for item in lines))
+    return path
+
+
+def test_a_responses_usage_is_its_last_lines_and_its_text_is_whole(read):
+    (trace,) = read(
+        {"type": "atis-latch", "sessionId": "s"},
+        line("user", "<ide_opened_file>a.py</ide_opened_file>\nFix it"),
+        line("assistant", use("a"), "m1", wrote=1),
+        line("user", result("a", "boom", is_error=True)),
+        line("assistant", use("b"), "m1", wrote=30),
+        line("user", result("b", "The user doesn't want to proceed with this tool use.", is_error=True)),
+        line("user", "Added by a hook.", isMeta=True),
+        {"type": "attachment", "sessionId": "s", "attachment": {"type": "queued_command", "prompt": "Hurry"}},
+        line("assistant", [{"type": "text", "text": "One."}], "m2", wrote=1),
+        line("assistant", [{"type": "text", "text": "Two."}], "m2", wrote=7),
+    )
+    assert (trace.prompt, trace.reply, trace.tokens_in, trace.tokens_out) == (
+        "Fix it",
+        "One.\n\nTwo.",
+        20,
+        37,
+    )
+    assert [call.status for call in trace.calls] == ["error", "denied"]
+    assert [step.text for step in trace.steps if step.kind == "user"] == ["Hurry"]
+
+
+def test_a_slash_command_is_a_turn_only_if_the_agent_answers_it(read):
+    traces = read(
+        line("user", "<command-name>/model</command-name>"),
+        line("user", "<local-command-stdout>Set.</local-command-stdout>"),
+        line("user", "Hi"),
+        line("assistant", "Hello."),
+        line("user", "<command-message>review</command-message><command-name>/review</command-name>"),
+        line("user", "Review the diff.", isMeta=True),
+        line("assistant", "It is fine."),
+    )
+    assert [(t.prompt, t.reply) for t in traces] == [
+        ("Hi", "Hello."),
+        ("/review\n\nReview the diff.", "It is fine."),
+    ]
+
+
+def test_an_api_error_fails_the_turn_unless_it_was_tried_again(read):
+    def failed():
+        return line("assistant", "API Error: 529", isApiErrorMessage=True)
+
+    traces = read(line("user", "a"), failed(), line("assistant", "b"), line("user", "c"), failed())
+    assert [(t.reply, t.error) for t in traces] == [("b", None), (None, "API Error: 529")]
+
+
+def test_a_turn_that_the_log_leaves_without_a_reply_is_not_ok(read):
+    (trace,) = read(line("user", "a"), line("assistant", use("a")), line("user", result("a", "ok")))
+    assert trace.outcome == "error"
+
+
+def sub_agent(**marks):
+    said = [
+        ("user", "Look"),
+        ("assistant", use("i", "Grep")),
+        ("user", result("i", "x")),
+        ("assistant", "Found."),
+    ]
+    return [line(role, content, isSidechain=True, **marks) for role, content in said]
+
+
+def session():
+    report = {"agentId": "a1", "totalToolUseCount": 1}
+    asked = [line("user", "Find x"), line("assistant", use("t", "Task", prompt="Look"))]
+    return asked, [line("user", result("t", "Found."), toolUseResult=report), line("assistant", "Here.")]
+
+
+@pytest.mark.parametrize("place", ["inline", "s/subagents/agent-a1.jsonl", "agent-a1.jsonl"])
+def test_a_sub_agents_calls_are_inside_the_call_that_started_it(tmp_path, place):
+    before, after = session()
+    inner = sub_agent(agentId="a1")
+    main = write(tmp_path / "s.jsonl", *before, *(inner if place == "inline" else ()), *after)
+    if place != "inline":
+        write(tmp_path / place, *inner)
+    for source in (main, tmp_path):
+        (trace,) = read_traces(source)
+        assert [(call.name, call.nested, call.parent) for call in trace.calls] == [
+            ("Task", False, None),
+            ("Grep", True, "t"),
+        ]
+        assert (trace.reply, trace.tokens_in, trace.tools_visible) == ("Here.", 40, True)
+
+
+def test_a_sub_agent_whose_file_is_missing_hides_calls(read):
+    with pytest.warns(PepeWarning, match="sub-agent whose own file is not beside"):
+        (trace,) = read(*itertools.chain(*session()))
+    assert not trace.tools_visible
+
+
+def test_the_sdks_stream(read):
+    def event(role, content):
+        return {
+            "type": role,
+            "session_id": "s",
+            "parent_tool_use_id": None,
+            "message": line(role, content)["message"],
+        }
+
+    end = {"type": "result", "session_id": "s", "usage": {"input_tokens": 70, "output_tokens": 80}}
+    with pytest.warns(PepeWarning, match="2 traces came with no prompt"):
+        good, bad = read(
+            {"type": "system", "subtype": "init", "session_id": "s", "tools": ["Bash", "Read"]},
+            *(event("assistant", use("a")), event("user", result("a", "ok")), event("assistant", "Done.")),
+            end | {"subtype": "success", "result": "Done."},
+            event("assistant", use("b")),
+            end | {"subtype": "error_max_turns", "is_error": True},
+        )
+    assert (good.reply, good.tools, good.tokens_out, list(good.tool_schemas)) == (
+        "Done.",
+        ["Bash"],
+        80,
+        ["Bash", "Read"],
+    )
+    assert (bad.tools, bad.error) == (["Bash"], "error_max_turns")
+
+
+def test_a_codex_rollout(read):
+    def item(kind, **payload):
+        return {"type": "response_item", "payload": {"type": kind, **payload}}
+
+    def event(kind, **payload):
+        return {"type": "event_msg", "payload": {"type": kind, **payload}}
+
+    def said(role, text, **more):
+        return item("message", role=role, content=[{"type": "input_text", "text": text}], **more)
+
+    def used(total):
+        last = {"input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 5}
+        return event(
+            "token_count", info={"total_token_usage": {"total_tokens": total}, "last_token_usage": last}
+        )
+
+    failed = json.dumps({"output": "no such file", "metadata": {"exit_code": 2}})
+    first, second = read(
+        {"type": "session_meta", "payload": {"id": "s", "base_instructions": {"text": "Be brief."}}},
+        said("user", "# AGENTS.md instructions for /srv\n\nTest it."),
+        *(said("user", "<b>Fix</b>"), event("user_message", message="<b>Fix</b>")),
+        said("assistant", "Looking.", phase="commentary"),
+        item("function_call", name="shell", call_id="a", arguments="{}"),
+        *(used(105), item("function_call_output", call_id="a", output=failed), used(105)),
+        item("custom_tool_call", name="apply_patch", call_id="b", input="*** Begin Patch"),
+        item("custom_tool_call_output", call_id="b", output="Exit code: 0\nOutput:\nDone"),
+        *(said("assistant", "Fixed."), used(210), event("task_complete"), item("ghost_snapshot")),
+        *(said("user", "More"), said("assistant", "On it.", phase="commentary")),
+        event("turn_aborted", reason="interrupted"),
+    )
+    assert (first.prompt, first.reply, first.tokens_in, first.outcome) == ("<b>Fix</b>", "Fixed.", 200, "ok")
+    assert [(call.name, call.status) for call in first.calls] == [("shell", "error"), ("apply_patch", "ok")]
+    assert first.system_prompt.startswith("Be brief.\n\n# AGENTS.md")
+    assert (second.reply, second.error) == (None, "the turn was aborted (interrupted)")
