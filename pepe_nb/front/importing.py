@@ -42,7 +42,7 @@ class Importing(Part):
                 each record's shape decides.
             agent: Give every trace this agent's name.
             columns: A table's own headers, as in `{"prompt": "Question", "reply": "Bot said"}`.
-            dayfirst: Whether 04/03/2026 is in March. By default a file's other dates decide, or a warning asks.
+            dayfirst: Whether 04/03/2026 is in March. By default the file's other dates decide.
             progress: For a large import, show a bar and then a summary.
 
         Returns:

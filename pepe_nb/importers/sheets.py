@@ -107,9 +107,10 @@ def _text(path: Path, is_header: IsHeader) -> Iterator[Sheet]:
     above, mark = min(
         found or [(top, mark) for mark in rows], key=lambda at: (at[0], -len(rows[at[1]][at[0]]))
     )
+    spaced = all(cell.startswith(" ") for cell in rows[mark][above][1:])
     frame = pd.read_csv(
         io.StringIO(text.replace("\0", "\ufffd"), None), sep=mark, header=None, skiprows=above, dtype=object,
-        na_filter=False, skip_blank_lines=False, skipinitialspace=all(cell[:1] == " " for cell in rows[mark][above][1:]),
+        na_filter=False, skip_blank_lines=False, skipinitialspace=spaced,
     )  # fmt: skip
     yield f"{path}, ", list(frame.iloc[0]), frame.set_axis(frame.index + above + 1).iloc[1:]
 

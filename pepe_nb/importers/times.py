@@ -29,10 +29,10 @@ class Clock:
         if self._file != self._job.file:
             self._file, self._dayfirst, self._format = self._job.file, self._job.dayfirst, None
         for value in values if self._dayfirst is None else ():
-            if isinstance(value, str) and (found := _NUMERIC.search(value)):
-                if max(int(found[1]), int(found[2])) > 12:
-                    self._dayfirst = int(found[1]) > 12
-                    return
+            found = _NUMERIC.search(value) if isinstance(value, str) else None
+            if found and max(int(found[1]), int(found[2])) > 12:
+                self._dayfirst = int(found[1]) > 12
+                return
 
     def read(self, value: Any) -> datetime | None:
         """The time in UTC. If there is a value and this is None, the import's warning says why."""
@@ -50,8 +50,8 @@ class Clock:
         if (day := _NUMERIC.search(text)) and self._dayfirst is None and int(day[1]) != int(day[2]):
             self._note(
                 "order",
-                f"the time {text!r:.40} is ambiguous: its day may come first or its month. Such times are only "
-                "kept in meta. Say which with dayfirst=True or False (--day-first or --month-first).",
+                f"the time {text!r:.40} is ambiguous: its day may come first or its month. Such times are "
+                "only kept in meta. Say which with dayfirst=True or False (--day-first or --month-first).",
             )
             return None
         return (
@@ -64,7 +64,7 @@ class Clock:
 
         found = None
         with suppress(ValueError):  # the last format is a hundred times quicker than the parser
-            found = datetime.strptime(text, self._format or "?")  # noqa: DTZ007
+            found = datetime.strptime(text, self._format or "?")
         if found is None:
             with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings():
                 warnings.simplefilter(

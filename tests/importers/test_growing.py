@@ -1,6 +1,7 @@
 """A log imported in parts, or again after it has grown, gives what one whole import gives."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +90,7 @@ def test_a_log_that_grew(tmp_path, kind, cut):
     ("kind", "cut"),
     [
         *((kind, cut) for kind in ("requests", "chain", "thread") for cut in (1, 3, 5)),
+        ("lines", 2),
         ("session lines", 3),
         ("session lines", 6),
         ("session lines", 8),
@@ -98,6 +100,13 @@ def test_a_log_in_two_parts(tmp_path, kind, cut):
     log = LOGS[kind]
     parts = log[:cut], log[cut:]
     assert stored(tmp_path, "parts", *parts, *parts) == stored(tmp_path, "whole", log)
+
+
+@pytest.mark.parametrize("cut", [7, 11])
+def test_a_claude_code_session_in_two_parts(tmp_path, cut):
+    text = (Path(__file__).parents[1] / "data/shapes/claude_code.jsonl").read_text()
+    log = list(map(json.loads, text.splitlines()))
+    assert stored(tmp_path, "parts", log[:cut], log[cut:]) == stored(tmp_path, "whole", log)
 
 
 def test_a_conversation_that_was_saved_mid_turn(tmp_path):

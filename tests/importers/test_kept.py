@@ -112,14 +112,19 @@ def test_a_known_models_cost_is_estimated(read):
     assert trace.cost > 0 and trace.cost_estimated
 
 
+ONE, TWO = (json.dumps({"name": "f", "arguments": {"n": n}}) for n in (1, 2))
+TAGGED = '<tool_response>{"name": "f", "content": "x"}</tool_response><tool_response>y</tool_response>'
+QUOTED = str({"name": "f", "arguments": '{"n": 2}'})
+
+
 @pytest.mark.parametrize(
     "middle",
     [
-        [("gpt", '<tool_call>\n{"name": "f", "arguments": {"n": 1}}\n</tool_call><tool_call>{"name": "f", "arguments": {"n": 2}}</tool_call>'), ("tool", '<tool_response>{"name": "f", "content": "x"}</tool_response><tool_response>y</tool_response>')],
-        [("function_call", '[{"name": "f", "arguments": {"n": 1}}, {"name": "f", "arguments": {"n": 2}}]'), ("observation", '["x", "y"]')],
-        [("function_call", '{"name": "f", "arguments": {"n": 1}}'), ("function_call", "{'name': 'f', 'arguments': '{\"n\": 2}'}"), ("observation", "x"), ("observation", "y")],
+        [("gpt", f"<tool_call>\n{ONE}\n</tool_call><tool_call>{TWO}</tool_call>"), ("tool", TAGGED)],
+        [("function_call", f"[{ONE}, {TWO}]"), ("observation", '["x", "y"]')],
+        [("function_call", ONE), ("function_call", QUOTED), ("observation", "x"), ("observation", "y")],
     ],
-)  # fmt: skip
+)
 def test_sharegpts_spellings_of_calls(read, middle):
     turns = [("human", "Hi"), *middle, ("gpt", "Done.")]
     (trace,) = read({"conversations": [{"from": who, "value": text} for who, text in turns]})

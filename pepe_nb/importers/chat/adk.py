@@ -13,7 +13,7 @@ from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.gemini import unwrap_results
 from pepe_nb.traces.shapes.parts import add_gap, describe
-from pepe_nb.traces.shapes.read import set_usage
+from pepe_nb.traces.shapes.read import finish_reason, set_usage
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record, either, fields, label, listed, moment
@@ -103,8 +103,8 @@ def _said(event: Any) -> list[Message]:
         message.commentary = message.starts_turn and event["author"] != "user"
         if message.role == "assistant":
             set_usage(message, either(event, "usage_metadata"))
-            message.model = label({"model": either(event, "model_version")}, "model")
-            message.finish = label({"reason": either(event, "finish_reason")}, "reason")
+            message.model = label(event, "model_version", "modelVersion")
+            message.finish = finish_reason(event)
     return messages
 
 
@@ -119,7 +119,7 @@ def _case(case: Record, eval_set: Any) -> Log:
     unwrap_results(messages)
     eval_set = eval_set or either(case, "eval_set_id")
     log = Log("adk", messages, digest("adk", eval_set, name, either(case, "session_id")), example=True)
-    log.name, log.agent = label({"name": name}, "name"), label({"app": either(given, "app_name")}, "app")
+    log.name, log.agent = label(case, "eval_id", "evalId"), label(given, "app_name", "appName")
     log.meta = {key: value for key, value in (("eval_set_id", eval_set), ("eval_id", name)) if value}
     agents = either(fields(either(fields(invocations[0]), "app_details")), "agent_details")
     for agent in map(fields, fields(agents).values()):

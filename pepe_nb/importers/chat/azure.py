@@ -1,4 +1,4 @@
-"""Azure AI's lines for evaluating an agent: the conversation so far as `query`, and the turn as `response`."""
+"""Azure AI's evaluation lines: the conversation so far as `query`, and the turn as `response`."""
 
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log

@@ -6,6 +6,7 @@ Each line holds one block of a message, and repeats that message's usage.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from pepe_nb.importers import files
@@ -13,6 +14,7 @@ from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.claude_turns import Thread
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, marks_of
+from pepe_nb.importers.chat.parts import Parts
 from pepe_nb.importers.chat.records import system_text
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.shapes.parts import add_gap
@@ -81,7 +83,9 @@ class ClaudeCode(LogReader):
             self._put_off.append(path)  # it belongs inside a call of its session, if that is imported too
             return
         for session, lines in sessions.items():
-            yield from self._read_session(session, lines, path)
+            parent = next((line["parentUuid"] for line in lines if "parentUuid" in line), None)
+            before = self.job.shared(Parts).before(f"claude-code {session}", lines, partial(_holds, parent))
+            yield from self._read_session(session, before + lines, path)
 
     def end(self) -> Iterator[Trace]:
         for path in self._put_off:
@@ -172,6 +176,10 @@ class ClaudeCode(LogReader):
 
 def _session(line: Record) -> str | None:
     return label(line, "sessionId", "session_id")
+
+
+def _holds(uuid: str | None, lines: list[Record]) -> bool:
+    return uuid is not None and any(line.get("uuid") == uuid for line in lines)
 
 
 def _threads(lines: list[Record]) -> dict[str | None, list[Record]]:

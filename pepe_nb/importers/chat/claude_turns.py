@@ -35,7 +35,7 @@ class Thread:
         self.cost: float | None = None
         self.seconds: float | None = None
         self._start = 0  # of the turn
-        self._ended = False  # by a `result` line
+        self._ended = True  # no turn is open, as after a `result` line
         self._command: tuple[int, str] | None = (
             None  # a slash command, which is a turn only if it is answered
         )
@@ -122,9 +122,9 @@ class Thread:
                 counted.tokens, counted.tokens_cached = message.tokens, message.tokens_cached
             message.tokens = None, None
             if self.lines[-1]["type"] == "assistant" and label(self.lines[-1]["message"], "id") == key:
+                # The earlier line keeps a place, since a trace that was read up to it has an id.
                 _merge(self.messages[-1], message)
-                self.lines[-1] = line
-                return
+                message, self.messages[-1] = self.messages[-1], Message("system")
         self._add(line, message)
 
     def _result(self, line: Record) -> None:

@@ -36,7 +36,7 @@ class Gemini(LogReader):
         messages += read_contents(either(response, "automatic_function_calling_history"))[asked:]
         messages += read_answer(response or answered) if response or answered else []
         unwrap_results(messages)
-        blocked = label({"why": either(fields(either(response, "prompt_feedback")), "block_reason")}, "why")
+        blocked = label(fields(either(response, "prompt_feedback")), "blockReason", "block_reason")
         system = read_contents(either(request, "system_instruction") or either(config, "system_instruction"))
         session, tools = label(record, *SESSION_KEYS), read_schemas(request)
         own = {key: value for key, value in record.items() if key not in (*REQUEST_KEYS, "contents")}
@@ -45,7 +45,7 @@ class Gemini(LogReader):
             has_id=bool(session or either(response, "response_id") or label(record, "id", "key")),
             example=bool(tools) and not exchange, name=label(record, "id", "key"), session=session,
             agent=label(record, "agent"), time=first(record, *TIME_KEYS) or either(response, "create_time"),
-            model=label({"model": either(response, "model_version")}, "model") or label(request | record, "model"),
+            model=label(response, "modelVersion", "model_version") or label(request | record, "model"),
             system_prompt="\n\n".join(filter(None, (message.text for message in system))) or None,
             usage=either(response, "usage_metadata"), tool_schemas=tools,
             error=failure(response) or failure(record) or (blocked and f"the prompt was blocked ({blocked})"),

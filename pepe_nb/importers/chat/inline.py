@@ -23,7 +23,8 @@ def read_inline_calls(messages: list[Message]) -> None:
         text = message.text
         if message.role == "assistant":
             asked = bool(text and not message.calls and ("<" in text or "[" in text) and _take_calls(message))
-        elif asked and (text := text or "".join(step.text or "" for step in message.results)):
+        elif asked:
+            text = text or "".join(step.text or "" for step in message.results)
             if text.lstrip().startswith("<tool_response>"):
                 retell(message, None)
                 message.results = [_result(body.strip()) for body in _RESULT.findall(text)]

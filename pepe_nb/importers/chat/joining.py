@@ -3,13 +3,12 @@
 import json
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
 from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Job, Reader
 from pepe_nb.importers.chat.links import Links, Start
-from pepe_nb.importers.chat.log import Log, marks_of
+from pepe_nb.importers.chat.log import Log, marks_of, trace_id
 from pepe_nb.importers.chat.turn import ORPHAN, Turn, prepare
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
@@ -89,13 +88,13 @@ class Joiner:
     def close(self) -> None:
         self._repeats.close()
 
-    def once(self, trace_id: str) -> str:
+    def once(self, key: str) -> str:
         """The id itself, or another for each repeat in the file: with no id, two equal records are two."""
         if self._file != self._job.file:  # so that ids are the same whether or not it is read in a folder
             self._file = self._job.file
             self._repeats.close()
-        times = self._repeats.count(trace_id)
-        return trace_id if times == 1 else digest(trace_id, times)
+        times = self._repeats.count(key)
+        return key if times == 1 else digest(key, times)
 
     def _give(self, turn: Turn) -> Trace:
         trace = turn.trace()
@@ -132,7 +131,7 @@ class Joiner:
             if not (answered or (error and (log.errors or end == len(messages)))):
                 self._job.unanswered += 1
                 continue
-            key = _trace_id(log, start.mark(spoke))
+            key = trace_id(log, start.mark(spoke))
             key = key if log.has_id else self.once(key)
             session = session or key
             continues = first < start.known and link.open_id is not None
@@ -149,7 +148,7 @@ class Joiner:
             if log.asked is None and (log.grows or log.has_id):
                 turn.replaces += _ids_so_far(log, start, first, spoke, key)
             elif start.local is not None and start.local != start.mark(start.known):
-                turn.replaces.append(_trace_id(log, marks_of(log.messages, start.local)[-1]))
+                turn.replaces.append(trace_id(log, marks_of(log.messages, start.local)[-1]))
             self._ready[key] = turn
         return turn
 
@@ -166,11 +165,7 @@ class Joiner:
             turn.replaces.append(open_id)
 
 
-def _trace_id(log: Log, mark: bytes) -> str:
-    return sha256(log.identity.encode() + mark).hexdigest()[:16]
-
-
 def _ids_so_far(log: Log, start: Start, first: int, end: int, key: str) -> list[str]:
     """The ids that the turn had if its log was imported before it ended."""
-    ids = [_trace_id(log, start.mark(length)) for length in range(max(first + 2, start.known), end)]
+    ids = [trace_id(log, start.mark(length)) for length in range(max(first + 2, start.known), end)]
     return [earlier for earlier in ids if earlier != key]

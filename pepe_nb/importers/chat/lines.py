@@ -1,17 +1,20 @@
 """A log with one message on each line, or in each row."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.joining import LogReader
-from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.importers.chat.log import Log, marks_of, own_fields, trace_id
+from pepe_nb.importers.chat.parts import Parts
 from pepe_nb.importers.chat.records import SESSION_KEYS, TIME_KEYS, read_record
 from pepe_nb.importers.chat.responses import is_response
+from pepe_nb.importers.times import Clock
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.parts import add_gap, describe
 from pepe_nb.traces.shapes.read import read_message
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import Record, fields, first, label, moment
+from pepe_nb.traces.values import Record, fields, first, is_unique, label, moment
 
 _OF_THE_MESSAGE = {
     *("role", "type", "from", "message", "content", "parts", "text", "value", "model"),
@@ -25,7 +28,7 @@ class Lines(LogReader):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._sessions: dict[str | None, tuple[Record, list[Record], list[Message]]] = {}
+        self._sessions: dict[str | None, list[Record]] = {}
 
     def recognises(self, record: Record) -> bool:
         if "messages" in record or is_response(record):
@@ -36,26 +39,45 @@ class Lines(LogReader):
         return label(record, *SESSION_KEYS) in self._sessions and ("role" in record or "type" in record)
 
     def read(self, record: Record) -> Iterable[Trace]:
-        _, raw, messages = self._sessions.setdefault(label(record, *SESSION_KEYS), (record, [], []))
-        if message := read_message(_said(record)):
-            message.at = moment(first(record, *TIME_KEYS))
-            raw.append(_said(record))
-            messages.append(message)
-        else:
-            add_gap(messages[-1], describe(record, "message"))
+        self._sessions.setdefault(label(record, *SESSION_KEYS), []).append(record)
         return ()
 
     def end_file(self) -> Iterator[Trace]:
-        self.job.where = str(self.job.path or "the table")
         sessions, self._sessions = self._sessions, {}
-        for session in sessions.values():
-            yield from self.add_or_skip(self._log, *session)
+        for session, lines in sessions.items():
+            self.job.where = str(self.job.path or "the table")
+            yield from self.add_or_skip(self._log, session, lines)
 
-    def _log(self, opening: Record, raw: list[Record], messages: list[Message]) -> Log:
+    def _log(self, session: str | None, lines: list[Record]) -> Log:
+        before = self.job.shared(Parts).before(session or "", lines, partial(_follows, session, lines[0]))
+        opening, raw = [*before, *lines][0], [_said(line) for line in (*before, *lines)]
+        messages: list[Message] = []
+        for line in (*before, *lines):
+            if message := read_message(_said(line)):
+                message.at = self.job.shared(Clock).read(first(line, *TIME_KEYS))
+                messages.append(message)
+            else:
+                add_gap(messages[-1], describe(line, "message"))
         about = {key: opening[key] for key in (*SESSION_KEYS, *TIME_KEYS) if key in opening}
         log = read_record(about | {"messages": raw}, self.job.format, messages)
         log.grows, log.meta = True, own_fields(opening, _OF_THE_MESSAGE)
+        if before:  # what this part gave when it was read alone
+            alone = read_record(about | {"messages": raw[len(before) :]})
+            log.replaces = tuple(trace_id(alone, mark) for mark in marks_of(alone.messages)[1:])
         return log
+
+
+def _follows(session: str | None, line: Record, before: list[Record]) -> bool:
+    """A name such as "1" may be another session's, unless these lines take up an unfinished turn."""
+    began, ended = (moment(first(one, *TIME_KEYS)) for one in (line, before[-1]))
+    if began and ended and began < ended:
+        return False
+    said, last = read_message(_said(line)), read_message(_said(before[-1]))
+    if not (said and last) or is_unique(session or ""):
+        return is_unique(session or "")
+    return bool(said.results and (last.calls or last.results)) or (
+        said.role == "assistant" and bool(last.results)
+    )
 
 
 def _said(record: Record) -> Record:

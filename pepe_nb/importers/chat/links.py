@@ -167,9 +167,9 @@ class Links:
         key = f"thread {log.thread}"
         if (again := self._saved(f"response {log.response_id}")) and again.identity == log.identity:
             return again.before
-        if not (held := self._named.get(key)) or held[0] != self._job.file:
-            if not (is_unique(log.thread or "") or (log.messages and log.messages[0].results)):
-                return None  # another file's "conv_1" is another conversation
+        held, mid_turn = self._named.get(key), log.messages and log.messages[0].results
+        if not (mid_turn or is_unique(log.thread or "") or (held and held[0] == self._job.file)):
+            return None  # another file's "conv_1" is another conversation
         if held:
             return str(held[1])
         shelved = (Link(*links[key]) for links in self._from_shelf([key]))

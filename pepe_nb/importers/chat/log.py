@@ -32,7 +32,7 @@ class Log:
         low_score: A verdict that makes the outcome an error, though nothing crashed.
         errors: Why a turn failed, by the position of one of its messages.
         inside: The steps that happened inside a call, by its id.
-        replaces: The ids that an earlier release gave it, where they can't be kept.
+        replaces: Other ids that it was stored under, when less of it was known.
         marks: Where trace ids are not made from `messages` as they stand, `marks_of` what they are made from.
     """
 
@@ -84,6 +84,11 @@ def marks_of(messages: Iterable[Message], mark: bytes = b"", *, exact: bool = Fa
             mark = sha256(data).digest()[:12]
         marks.append(mark)
     return marks
+
+
+def trace_id(log: Log, mark: bytes) -> str:
+    """The id of the log's turn that ends at this mark."""
+    return sha256(log.identity.encode() + mark).hexdigest()[:16]
 
 
 def own_fields(record: Record, used: Collection[str]) -> Record:

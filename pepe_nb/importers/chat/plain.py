@@ -52,7 +52,7 @@ class Plain(LogReader):
             or "" in (name, model, system, prompt := asked["content"])
         ):
             return None
-        if type(name) not in (str, int) and "id" in record or (model or "").startswith("claude"):
+        if (type(name) not in (str, int) and "id" in record) or (model or "").startswith("claude"):
             return None
         marks = [sha256(("\0user\0" + prompt).encode()).digest()[:12]]
         if prompt.startswith("<") or (steps := _steps(messages, marks)) is None:
@@ -73,7 +73,8 @@ class Plain(LogReader):
             id=key, source="openai", session=key if name is None else clean(str(name)), turn=1,
             conversation="conv-" + sha256(f'["{key}"]'.encode()).hexdigest()[:16],
             prompt=prompt, reply=steps[-1].text, steps=steps, model=model and clean(model),
-            tools=[step.name for step in steps if step.kind == "tool"], system_prompt=system and clean(system),
+            tools=[step.name for step in steps if step.kind == "tool"],
+            system_prompt=system and clean(system),
             meta={} if name is None else {"id": name}, replaces=() if name is None else tuple(replaces),
         )  # fmt: skip
         return trace

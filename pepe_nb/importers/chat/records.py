@@ -237,7 +237,7 @@ def _provider(request: Record, body: Record, raw: list[Any]) -> str:
     asks = False
     for message in map(fields, raw):
         asks = asks or "tool_calls" in message
-        if type(content := message.get("content")) is list:
-            if any(fields(block).get("type") in _ANTHROPIC_BLOCKS for block in content):
-                return "anthropic"
+        blocks = content if type(content := message.get("content")) is list else ()
+        if any(fields(block).get("type") in _ANTHROPIC_BLOCKS for block in blocks):
+            return "anthropic"
     return "anthropic" if not asks and str(request.get("model")).startswith("claude") else "openai"

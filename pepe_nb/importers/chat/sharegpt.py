@@ -76,9 +76,9 @@ def _add(messages: list[Message], item: Any) -> None:
         plain.id_text if plain.id_text is not True else fingerprint(plain, plain.text)
     )
     asked = messages[-1].calls if messages else []
-    if len(asked) > 1 and len(message.results) == 1:  # one list may answer several calls
-        if isinstance(each := decoded(message.results[0].text), list) and len(each) == len(asked):
-            message.results = [read_result(result) for result in each]
+    each = decoded(message.results[0].text) if len(message.results) == 1 else None
+    if isinstance(each, list) and len(each) == len(asked) > 1:  # one list may answer several calls
+        message.results = [read_result(result) for result in each]
     if asked and message.calls and role in _CALLS:
         asked += message.calls  # one round, so that its results answer in order
     else:

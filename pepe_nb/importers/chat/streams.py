@@ -10,7 +10,7 @@ _CUT_OFF = "incomplete"  # a stream that ends before it gives a reason
 
 
 def whole_response(events: list[Any]) -> Record | None:
-    """The response that the same request would have got in one piece. None if these are no stream's events."""
+    """The response in one piece, or None if these are not a stream's events."""
     chunks = list(map(fields, events))
     opening = chunks[0] if chunks else {}
     if opening.get("type") in _ANTHROPIC:

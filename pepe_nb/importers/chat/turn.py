@@ -10,7 +10,7 @@ from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.shapes.read import set_usage
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turns import mark_unanswered, steps_in, system_prompt_of
+from pepe_nb.traces.turns import mark_unanswered, reply_of, steps_in, system_prompt_of
 from pepe_nb.traces.values import moment, total
 
 ORPHAN = "tool_result"  # the kind of step for a result whose call is not in the log
@@ -20,9 +20,9 @@ _SMALL = 500  # characters; a larger field of a conversation is kept with its fi
 def prepare(log: Log) -> None:
     """Take the system prompt out of the messages, and give a request's usage to its response."""
     messages = log.messages
-    if log.asked is not None:
-        if said := [message for message in messages[log.asked :] if message.role == "assistant"]:
-            charge(said[0], charge_of(log))
+    response = () if log.asked is None else messages[log.asked :]
+    if said := [message for message in response if message.role == "assistant"]:
+        charge(said[0], charge_of(log))
     if not messages or messages[0].role != "system":
         return
     opening = next((index for index, said in enumerate(messages) if said.role != "system"), 0)
@@ -89,12 +89,11 @@ class Turn:
         if log.inside:
             steps = [inner for step in steps for inner in (step, *_inside(log.inside, step))]
             used = [step for step in steps if step.kind == "usage"]
-        asks = said is None or said.commentary or any(call.kind == "tool" for call in said.calls)
         opening = messages[0] if messages else Message("system")
         trace = Trace(
             id=self.id, at=moment(self.at) or opening.at or log.at, agent=log.agent, source=log.source,
             session=self.session, project=log.project, conversation=self.conversation, turn=self.number,
-            prompt=opening.text if opening.starts_turn else None, reply=None if asks else said and said.text or None,
+            prompt=opening.text if opening.starts_turn else None, reply=reply_of(messages),
             steps=steps, error=self.error or log.low_score, model=log.model or (said and said.model),
             system_prompt=self.system_prompt, earlier=Earlier(self.messages, self.start), meta=self._meta(),
             tool_schemas=log.tool_schemas, tools_visible=visible, media=list(self.media), verdict=log.verdict,

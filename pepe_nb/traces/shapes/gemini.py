@@ -23,11 +23,12 @@ def unwrap_results(messages: Iterable[Message]) -> None:
     """A result must be an object, so clients send any other value as `{"result": value}`."""
     for message in messages:
         for step in message.results:
-            if (step.text or "").startswith(('{"result":', '{"output":')):
-                if isinstance(wrapper := try_json(step.text or ""), dict) and len(wrapper) == 1:
-                    retell(message, message.text)
-                    step.text = as_text(*wrapper.values())
-                    step.status = calls.status_of(step.text, step.status)
+            text = step.text or ""
+            wrapper = try_json(text) if text.startswith(('{"result":', '{"output":')) else None
+            if isinstance(wrapper, dict) and len(wrapper) == 1:
+                retell(message, message.text)
+                step.text = as_text(*wrapper.values())
+                step.status = calls.status_of(step.text, step.status)
 
 
 # Each reads the value under its key. The REST API writes the keys in camel case, and the SDKs don't.

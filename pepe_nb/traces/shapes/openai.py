@@ -26,18 +26,13 @@ def plain_message(item: Record) -> Message | None:
         if content is None or type(content) is str:
             if not asked:
                 return Message(role, content)
-            if role == "assistant" and type(asked) is list and all(steps := list(map(_plain_call, asked))):
+            if role == "assistant" and type(asked) is list and len(steps := _calls(asked)) == len(asked):
                 return Message(role, content, steps)
     return None
 
 
-def _plain_call(item: Any) -> Any:
-    if type(item) is dict and len(item) == 3 and item.get("type") == "function":
-        function, call_id = item.get("function"), item.get("id")
-        if type(function) is dict and type(call_id) is type(name := function.get("name")) is str:
-            if name and call_id and type(args := read_args(function.get("arguments", 0))) is dict:
-                return Step("tool", name, None, args, id=call_id)
-    return calls.read_call(item)
+def _calls(asked: list[Any]) -> list[Step]:
+    return list(filter(None, map(calls.read_call, asked)))
 
 
 def _refusal(part: Record) -> Part:

@@ -63,9 +63,8 @@ def read_all(items: Iterable[Any]) -> list[Message]:
     early, system = [], None
     for item in items:
         if message := read_message(item):
-            if (type(item) is not dict or "kind" in item) and system is None:
-                if system := pydantic_ai.system_prompt(fields(item)):
-                    messages.append(Message("system", system, id_text=False))
+            if system is None and (system := pydantic_ai.system_prompt(fields(item))):
+                messages.append(Message("system", system, id_text=False))
             messages.append(message)
         elif messages:
             add_gap(messages[-1], describe(fields(item) or item, "message"))
@@ -108,9 +107,9 @@ def _implied_role(item: Record) -> str | None:
 
 
 def _without_thinking(message: Message) -> Message:
-    if message.role == "assistant" and message.text:
-        if (said := without_thinking(message.text)) != message.text:
-            parts.retell(message, said or None)
+    text = message.text
+    if message.role == "assistant" and text and (said := without_thinking(text)) != text:
+        parts.retell(message, said or None)
     return message
 
 
