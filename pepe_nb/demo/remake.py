@@ -1,8 +1,9 @@
-"""Remake the demo's traces, suite and recordings by running the local models.
+"""Remake the demo's data by running its agents.
 
-    python -m pepe_nb.demo.remake FOLDER
+    python -m pepe_nb.demo.remake shop      the shop's conversations, which need no model
+    python -m pepe_nb.demo.remake FOLDER    the support agent's traces, suite and recordings
 
-FOLDER is a scratch home. Name the same one again to go on after an interruption.
+FOLDER is a scratch home for the local models' runs. Name the same one again to go on after an interruption.
 """
 
 import json
@@ -14,9 +15,9 @@ from typing import Any
 
 from pandas import DataFrame
 
-from pepe_nb.demo.workspace import HOME, MODELS, TRACES, copy_home, demo_traces, use_persona
+from pepe_nb.demo import customers, shop
+from pepe_nb.demo.workspace import CONVERSATIONS, HOME, MODELS, TRACES, copy_home, demo_traces, use_persona
 from pepe_nb.errors import PepeWarning
-from pepe_nb.home import Home
 from pepe_nb.jsonio import write_atomically
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import BUNDLED
@@ -81,12 +82,18 @@ def main(folder: Path) -> None:
 
     for results in recorded_runs(ws):
         print(results.groupby(["model", "status"]).size().to_string(), flush=True)
-    _save_recordings(folder)
+    _save_recordings(ws)
 
 
-def _save_recordings(folder: Path) -> None:
+def remake_shop() -> None:
+    blank = Trace().to_dict()
+    turns = (turn.to_dict() for turn in customers.conversations(shop.agent()))
+    _write_lines(CONVERSATIONS, ({key: row[key] for key in row if row[key] != blank[key]} for row in turns))
+
+
+def _save_recordings(ws: Workspace) -> None:
     # The rest of a response is the server's timings and this machine's path to the model.
-    rows = Home(folder).responses.rows()
+    rows = ws._home.responses.rows()
     for row in rows:
         row["response"] = {key: row["response"][key] for key in ("choices", "usage")}
         row["seconds"] = round(row["seconds"], 2)
@@ -128,4 +135,7 @@ def _write_lines(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    if sys.argv[1] == "shop":
+        remake_shop()
+    else:
+        main(Path(sys.argv[1]))

@@ -64,7 +64,7 @@ def _start_models() -> bool:
 
 
 def _promote(ws: Workspace) -> None:
-    traces = ws.traces()
+    traces = ws.traces(agent="support")
     _heading(f"1. A support agent has left {len(traces)} traces. Promote some that went right")
     ids = dict(zip(traces["prompt"], traces["id"], strict=True))
     for prompt, phrase in _WENT_RIGHT.items():

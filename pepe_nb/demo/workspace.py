@@ -1,4 +1,4 @@
-"""The demo home: a support agent, its traces and a suite, with a real model's responses on record."""
+"""The demo home: a support agent with a real model's responses on record, and a shop's conversations."""
 
 import json
 import os
@@ -6,18 +6,21 @@ import tempfile
 from pathlib import Path
 
 from pepe_nb.errors import PepeError
-from pepe_nb.home import Home
 from pepe_nb.traces.trace import Trace
 from pepe_nb.workspace import Workspace
 
 HOME = Path(__file__).parent / "home"
 TRACES = Path(__file__).parent / "traces.jsonl"
+CONVERSATIONS = Path(__file__).parent / "conversations.jsonl"
 MODELS = ["local:smollm2-1.7b", "local:smollm2-360m"]
 SOUL = Path("projects", "default", "agents", "support", "SOUL.md")
 
 
 def demo_workspace(live: bool = False, path: str | os.PathLike[str] | None = None) -> Workspace:
     """A fresh copy of the demo: the agent `support`, its traces, and the suite `support`.
+
+    It also holds conversations in which `python-shop`, a plain Python agent with no model, takes actions.
+    They are labelled good or bad by a check of the shop's state.
 
     Args:
         live: Run the local models, which the first run downloads. By default they answer from
@@ -26,12 +29,13 @@ def demo_workspace(live: bool = False, path: str | os.PathLike[str] | None = Non
     """
     folder = Path(tempfile.mkdtemp(prefix="pepe_nb-demo-") if path is None else path).expanduser()
     copy_home(folder, live=live)
-    Home(folder).traces.add(demo_traces())
-    return Workspace(folder)
+    ws = Workspace(folder)
+    ws._home.traces.add([*demo_traces(), *demo_traces(CONVERSATIONS)])
+    return ws
 
 
-def demo_traces() -> list[Trace]:
-    return [Trace.from_dict(json.loads(line)) for line in TRACES.read_bytes().splitlines()]
+def demo_traces(path: Path = TRACES) -> list[Trace]:
+    return [Trace.from_dict(json.loads(line)) for line in path.read_bytes().splitlines()]
 
 
 def copy_home(folder: Path, *, live: bool) -> None:

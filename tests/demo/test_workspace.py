@@ -18,11 +18,11 @@ def demo(tmp_path, monkeypatch):
 
 
 def test_the_traces_are_real_turns_and_some_failed(demo):
-    traces = demo.traces()
+    traces = demo.traces(agent="support")
     assert len(traces) == 30
     assert set(traces["agent"]) == {"support"}
     assert (traces["tokens_out"] > 0).all()
-    errors = " ".join(demo.trace(id).error for id in demo.traces(outcome="error")["id"])
+    errors = " ".join(demo.trace(id).error for id in demo.traces(agent="support", outcome="error")["id"])
     assert "step limit" in errors and "cut off" in errors
     assert any(demo.trace(id).history for id in traces["id"])
 
