@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # Where APIs and exports put a list of records.
 _WRAPPERS = (
     *("data", "spans", "traces", "trace", "runs", "observations", "post", "patch"),
-    *("conversations", "records", "results", "result", "items", "sessions"),
+    *("conversations", "records", "results", "result", "items", "sessions", "simulations", "trajectories"),
 )
 _OTHER_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".eval")
 # A file with this many unusable records, and this many for each usable one, is some other kind of file.

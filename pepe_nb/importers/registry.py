@@ -30,10 +30,10 @@ from pepe_nb.traces.values import Record
 
 # A format with marks of its own comes before the general ones that it resembles.
 BUILT_IN: list[type[Reader]] = [
-    *(plain.Plain, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS),
-    *(Unsupported, adk.Adk, atif.Atif, inspect.Inspect, bedrock.Bedrock, gemini.Gemini, azure.Azure),
-    *(sharegpt.ShareGpt, batch.Batches, lines.Lines, records.Records, Rows),
-]
+    plain.Plain, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS, Unsupported,
+    adk.Adk, atif.Atif, inspect.Inspect, bedrock.Bedrock, gemini.Gemini, azure.Azure, sharegpt.ShareGpt,
+    batch.Batches, lines.Lines, records.Records, Rows,
+]  # fmt: skip
 _registered: dict[str, type[Reader]] = {}
 
 

@@ -74,7 +74,9 @@ def rows_of(sheet: Sheet) -> Iterator[tuple[str, Record]]:
             )
     for number, *cells in frame.itertuples(name=None):
         cells = list(map(_plain, cells))
-        if cells != names and any(cell is not None for cell in cells):  # joined files repeat the header
+        if cells != names and any(
+            cell is not None and str(cell).strip() for cell in cells
+        ):  # joined files repeat the header
             yield f"{place}row {number}", dict(zip(names, cells, strict=True))
 
 

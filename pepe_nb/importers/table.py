@@ -21,7 +21,7 @@ from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.thinking import without_thinking
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import note_gaps, read_context, system_prompt_of
-from pepe_nb.traces.values import Record, count, decoded, fields, first, listed, number
+from pepe_nb.traces.values import Record, count, decoded, fields, first, label, listed, number
 from pepe_nb.traces.verdicts import read_verdict
 
 # Each field's headers, the likeliest first.
@@ -36,6 +36,7 @@ FIELDS = {
     **{name: (name,) for name in ("seconds", "tokens_in", "tokens_out", "cost")},
 }
 _HEADERS = {name for names in FIELDS.values() for name in names}
+_FOOTER = re.compile(r"\s*((grand )?totals?|sum|```):?\s*", re.IGNORECASE)
 _EXPECTED = re.compile(r"__expected|expected|ground_truth|ideal|reference|target")
 
 
@@ -106,9 +107,17 @@ class Rows(Reader):
         yield trace
 
     def _trace(self, row: "_Row") -> Trace:
-        if (prompt := row.text("prompt")) is None:
+        prompt, reply = row.text("prompt") or "", without_thinking(row.text("reply") or "") or None
+        if "input" in row.cells and "prompt" not in self.job.columns and prompt == (row.cells["input"] or ""):
+            prompt = "\n\n".join(
+                filter(None, (label(row.cells, "instruction"), prompt))
+            )  # Alpaca's two halves
+        if not prompt.strip():
             raise PepeError("its prompt is empty.")
-        reply = without_thinking(row.text("reply") or "") or None
+        if reply is None and _FOOTER.fullmatch(prompt):
+            raise PepeError(f"{prompt!r} with no reply is taken for the table's footer.")
+        if isinstance(row.get("prompt"), dict | list):
+            self.job.note("Some prompts are JSON and not text, and were kept as JSON.")
         called, schemas = _calls(row.get("tools")), {}
         if _are_schemas(row.get("tools")):
             schemas, called = read_schemas(row.get("tools")), _calls(row.cells.get("tool_calls"))
@@ -136,7 +145,11 @@ class Rows(Reader):
 
     def _number(self, row: "_Row", field: str, read: Callable[[Any], Any]) -> Any:
         cell = row.get(field)
-        if (found := read(cell)) is None and cell is not None and str(cell).strip():
+        if (
+            (found := read(_plain_number(cell, whole=read is count))) is None
+            and cell is not None
+            and str(cell).strip()
+        ):
             self.job.unread[f"{field} that is not a plain number such as 1234.5 (kept in meta)"] += 1
         return found
 
@@ -218,7 +231,19 @@ class _Row:
         outcome = "error" if self.outcome() == "ok" and any(self.failure()) else self.outcome()
         about = (at, self.text("agent"), session, self.text("model"), outcome, as_history(self.history()))
         calls = [(step.name, step.args) for step in _calls(self.get("tools"))]
-        return digest(given, self.text("prompt"), self.text("reply"), calls, about)
+        return digest(
+            given, self.text("prompt") or self.cells.get("instruction"), self.text("reply"), calls, about
+        )
+
+
+def _plain_number(cell: Any, *, whole: bool) -> Any:
+    """Without the separators that can mean only one thing. 1,200 seconds could be either."""
+    if not isinstance(cell, str):
+        return cell
+    text = "".join(cell.split()).removeprefix("$")
+    if whole and re.fullmatch(r"\d{1,3}([,.']\d{3})+", text):
+        return re.sub(r"\D", "", text)
+    return text if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else text.replace(",", ".")
 
 
 def _are_schemas(cell: Any) -> bool:

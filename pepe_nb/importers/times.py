@@ -74,10 +74,12 @@ class Clock:
                 self._format = guess_datetime_format(text, dayfirst=dayfirst)
         return found and moment(found.isoformat())
 
-    def _unread(self, value: Any) -> None:
+    def _unread(self, value: Any) -> datetime | None:
         self._note(
             "unread", f"{value!r:.40} is not a time that can be read. Such times are only kept in meta."
         )
+
+        return None
 
     def _note(self, kind: str, sentence: str) -> None:
         if kind not in self._noted:

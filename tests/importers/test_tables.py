@@ -160,3 +160,21 @@ def test_tools_on_offer_are_not_calls(read):
     offered = [{"name": "find", "description": "Finds.", "parameters": {}}]
     (trace,) = read({"prompt": "a", "reply": "b", "tools": offered})
     assert (trace.tools, list(trace.tool_schemas), trace.tools_visible) == ([], ["find"], False)
+
+
+@pytest.mark.parametrize(("seconds", "tokens"), [("1.5", "1,200"), ("1,5", "1.200"), (" 1,50", "1\u00a0200")])
+def test_numbers_as_people_write_them(seconds, tokens):
+    (trace,) = runs(pd.DataFrame({"prompt": ["a"], "reply": "b", "seconds": seconds, "tokens_in": tokens}))
+    assert (trace.seconds, trace.tokens_in) == (1.5, 1200)
+
+
+def test_a_footer_and_an_ambiguous_number_are_named(tmp_path):
+    (tmp_path / "t.csv").write_text("prompt;reply;seconds\na;b;1,200\n  \nTotal;;1,200\n")
+    with pytest.warns(PepeWarning, match=r"row 4: 'Total'.*footer.*seconds that is not a plain number"):
+        (trace,) = read_traces(tmp_path / "t.csv")
+    assert (trace.seconds, trace.meta) == (None, {"seconds": "1,200"})
+
+
+def test_an_instruction_is_part_of_the_prompt(read):
+    rows = [{"instruction": "Translate.", "input": text, "output": "b"} for text in ("Olá", "")]
+    assert [trace.prompt for trace in read(*rows)] == ["Translate.\n\nOlá", "Translate."]

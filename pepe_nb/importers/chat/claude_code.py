@@ -197,7 +197,7 @@ def _threads(lines: list[Record]) -> dict[str | None, list[Record]]:
 
 def _opening(lines: list[Record]) -> str | None:
     message = read_message(first(lines[0], "message"))
-    return message and message.text
+    return message.text if message else None
 
 
 def _marks(lines: list[Record], thread: Thread) -> list[bytes]:

@@ -56,7 +56,7 @@ class Codex(LogReader):
 
 class _Rollout:
     def __init__(self, lines: list[Record]) -> None:
-        about = next((line["payload"] for line in lines if line["type"] == "session_meta"), {})
+        about: Record = next((line["payload"] for line in lines if line["type"] == "session_meta"), {})
         self.messages: list[Message] = []
         self.errors: dict[int, str] = {}
         self.inside: dict[str, list[Step]] = {}

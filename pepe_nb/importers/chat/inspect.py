@@ -58,21 +58,24 @@ def _sample(sample: Record, task: Record) -> Log:
     known = [item for item in map(fields, raw) if item.get("role") in ("system", "user", "assistant", "tool")]
     by_id = {item.get("id") or id(item): message for item, message in zip(known, messages, strict=False)}
     for item, message in zip(known, messages, strict=False):
-        for result in message.results if (error := fields(item.get("error"))) else ():
-            result.text, result.status = label(error, "message"), _NEVER_RAN.get(error.get("type"), "error")
+        for result in message.results if (fault := fields(item.get("error"))) else ():
+            result.text, result.status = (
+                label(fault, "message"),
+                _NEVER_RAN.get(str(fault.get("type")), "error"),
+            )
     output = fields(sample.get("output"))
     log.model = label(task, "model") or label(output, "model")
     log.agent = label(task, "task")
     log.time, log.seconds = sample.get("started_at") or task.get("created"), number(sample.get("total_time"))
-    log.usage = _usage(fields(sample.get("model_usage")).get(log.model))
+    log.usage = _usage(fields(sample.get("model_usage")).get(log.model or ""))
     for event, said in _model_calls(sample, by_id, log.model):
         _read_model_call(event, said)
         log.tool_schemas |= read_schemas(whole(event.get("tools")))
     log.inside = _inner_calls(
         [whole(event) for event in listed(sample.get("events")) if _is_call(event)], messages
     )
-    if said := by_id.get(_answer_id(sample)):
-        said.finish = label(fields(output["choices"][0]), "stop_reason")
+    if final := by_id.get(_answer_id(sample)):
+        final.finish = label(fields(output["choices"][0]), "stop_reason")
     log.error, limit = None, label(fields(sample.get("limit")), "type")
     if error := error_text(sample.get("error")) or (limit and f"the sample reached its {limit} limit"):
         log.errors = {max(len(messages) - 1, 0): error}

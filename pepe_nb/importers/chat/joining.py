@@ -33,7 +33,7 @@ class LogReader(Reader):
     def logs(self, record: Record) -> Iterable[Log]:
         raise NotImplementedError
 
-    def read(self, record: Record) -> Iterator[Trace]:
+    def read(self, record: Record) -> Iterable[Trace]:
         for log in self.logs(record):
             yield from self.joiner.add(log)
 

@@ -107,7 +107,7 @@ class Links:
         link = Link(turn.session, turn.conversation, turn.number, list(turn.media))
         if any(call.kind == "tool" and call.text is None for message in said for call in message.calls):
             turn.waits = True
-            link = link._replace(open_id=turn.id, at=turn.at or (log.at and log.at.isoformat()))
+            link = link._replace(open_id=turn.id, at=turn.at or charge_of(log)[-1])
         links = {}
         if start.exact:
             earlier = start.link.charges if turn.start < start.known else ()

@@ -43,7 +43,8 @@ class Plain(LogReader):
 
     def _read(self, record: Record) -> Trace | None:
         name, model, messages = record.get("id"), record.get("model"), iter(record["messages"])
-        asked, system = next(messages, {}), None
+        asked: Any = next(messages, {})
+        system = None
         if asked["role"] == "system" and len(asked) == 2:
             system, asked = asked["content"] + "", next(messages, {})
         if (

@@ -3,6 +3,7 @@
 People write such logs by hand, so the messages and the response may be under any of the usual names.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from pepe_nb.errors import PepeError
@@ -13,6 +14,7 @@ from pepe_nb.importers.chat.responses import is_response, read_answer
 from pepe_nb.importers.chat.streams import whole_response
 from pepe_nb.jsonio import digest
 from pepe_nb.traces import values
+from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.shapes.read import read_all, read_message
@@ -191,8 +193,11 @@ def _name(record: Record) -> str | None:
     return label(record, "custom_id", "id")
 
 
-def _verdict(record: Record, whole: bool) -> Any:
-    return read_verdict(record, whole) or read_verdict(fields(first(record, "metadata", "meta")), whole)
+def _verdict(record: Record, whole: bool) -> SourceVerdict | None:
+    if found := read_verdict(record, whole) or read_verdict(fields(first(record, "metadata", "meta")), whole):
+        return found
+    found = read_verdict(fields(record.get("reward_info")), whole)  # tau2-bench
+    return found and replace(found, made_from=("reward_info",))
 
 
 def _meta(record: Record, request: Record, raw: list[Any], response: Any) -> Record:

@@ -36,7 +36,10 @@ def _messages(value: Any) -> list[Message]:
         return []
     if choices := listed(first(value, "choices", "candidates", "generations")):
         choice = fields(next(iter(listed(choices[0])), None))
-        return _finished(_messages(choice) or _messages({"content": choice.get("text")}), choice)
+        messages = _messages(choice) or _messages({"content": choice.get("text")})
+        for _ in choices[1:] if messages else ():
+            add_gap(messages[-1], "choice after a response's first", hides_calls=False)
+        return _finished(messages, choice)
     if message := read_message(value):
         return [message]
     if value.get("object") == "response":

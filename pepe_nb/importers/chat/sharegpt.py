@@ -10,7 +10,7 @@ from pepe_nb.importers.chat.records import read_record
 from pepe_nb.jsonio import try_json
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.calls import read_result
-from pepe_nb.traces.shapes.parts import add_gap, describe, fingerprint
+from pepe_nb.traces.shapes.parts import add_gap, describe, retell
 from pepe_nb.traces.shapes.read import read_message
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.thinking import without_thinking
@@ -71,10 +71,10 @@ def _add(messages: list[Message], item: Any) -> None:
         add_gap(message, describe(item, "message"))
     if message.role == "user":
         message.media += tuple(f"[{kind}]" for kind in _MEDIA.findall(message.text or ""))
-    plain = read_message(item)  # trace ids come from this reading
-    message.id_text = bool(plain) and (
-        plain.id_text if plain.id_text is not True else fingerprint(plain, plain.text)
-    )
+    message.id_text = False
+    if plain := read_message(item):  # trace ids come from this reading
+        retell(plain, None)
+        message.id_text = plain.id_text
     asked = messages[-1].calls if messages else []
     each = decoded(message.results[0].text) if len(message.results) == 1 else None
     if isinstance(each, list) and len(each) == len(asked) > 1:  # one list may answer several calls

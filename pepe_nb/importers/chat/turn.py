@@ -14,6 +14,7 @@ from pepe_nb.traces.turns import mark_unanswered, reply_of, steps_in, system_pro
 from pepe_nb.traces.values import moment, total
 
 ORPHAN = "tool_result"  # the kind of step for a result whose call is not in the log
+_NOTHING = Message("system")
 _SMALL = 500  # characters; a larger field of a conversation is kept with its first turn only
 
 
@@ -71,7 +72,8 @@ class Turn:
 
     def trace(self) -> Trace:
         log, messages = self.log, self.messages[self.start : self.end]
-        steps, said, visible = [], None, True
+        steps: list[Step] = []
+        said, visible = _NOTHING, True
         for message in messages:
             if message.hides_calls:
                 visible = False
@@ -89,16 +91,16 @@ class Turn:
         if log.inside:
             steps = [inner for step in steps for inner in (step, *_inside(log.inside, step))]
             used = [step for step in steps if step.kind == "usage"]
-        opening = messages[0] if messages else Message("system")
+        opening = messages[0] if messages else _NOTHING
         trace = Trace(
             id=self.id, at=moment(self.at) or opening.at or log.at, agent=log.agent, source=log.source,
             session=self.session, project=log.project, conversation=self.conversation, turn=self.number,
             prompt=opening.text if opening.starts_turn else None, reply=reply_of(messages),
-            steps=steps, error=self.error or log.low_score, model=log.model or (said and said.model),
+            steps=steps, error=self.error or log.low_score, model=log.model or said.model,
             system_prompt=self.system_prompt, earlier=Earlier(self.messages, self.start), meta=self._meta(),
             tool_schemas=log.tool_schemas, tools_visible=visible, media=list(self.media), verdict=log.verdict,
-            scored_down=bool(log.low_score and not self.error), finish=said and said.finish,
-            refused=bool(said and said.refused), replaces=tuple(self.replaces),
+            scored_down=bool(log.low_score and not self.error), finish=said.finish,
+            refused=said.refused, replaces=tuple(self.replaces),
         )  # fmt: skip
         if used:
             trace.tokens_in = total(step.tokens_in for step in used)
@@ -107,7 +109,7 @@ class Turn:
                 trace.cost = total(step.cost for step in used)
         if self.alone and log.asked is None:
             trace.seconds, trace.cost = log.seconds, trace.cost if log.cost is None else log.cost
-        if trace.seconds is None and opening.at and said and said.at and said.at > opening.at:
+        if trace.seconds is None and opening.at and said.at and said.at > opening.at:
             trace.seconds = (said.at - opening.at).total_seconds()
         return trace
 

@@ -73,7 +73,9 @@ def read_result(value: Any, item: Record | None = None) -> Step:
 
 def result_of(value: Any, item: Record) -> Result:
     wrapper = fields(value)
-    failed = item.get("is_error") or item.get("isError") or wrapper.get("isError")
+    failed = (
+        item.get("is_error") or item.get("isError") or wrapper.get("isError") or item.get("error") is True
+    )
     if wrapper.keys() == {"type", "value"}:  # the Vercel AI SDK
         failed, value = failed or str(wrapper["type"]).startswith("error"), wrapper["value"]
     elif "content" in wrapper and wrapper.keys() <= {"content", "isError", "structuredContent", "meta"}:
