@@ -5,13 +5,22 @@ import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, groupby
 from typing import Any, Literal, NamedTuple
 
 from pepe_nb.store import verdicts
 from pepe_nb.store.database import Database, stamp
-from pepe_nb.store.filters import ANYWHERE, Term, TraceFilter, conversation_terms, joined, trace_terms
+from pepe_nb.store.filters import (
+    ANYWHERE,
+    Term,
+    TraceFilter,
+    conversation_terms,
+    joined,
+    trace_terms,
+    wanted_labels,
+)
 from pepe_nb.store.migrations import TOKENIZER
 from pepe_nb.store.packing import Unpacker, with_contexts
 from pepe_nb.store.sql import AMONG, among
@@ -59,6 +68,7 @@ class Tables:
         self.database = database
         self.passed_over: list[int] = []
         self._contexts: tuple[object, dict[int, Earlier]] = None, {}
+        self._tally: tuple[object, dict[str | None, int]] = None, {}
 
     def keys(self, table: Table, where: TraceFilter, limit: int = -1, offset: int = 0) -> list[Any]:
         """The `at` and `n` of each match: newest first, and then as they came."""
@@ -86,8 +96,19 @@ class Tables:
 
     def count(self, table: Table, where: TraceFilter) -> int:
         with self.database.read() as db:
-            sql, values = self._condition(db, table, where)
-            return int(db.execute(f"SELECT count(*) FROM {table} WHERE {sql}", values).fetchone()[0])
+            if not where.find:
+                sql, values = self._condition(db, table, where)
+                return int(db.execute(f"SELECT count(*) FROM {table} WHERE {sql}", values).fetchone()[0])
+            # A common word's matches are slow to gather, and a browser asks again for each label and page.
+            sql, values = self._condition(db, table, replace(where, label=None))
+            query = f"SELECT count(*), total(label = 'good'), total(label = 'bad') FROM {table} WHERE {sql}"
+            if self._tally[0] != (asked := (stamp(db), query, values)):
+                every, good, bad = map(int, db.execute(query, values).fetchone())
+                self._tally = asked, {"good": good, "bad": bad, None: every - good - bad}
+            counts = self._tally[1]
+        return sum(
+            counts[label] for label in (counts if where.label is None else set(wanted_labels(where.label)))
+        )
 
     def threads(self, table: Table, where: TraceFilter) -> dict[int, set[int]]:
         """The conversations that match, or that have matching traces, with those traces' `n`."""

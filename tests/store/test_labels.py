@@ -5,6 +5,7 @@ import pytest
 from support.traffic import chat, turn
 
 import pepe_nb as pn
+from pepe_nb.store.filters import TraceFilter
 from pepe_nb.traces.label import SourceVerdict
 
 NOTE = '=SUM(A1) "São Paulo", 007;\nnext line'
@@ -87,6 +88,17 @@ def test_notes_and_tags_stay_until_replaced_and_are_found(ws):
     assert ws.traces(find="twice").empty
     ws.label("a1", None, note="Read again")
     assert ws.labels("a1")[["label", "note"]].values.tolist() == [["bad", "Read again"]]
+
+
+def test_counts_of_a_search_follow_the_labels(ws, store):
+    def counts():
+        labels = (None, "good", "bad", "none", ["good", "bad"])
+        return [store.count(TraceFilter(find="ask", label=label)) for label in labels]
+
+    assert counts() == [5, 1, 2, 2, 3]
+    ws.label("c1", "good")
+    assert counts() == [5, 2, 2, 1, 4]
+    assert store.conversation_count(TraceFilter(find="ask", label="good")) == 1
 
 
 def test_the_latest_person_counts_and_the_other_is_kept(ws):
