@@ -17,13 +17,13 @@ SOURCE = "shop-state-check"  # a source's labels are by this name
 _REFUND = (
     "My {item} arrived damaged. Please refund order {number}.",
     "I'd like my money back for the {item}.",
-    "Can I get a refund on order {number}? The {item} is the wrong colour.",
+    "Can I get a refund on order {number}? It's the wrong {item}.",
     "Hello, the {item} is not what I expected. I want a refund.",
 )
 _CANCEL = (
     "Please cancel order {number}.",
     "I ordered a {item} by mistake. Can you cancel it?",
-    "I found the {item} cheaper elsewhere, so call off order {number}.",
+    "I found the {item} cheaper, so call off order {number}.",
 )
 _ADDRESS = ("I have moved. Send order {number} to {address}.", "Could my {item} go to {address} instead?")
 _STATUS = ("Where is order {number}?", "Any news of my {item}?")
@@ -106,8 +106,8 @@ def _talk(agent: FunctionAgent, customer: Customer) -> list[Trace]:
     toolbox = toolbox_of(shop.TOOLS)
     for prompt in customer.says:
         with Recording(
-            save=turns.append, prompt=prompt, agent=agent.name, session=f"order-{customer.number}", context=None,
-            system_prompt=None, meta=customer.meta, toolbox=toolbox, follow_threads=False,
+            save=turns.append, prompt=prompt, agent=agent.name, session=f"order-{customer.number}",
+            context=None, system_prompt=None, meta=customer.meta, toolbox=toolbox, follow_threads=False,
         ) as turn:  # fmt: skip
             turn.reply = reply = agent(prompt, history)
         history += [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
