@@ -165,6 +165,3 @@ def _find(entries: list[Entry], swap: Swap) -> int:
 
 def _label(entry: Entry) -> str:
     return f"“{shorten(str(entry.get('name') or entry['prompt']), 50)}”"
-
-
-OpenSuite = Suite

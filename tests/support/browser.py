@@ -211,8 +211,10 @@ def serving(folder, *arguments, python=sys.executable, **variables):
             stderr=output,
         )
     try:
-        url = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\S+token=\w{32,}", log.read_text()), log)[0]
-        yield url
+        address = re.compile(r"http://127\.0\.0\.1:\S+token=\w{32,}")
+        wait_for(lambda: process.poll() is not None or address.search(log.read_text()), log)
+        assert process.poll() is None, log.read_text()
+        yield (url := address.search(log.read_text())[0])
     finally:
         process.terminate()
         process.wait(60)

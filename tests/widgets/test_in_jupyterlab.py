@@ -282,7 +282,7 @@ def test_a_cell_tells_the_truth_and_an_accept_stays_undoable(ws, add, server, sh
         next(answers, say("It is $35.")) or (until(lambda: opened) or fail(400, "no good"))
     )
     opened = False
-    panel = show("pn.RunPanel(ws, agent=pn.Agent(model=model), repeats=3, concurrency=1)")
+    panel = show("pn.RunPanel(ws, agent=pn.Agent('a', model=model), repeats=3, concurrency=1)")
     button(panel, "Run").click()
     button(panel, "… 1/3").click()
     expect(panel.locator(".pn-verdicts")).to_contain_text("says “$29”")

@@ -24,7 +24,7 @@ def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server)
         chat("quick", " " * 3_000_000) + chat("slow")
     )  # it goes in two pieces
     (tmp_path / "mine.py").write_text(
-        f"import pepe_nb as pn\nagent = pn.Agent(model=pn.Model('m', base_url={server.url!r}))\n"
+        f"import pepe_nb as pn\nagent = pn.Agent('a', model=pn.Model('m', base_url={server.url!r}))\n"
     )
     server.answer = lambda body: say("yes") if prompt_of(body) == "quick" else server.closing.wait() and None
     flags = ["--home", "suport", "--agent", "mine:agent", "--allow-tools", "bash", "--tool-results", "safe"]

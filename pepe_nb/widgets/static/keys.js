@@ -42,6 +42,8 @@ export class Keys {
   #onKey(event) {
     const { key, target } = event;
     if (event.isComposing || event.altKey) return;
+    // Jupyter takes a plain key on anything that has the focus, and would add, cut or delete a cell.
+    if (!event.ctrlKey && !event.metaKey) event.stopPropagation();
     if (event.ctrlKey || event.metaKey) {
       if (key === "Enter" && this.#submit(target)) event.preventDefault();
     } else if (event.repeat && !takesText(target) && this.#wouldRepeatAWrite(key, target)) {

@@ -17,6 +17,12 @@ export function morph(old, fresh, isAhead) {
   for (const node of [...waiting.values()].flat()) node.remove();
   let next = old.firstChild;
   for (const node of wanted) {
+    // Text gives way, since an element that is moved loses its focus and its scrolling.
+    while (node instanceof Element && next instanceof Text) {
+      const text = next;
+      next = next.nextSibling;
+      text.remove();
+    }
     if (node === next) next = next.nextSibling;
     else old.insertBefore(node, next);
   }

@@ -46,7 +46,6 @@ class View {
     this.#keys = new Keys(root, this.#link);
     root.className = "pn tex2jax_ignore mathjax_ignore";
     root.tabIndex = -1;
-    root.dataset.lmSuppressShortcuts = "true";
     this.#page.className = "pn-page";
     this.#status.className = "pn-status";
     this.#status.role = "status";
