@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pepe_nb.front.part import Part
 from pepe_nb.runs.printing import say
 from pepe_nb.runs.progress import bar
+from pepe_nb.store.filters import TraceFilter
 from pepe_nb.store.traces import trace_row
 from pepe_nb.text import plural
 
@@ -56,6 +57,8 @@ class Importing(Part):
         source = Import(path, format, agent, columns, dayfirst)
         rows = (trace_row(trace) | {"added": added} for trace, added in self._import(source, progress))
         frame = build_frame(rows, TRACES | {"added": "bool"})
+        for word in ("good", "bad"):  # a person's label counts before the source's
+            frame.loc[frame["id"].isin(self._home.traces.ids(TraceFilter(label=word))), "label"] = word
         frame.attrs["summary"] = "\n".join(summary(source, int(frame["added"].sum())))
         if progress and len(frame) >= _LARGE:
             say(frame.attrs["summary"])

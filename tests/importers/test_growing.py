@@ -132,3 +132,25 @@ def test_a_chain_of_responses_shares_one_list_of_messages(read):
     first, second = read(*LOGS["chain"])
     assert first.earlier.shared is second.earlier.shared
     assert (first.tokens_in, len(second.context), second.turn) == (30, 6, 2)
+
+
+def test_conversations_that_open_alike_stay_apart(read):
+    def request(name, *texts):
+        *messages, said = [
+            {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)
+        ]
+        return {"request": {"messages": messages}, "response": {"id": name, "choices": [{"message": said}]}}
+
+    openings = [request(name, "Hi", "Hello.") for name in "ab"]
+    traces = read(*openings, *(request(name, "Hi", "Hello.", name, "Done.") for name in "xyz"))
+    turns = {}
+    for trace in traces:
+        turns.setdefault(trace.conversation, []).append(trace.turn)
+    assert sorted(turns.values()) == [[1, 2], [1, 2], [2]]
+
+
+def test_an_import_shows_the_label_that_counts(tmp_path):
+    (tmp_path / "log.json").write_text(json.dumps({"messages": conversation()[:6], "reward": 1}))
+    ws = pn.Workspace(tmp_path / "home")
+    ws.label(ws.import_traces(tmp_path / "log.json")["id"][0], "bad")
+    assert ws.import_traces(tmp_path / "log.json")["label"].tolist() == ["bad"]

@@ -17,6 +17,7 @@ from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.turns import answer_calls
 from pepe_nb.traces.values import is_unique
 
+_ALIKE = 20  # conversations with the same messages so far that are told apart
 _AT_HAND = 5000  # named conversations whose messages are held; others are read again from their items
 
 
@@ -117,7 +118,7 @@ class Links:
             links[key := _key(log, start.exact[-1])] = link._replace(
                 charges=charges, unread=unread, hides_calls=hides
             )
-            self._repeats.put(key, tuple(links[key]))
+            self._repeats.put(key, [*(self._repeats.get(key) or ())[-_ALIKE:], (None, tuple(links[key]))])
         if log.response_id:
             links |= self._name(log, start, turn, link, answer)
         if log.asked is not None:
@@ -131,7 +132,7 @@ class Links:
         asked = len(messages) - 1 if log.asked is None else log.asked
         ends = [end for end in range(asked, 0, -1) if messages[end - 1].role == "assistant"]
         keys = {_key(log, marks[end]): end for end in ends if marks[end] != marks[-1]}
-        found = next(((key, link) for key in keys if (link := self._repeats.get(key))), None)
+        found = next(((key, link) for key in keys if (link := self._take(key, log))), None)
         if found is None and keys and log.asked is not None:
             held = self._from_shelf(list(keys))
             found = next(((key, links[key]) for key in keys for links in held if key in links), None)
@@ -147,6 +148,20 @@ class Links:
             for index in range(start.turn_start, start.known) if charges else ():
                 if messages[index].role == "assistant" and (used := charges.get(marks[index].hex())):
                     charge(messages[index], used)
+
+    def _take(self, key: str, log: Log) -> Any:
+        """The latest link that no other request has continued, as many conversations open in the same way."""
+        if not (alike := self._repeats.get(key)) or log.session:
+            return alike and alike[-1][1]
+        for position in reversed(range(len(alike))):
+            if (by := alike[position][0]) in (None, log.identity):
+                taken = by if log.error else log.identity  # a failed request is tried again
+                self._repeats.put(
+                    key, [*alike[:position], (taken, alike[position][1]), *alike[position + 1 :]]
+                )
+                return alike[position][1]
+        link = Link(*alike[-1][1])  # this one branches off, as a conversation of its own
+        return link._replace(conversation=None, open_id=None, charges=(), turn=link.turn - bool(link.open_id))
 
     def _by_name(self, log: Log) -> Start | None:
         self._shelved = None
