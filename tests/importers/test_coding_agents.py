@@ -157,6 +157,12 @@ def test_the_sdks_stream(read):
     assert (bad.tools, bad.error) == (["Bash"], "error_max_turns")
 
 
+def test_a_result_alone_does_not_show_the_tools(read):
+    with pytest.warns(PepeWarning, match="no prompt"):
+        (trace,) = read({"type": "result", "subtype": "success", "session_id": "s", "result": "4"})
+    assert (trace.reply, trace.tools_visible) == ("4", False)
+
+
 def test_a_codex_rollout(read):
     def item(kind, **payload):
         return {"type": "response_item", "payload": {"type": kind, **payload}}

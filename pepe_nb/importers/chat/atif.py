@@ -73,7 +73,7 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
                 messages += read_all([answer | flags] * max(times, 1))
             for named in listed(result.get("subagent_trajectory_ref")) if role == "assistant" else ():
                 _add_sub_agent(said, key, inner.get(label(fields(named), "trajectory_id") or ""), inside)
-        if said.calls and all(call.name in _ENDINGS for call in said.calls):
+        if any(call.name in _ENDINGS for call in said.calls):
             stated = label(fields(said.calls[-1].args), "message", "result", "answer")
             if reply := said.text or stated:  # the call only says that the words beside it are the last
                 messages.append(Message("assistant", reply, model=said.model, at=said.at))

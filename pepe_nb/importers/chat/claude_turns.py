@@ -136,6 +136,7 @@ class Thread:
         said = [message for message in self.messages[self._start :] if message.role == "assistant"]
         if not failed and (text := label(line, "result")) and not (said and said[-1].text == text):
             self._add(line, reply := Message("assistant", text, model=said[-1].model if said else None))
+            reply.hides_calls = not said  # `--output-format json` gives this line alone
             said.append(reply)
         if said and line.get("usage"):
             for message in said:

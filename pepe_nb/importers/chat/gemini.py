@@ -70,11 +70,15 @@ def read_contents(value: Any) -> list[Message]:
 
 
 def _request(record: Record) -> Record:
-    for found in (record, *(decoded(record[key]) for key in REQUEST_KEYS if key in record)):
-        contents = found.get("contents") if isinstance(found, dict) else None
-        if contents and (found is not record or any("parts" in fields(item) for item in listed(contents))):
-            return fields(found)
-    return record if record.get("contents") and "candidates" in _response(record) else {}
+    """What holds `contents`. Plain text under so common a name must be Gemini's by some other sign."""
+    for found in map(fields, (record, *(decoded(record[key]) for key in REQUEST_KEYS if key in record))):
+        if not (contents := listed(found.get("contents"))):
+            continue
+        response, named = _response(record), "gemini" in str(found.get("model"))
+        signs = named, "candidates" in response, either(response, "prompt_feedback")
+        if any(signs) or any("parts" in fields(item) for item in contents):
+            return found
+    return {}
 
 
 def _response(record: Record) -> Record:
