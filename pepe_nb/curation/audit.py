@@ -1,7 +1,8 @@
 """Would a suite notice? Grading its cases against spoiled copies of their recorded traces."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -94,7 +95,10 @@ def _blind_spots(
     )
     missed |= _missed(spoiled_replies(case, run), expect, setting)
     if missed and models_needed(case.expect):
-        yield "not audited", f"Only its judge, which an audit doesn't call, could notice: {', '.join(missed)}."
+        yield (
+            "not audited",
+            f"Only its judge, which an audit doesn't call, could notice: {', '.join(missed)}.",
+        )
     else:
         yield from missed.items()
 
@@ -104,7 +108,9 @@ def _completed(case: Case, good: Trace | None) -> Trace:
     if good and (good.id != "recorded" or good.tools_visible):
         return good
     calls = needed_calls(case.expect)
-    calls += [Step("tool", "lookup")] * (max(values_of(case.expect, "min_tool_calls"), default=0) - len(calls))
+    calls += [Step("tool", "lookup")] * (
+        max(values_of(case.expect, "min_tool_calls"), default=0) - len(calls)
+    )
     return Trace(prompt=case.prompt, reply=good and good.reply, steps=calls)
 
 

@@ -69,7 +69,7 @@ def clashes(wants: Expect, forbids: Expect) -> Iterator[str]:
     if values_of(forbids, "actions"):
         allowed = Counter(each.name for each in actions_of(forbids))
         for name in required - allowed:
-            yield f"one needs {plural(required[name], 'call')} of {name}, and the other allows {allowed[name]}"
+            yield f"one needs {plural(required[name], 'call')} of {name}; the other allows {allowed[name]}"
 
 
 def _required(expect: Expect) -> list[Wanted]:

@@ -4,11 +4,14 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pepe_nb.checks.kinds import ACTION, ToolKinds
 from pepe_nb.checks.replies import plain
+from pepe_nb.home import Home
 from pepe_nb.jsonio import digest
+from pepe_nb.store.indexes import FlagRules
+from pepe_nb.store.sql import chunks
 from pepe_nb.text import shorten
 from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.message import Message
@@ -37,11 +40,15 @@ _DONE = (
     "placed|paid|closed|reset)"
 )
 _I_DID = re.compile(rf"\b(?:I|we)(?:'ve| have)? {_DONE}\b", re.I)
-_WAS_DONE = re.compile(rf"\b(?:ha(?:s|ve) (?:now )?been|(?:is|are)(?= now)|(?:was|were)(?= succ)) {_DONE}\b", re.I)
-_HEDGE = re.compile(r"\?|\b(?:if|whether|once|when|unless|until|after|could|would|no|none|nothing)\b", re.I)
+_WAS_DONE = re.compile(
+    rf"\b(?:ha(?:s|ve) (?:now )?been|(?:is|are)(?= now)|(?:was|were)(?= succ)) {_DONE}\b", re.I
+)
+_HEDGE = re.compile(
+    r"\?|\b(?:if|whether|once|when|unless|until|after|could|would|no|none|neither|nothing|or)\b", re.I
+)
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
 _EXAMPLE = re.compile(r"\be\.g\.|\b(?:example|such as|like|format)\b", re.I)
-_CODE = re.compile(r"(?<![\w-])(?=[\w-]{0,30}\d)[A-Z][A-Z\d_-]{4,30}(?![\w-])")
+_CODE = re.compile(r"(?<![\w-])(?![AP]M-)(?=[\w-]{0,30}\d)[A-Z][A-Z\d_-]{4,30}(?![\w-])")
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,15}(?:,[0-9]{3}){0,4}(?:\.[0-9]{1,9})?")
 _AMOUNT = re.compile(rf"(?<![\w.,:/-])([$€£¥] ?)?({_NUMBER.pattern})(?![\w:/-]|[.,]\d)")
@@ -63,10 +70,22 @@ def flags_of(source: Trace | Conversation, kinds: ToolKinds) -> list[Flag]:
     return [Flag(name, found[name]) for name in FLAGS if name in found]
 
 
-def flag_rules(kinds: ToolKinds) -> tuple[Callable[[Trace], Iterable[str]], str]:
-    """For the store's index: the names of a trace's flags, and the version of those answers."""
-    flagger = Flagger(kinds)
-    return lambda trace: [flag.name for flag in flagger(trace)], digest(_VERSION, sorted(kinds.marks.items()))
+def flag_columns(home: Home, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """A listing's rows with their `flags` and the `evidence` for each. Only their conversations are read."""
+    kinds = home.kinds()
+    for chunk in chunks(rows):
+        sources, flagger = home.traces.find_all(row["id"] for row in chunk), Flagger(kinds)
+        turns = (each for each in sources if isinstance(each, Trace))
+        in_order = sorted(turns, key=lambda turn: (turn.conversation or "", turn.turn or 0))
+        found = {turn.id: flagger(turn) for turn in in_order}
+        for row, source in zip(chunk, sources, strict=True):
+            evidence = dict(found[source.id] if source.id in found else flags_of(source, kinds))
+            yield row | {"flags": list(evidence), "evidence": evidence}
+
+
+def flag_rules(kinds: ToolKinds) -> FlagRules:
+    flagger, version = Flagger(kinds), digest(_VERSION, sorted(kinds.marks.items()))
+    return FlagRules(list(FLAGS), lambda trace: [flag.name for flag in flagger(trace)], version)
 
 
 class Flagger:

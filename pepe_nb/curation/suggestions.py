@@ -24,17 +24,16 @@ _BATCH = 1000  # prompts are ranked this many at a time, newest first, so most a
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")
 _HAS_DIGIT = re.compile(r"\d")
 # A prompt of these alone answers something, even where the log has lost what.
-_ASSENT = frozenset(
-    "yes yeah yep no nope ok okay sure please thanks thank you go ahead proceed confirm confirmed do it that".split()  # noqa: SIM905
-)
+_ASSENT = {
+    *("yes", "yeah", "yep", "no", "nope", "ok", "okay", "sure", "please", "thanks", "thank", "you"),
+    *("go", "ahead", "proceed", "confirm", "confirmed", "do", "it", "that"),
+}
 
 Row = dict[str, Any]
 Words = tuple[str, ...]
 
 
-def suggest(
-    home: Home, n: int = 10, agent: Names = None, by: By = "tools", per: Grain = "turn"
-) -> list[Row]:
+def suggest(home: Home, n: int = 10, agent: Names = None, by: By = "tools", per: Grain = "turn") -> list[Row]:
     """Up to `n` to promote: one for each group with no case, then by traffic for each case."""
     n, found = how_many(n), Coverage(home, agent, by, per)
     gaps, picker = found.gaps(), _Picker(home, found)
@@ -87,7 +86,9 @@ class _Picker:
     ) -> Iterator[tuple[Row, Source]]:
         """Common questions first, each unlike the group's cases and those before it."""
         for chunk in chunks(gap.members.rows(select), _BATCH):
-            batch = [(row, words := _words(row["prompt"]), _gist(words)) for row in self._whole(chunk, failure)]
+            batch = [
+                (row, words := _words(row["prompt"]), _gist(words)) for row in self._whole(chunk, failure)
+            ]
             counts = Counter(gist for _, _, gist in batch)
             batch.sort(key=lambda item: (item[0].get("turns", 1) > 1, not item[0]["reply"], -counts[item[2]]))
             for row, words, gist in batch:
@@ -124,7 +125,9 @@ class _Picker:
             return None
         # A log may begin in the middle of a conversation, and hold the rest only as context.
         continues = any(message.starts_turn for message in turns_to_keep(source)[0].earlier)
-        return None if continues or refusal(source, failure=failure, vouched=row["label"] == "good") else source
+        return (
+            None if continues or refusal(source, failure=failure, vouched=row["label"] == "good") else source
+        )
 
 
 class _Questions:
@@ -154,7 +157,9 @@ class _Questions:
         )
 
     def _rarest(self, gist: frozenset[str]) -> list[str]:
-        return sorted(gist, key=lambda word: (self._uses[word], word))[: len(gist) - int(_ALIKE * len(gist)) + 1]
+        return sorted(gist, key=lambda word: (self._uses[word], word))[
+            : len(gist) - int(_ALIKE * len(gist)) + 1
+        ]
 
 
 def _words(prompt: str) -> Words:

@@ -74,7 +74,7 @@ class Curating(Part):
         by: Literal["tools", "actions"] = "tools",
         per: Literal["turn", "conversation"] = "turn",
     ) -> "DataFrame":
-        """Real traffic in groups, the busiest first, with each one's share and its cases that assert something.
+        """Real traffic in groups, the busiest first, with each one's share and number of cases.
 
         Args:
             agent: Only these agents' traffic.
@@ -106,7 +106,7 @@ class Curating(Part):
         return _frame(suggest(self._home, n, agent, by, per), SUGGESTIONS)
 
     def audit(self, suite: str) -> "DataFrame":
-        """Cases that stay green on a wrong reply or action, with duplicates and contradictions. No model call."""
+        """Cases that stay green on a wrong reply or action, duplicates and contradictions. No model call."""
         from pepe_nb.curation.audit import audit
 
         return _frame((finding._asdict() for finding in audit(self._home, suite)), FINDINGS)

@@ -8,7 +8,6 @@ from pepe_nb.front.filters import filtered
 from pepe_nb.front.ids import Ids, ids_of, items_of
 from pepe_nb.front.part import Part
 from pepe_nb.store.filters import EVERYTHING, TraceFilter, listed
-from pepe_nb.store.sql import chunks
 from pepe_nb.store.tables import Table
 from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.timeline import with_kinds
@@ -30,6 +29,7 @@ CONVERSATIONS = {
     "reply": "str", "tools": "object", "outcome": "str", "label": "str", "tokens_in": "Int64",
     "tokens_out": "Int64", "cost": "float64",
 }  # fmt: skip
+FLAG_COLUMNS = {"flags": "object", "evidence": "object"}
 STEPS = {
     "trace_id": "str", "conversation": "str", "turn": "Int64", "kind": "str", "name": "str", "args": "object",
     "text": "str", "status": "str", "at": "time", "seconds": "float64", "tokens_in": "Int64",
@@ -49,7 +49,7 @@ class Exploring(Part):
         Args:
             meta: True, or a list of keys, makes the source's own fields columns. A dict such as
                 `{"topic": "refunds"}` also keeps only the traces with those values.
-            flags: Add the column `flags`, as the filter `flag` does.
+            flags: Add the columns `flags` and `evidence`, as the filter `flag` does.
             limit: Only the first so many.
         """
         return self._listing("traces", TRACES, where, meta, flags, limit)
@@ -65,7 +65,7 @@ class Exploring(Part):
 
         Args:
             meta: As for `traces`: columns, or values to filter by.
-            flags: Add the column `flags`, with those of every turn.
+            flags: Add the columns `flags` and `evidence`, with those of every turn.
             limit: Only the first so many.
         """
         return self._listing("conversations", CONVERSATIONS, where, meta, flags, limit)
@@ -115,13 +115,10 @@ class Exploring(Part):
     ) -> "DataFrame":
         rows = self._home.traces.listing(table, where, limit)
         if flags or where.flag is not None:
-            rows, columns = self._with_flags(rows), columns | {"flags": "object"}
-        return _frame(rows, columns, meta)
+            from pepe_nb.curation.flags import flag_columns
 
-    def _with_flags(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        for chunk in chunks(rows):
-            flags = self._home.traces.flags(row["id"] for row in chunk)
-            yield from (row | {"flags": flags[row["id"]]} for row in chunk)
+            rows, columns = flag_columns(self._home, rows), columns | FLAG_COLUMNS
+        return _frame(rows, columns, meta)
 
 
 def step_rows(trace: Trace) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pepe_nb.store.database import Database
 from pepe_nb.store.filters import facts_of
@@ -78,7 +78,13 @@ FACTS = Index(
 )
 
 
-def flag_index(names_for: Callable[[Trace], Iterable[str]], version: str) -> Index:
+class FlagRules(NamedTuple):
+    names: list[str]
+    names_for: Callable[[Trace], Iterable[str]]
+    version: str  # the answers are kept for as long as it stays the same
+
+
+def flag_index(rules: FlagRules) -> Index:
     def whole(db: sqlite3.Connection, after: int, upto: int) -> list[Any]:
         threads = db.execute("SELECT DISTINCT thread FROM traces WHERE n > ? AND n <= ?", (after, upto))
         found = []
@@ -89,9 +95,9 @@ def flag_index(names_for: Callable[[Trace], Iterable[str]], version: str) -> Ind
 
     return Index(
         "flags",
-        version,
+        rules.version,
         whole,
-        lambda n, trace: [(name, n) for name in names_for(trace)],
+        lambda n, trace: [(name, n) for name in rules.names_for(trace)],
         "INSERT OR IGNORE INTO flags VALUES (?, ?)",
         "DELETE FROM flags",
     )

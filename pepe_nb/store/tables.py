@@ -2,12 +2,13 @@
 
 import json
 import sqlite3
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from pepe_nb.store import verdicts
@@ -55,6 +56,11 @@ class Shape(NamedTuple):
     calls: list[tuple[str, str]]  # names and statuses
     kinds: dict[str, str]
     offered: list[str]
+
+
+class Order(NamedTuple):
+    numbers: Sequence[int]
+    times: Sequence[float]
 
 
 class Tables:
@@ -175,23 +181,30 @@ class Tables:
             found[thread] = Conversation(str(traces[0].conversation), traces), {t.n: t.trace for t in turns}
         return found
 
-    def shapes(self, table: Table, where: TraceFilter) -> tuple[dict[str, Shape], dict[str, int]]:
-        """Every shape by its number, and how many matches have each: for conversations, each list of them."""
+    def shapes(self, where: TraceFilter) -> tuple[dict[str, Shape], dict[str, int]]:
+        """Every shape by its number, and how many matching traces have each."""
         with self.database.read() as db:
-            sql, values = self._condition(db, table, where)
-            if table == "traces":
-                query = f"SELECT '' || shape, count(*) FROM traces WHERE {sql} GROUP BY shape"
-                return _shapes(db), dict(db.execute(query, values))
-            rows = db.execute(f"SELECT {_SHAPES[table]} FROM {table} WHERE {sql}", values)
-            return _shapes(db), Counter(chain.from_iterable(rows))
+            sql, values = self._condition(db, "traces", where)
+            query = f"SELECT '' || shape, count(*) FROM traces WHERE {sql} GROUP BY shape"
+            return _shapes(db), dict(db.execute(query, values))
 
-    def shaped(self, table: Table, where: TraceFilter) -> tuple[dict[str, Shape], list[tuple[int, str]]]:
-        """Like `shapes`, with the `n` of each match in place of counts."""
+    def shaped(
+        self, table: Table, where: TraceFilter
+    ) -> tuple[dict[str, Shape], Order, dict[tuple[str, str | None], Sequence[int]]]:
+        """Every shape, the matches in a listing's order, and their places in it by their shapes and label."""
+        numbers, times = array("q"), array("d")
+        places: dict[Any, Any] = defaultdict(lambda: array("q"))
         with self.database.read() as db:
             sql, values = self._condition(db, table, where)
-            return _shapes(db), db.execute(
-                f"SELECT n, {_SHAPES[table]} FROM {table} WHERE {sql}", values
-            ).fetchall()
+            query = f"""
+                SELECT n, coalesce(at, -9e999), {_SHAPES[table]}, label
+                FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}
+            """
+            for place, (n, at, shapes, label) in enumerate(db.execute(query, values)):
+                numbers.append(n)
+                times.append(at)
+                places[shapes, label].append(place)
+            return _shapes(db), Order(numbers, times), places
 
     def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
         noted = _noted(db, words_of(str(where.find or "")))

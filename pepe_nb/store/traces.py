@@ -6,18 +6,17 @@ import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 from math import inf
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pepe_nb.errors import PepeError
+from pepe_nb.errors import PepeError, unknown
 from pepe_nb.store import indexes, verdicts
 from pepe_nb.store.database import Database
-from pepe_nb.store.filters import EVERYTHING, TRAFFIC
+from pepe_nb.store.filters import EVERYTHING, TRAFFIC, listed
 from pepe_nb.store.filters import Names as Names
 from pepe_nb.store.filters import TraceFilter as TraceFilter
 from pepe_nb.store.filters import When as When
@@ -25,9 +24,9 @@ from pepe_nb.store.labels import Labels
 from pepe_nb.store.mirror import Mirror
 from pepe_nb.store.packing import with_contexts
 from pepe_nb.store.shelf import Shelf
-from pepe_nb.store.sql import AMONG, among, chunks
+from pepe_nb.store.sql import chunks
 from pepe_nb.store.tables import COLUMNS, Table, Tables
-from pepe_nb.store.usage import Group, Grouper, ToolUse, tool_uses
+from pepe_nb.store.usage import Group, Grouper, Members, ToolUse, tool_uses
 from pepe_nb.store.writer import session_id, write_traces
 from pepe_nb.text import clean
 from pepe_nb.traces.conversation import Conversation
@@ -35,6 +34,7 @@ from pepe_nb.traces.message import Earlier
 from pepe_nb.traces.trace import Trace
 
 Grain = Literal["turn", "conversation"]
+K = TypeVar("K")
 
 # A transaction of an import: large, since each rewrites much of the indexes, but no long wait for others.
 _BATCH_TRACES, _BATCH_SECONDS = 5000, 0.5
@@ -54,7 +54,7 @@ class TraceIndex:
     def __init__(self, database: Database, home: Path) -> None:
         self._database, self._home = database, home
         self._mirror = Mirror(home, Tables(database))
-        self._flags: indexes.Index | None = None
+        self._flags: Callable[[], indexes.FlagRules] | None = None
         self.labels = Labels(database, self._mirror, self)
         self.progress: indexes.Progress = lambda done, total: None
 
@@ -185,51 +185,26 @@ class TraceIndex:
         return {key: [value for value, _ in seen.most_common(_META_CHOICES)] for key, seen in found.items()}
 
     def tools(self, where: TraceFilter = TRAFFIC) -> list[ToolUse]:
-        found = (tables.shapes("traces", where) for tables in self._ready(where))
+        found = (tables.shapes(where) for tables in self._ready(where))
         return tool_uses((shapes[n], count) for shapes, counts in found for n, count in counts.items())
 
-    def groups(self, where: TraceFilter = TRAFFIC, by: Grain = "turn") -> list[Group]:
-        """Matching traces or conversations, counted by their agent, tools and outcome. Largest first."""
-        found: Counter[Group] = Counter()
+    def groups(
+        self, key: Callable[[Group], K], where: TraceFilter = TRAFFIC, by: Grain = "turn"
+    ) -> dict[K, Members]:
+        """Matching traces or conversations, sorted in one pass by what `key` makes of their group."""
+        table, key_of = _TABLE[by], cache(key)
+        found: dict[K, Members] = defaultdict(lambda: Members(table))
         for tables in self._ready(where):
-            shapes, counts = tables.shapes(_TABLE[by], where)
+            shapes, order, places = tables.shaped(table, where)
             group_of = Grouper(shapes)
-            for numbers, count in counts.items():
-                found[group_of(numbers)] += count
-        return [group._replace(count=count) for group, count in found.most_common()]
+            for (numbers, label), held in places.items():
+                group = group_of(numbers)
+                found[key_of(group)].add(tables, order, group.outcome, label, held)
+        return dict(found)
 
-    def group_ids(
-        self, group: Group, where: TraceFilter = TRAFFIC, by: Grain = "turn", limit: int | None = None
-    ) -> list[str]:
-        """The members of one of `groups`, newest first."""
-        table, group = _TABLE[by], group._replace(count=0)
-        where = replace(where, agent=where.agent if group.agent is None else [group.agent])
-        members = set()
-        for tables in self._ready(where):
-            shapes, matches = tables.shaped(table, where)
-            group_of = cache(Grouper(shapes))
-            members |= {(tables, n) for n, numbers in matches if group_of(numbers) == group}
-        return self._ids(table, islice(filter(members.__contains__, self._page(table, where)), limit))
-
-    def flag_with(self, names_for: Callable[[Trace], Iterable[str]], version: str) -> None:
-        """Say how a trace is flagged. The answers are kept for as long as `version` stays the same."""
-        self._flags = indexes.flag_index(names_for, version)
-
-    def flags(self, ids: Iterable[str]) -> dict[str, list[str]]:
-        """The names of the flags on each of these traces, or on any turn of these conversations."""
-        found: dict[str, list[str]] = {key: [] for key in ids}
-        query = """
-            SELECT t.id, c.id, name FROM (SELECT DISTINCT name FROM flags) CROSS JOIN traces t
-                CROSS JOIN flags USING (name, n) CROSS JOIN conversations c ON c.n = thread
-        """
-        for tables in self._ready(TraceFilter(flag=[])):
-            threads = among({thread for thread, _ in tables.locate(found).values()})
-            with tables.database.read() as db:
-                for *keys, name in db.execute(f"{query} WHERE thread {AMONG}", threads):
-                    for key in keys:
-                        if key in found and name not in found[key]:
-                            found[key].append(name)
-        return found
+    def flag_with(self, rules: Callable[[], indexes.FlagRules]) -> None:
+        """Say how a trace is flagged. `rules` is asked at each use, since tool kinds may have changed."""
+        self._flags = rules
 
     def warnings(self) -> list[str]:
         """What could not be read at the last look, cut short if there is much."""
@@ -282,7 +257,10 @@ class TraceIndex:
         if where.flag is not None:
             if self._flags is None:
                 raise PepeError("No rules for flags are set. List traces through a Workspace.")
-            needed.append(self._flags)
+            rules = self._flags()
+            if strange := [name for name in listed(where.flag) if name not in rules.names]:
+                raise PepeError(f"Can't filter by an {unknown('flag', strange[0], rules.names)}")
+            needed.append(indexes.flag_index(rules))
         both = self._mirror.both()
         for tables in both:
             for index in needed:

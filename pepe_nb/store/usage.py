@@ -1,12 +1,16 @@
 """Traffic in the aggregate: each tool's use, and groups of traces or conversations by their tools."""
 
+import heapq
+from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from operator import or_
-from typing import NamedTuple
+from itertools import islice
+from operator import itemgetter, or_
+from random import Random
+from typing import Any, NamedTuple
 
-from pepe_nb.store.tables import Shape
+from pepe_nb.store.tables import Order, Shape, Table, Tables
 
 
 class ToolUse(NamedTuple):
@@ -20,8 +24,68 @@ class Group(NamedTuple):
     agent: str | None
     tools: frozenset[str]
     done: frozenset[str]  # those with a successful call
-    ok: bool
-    count: int = 0  # type: ignore[assignment]
+    outcome: str  # `ok` if every turn's is, `error` if any is, or else `other`
+
+
+Select = Callable[[str, str | None], bool]  # given a group's outcome, and a label
+
+
+class Members:
+    """Some traces or conversations. They are kept as numbers, and read only as far as they are asked for."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._parts: dict[tuple[Tables, str, str | None], tuple[Order, array[int]]] = {}
+
+    def add(
+        self, tables: Tables, order: Order, outcome: str, label: str | None, places: Sequence[int]
+    ) -> None:
+        self._parts.setdefault((tables, outcome, label), (order, array("q")))[1].extend(places)
+
+    def count(self, select: Select = lambda outcome, label: True) -> int:
+        return sum(
+            len(places) for (_, outcome, label), (_, places) in self._parts.items() if select(outcome, label)
+        )
+
+    def rows(self, select: Select = lambda outcome, label: True) -> Iterator[dict[str, Any]]:
+        """As a listing has them, newest first."""
+        return self._read(self._newest(select), Tables.rows)
+
+    def ids(self) -> list[str]:
+        return list(self._read(self._newest(lambda outcome, label: True), Tables.ids))
+
+    def shuffled(self, chance: Random, most: int) -> Iterator[str]:
+        """The ids of some of them, drawn evenly."""
+        parts = self._parts.items()
+        everyone = [
+            (tables, order.numbers[place]) for (tables, *_), (order, places) in parts for place in places
+        ]
+        return self._read(iter(chance.sample(everyone, min(most, len(everyone)))), Tables.ids)
+
+    def _newest(self, select: Select) -> Iterator[tuple[Tables, int]]:
+        def stream(
+            tables: Tables, order: Order, places: Sequence[int]
+        ) -> Iterator[tuple[float, int, Tables, int]]:
+            return ((-order.times[place], place, tables, order.numbers[place]) for place in sorted(places))
+
+        streams = [
+            stream(tables, *held)
+            for (tables, outcome, label), held in self._parts.items()
+            if select(outcome, label)
+        ]
+        return ((tables, n) for *_, tables, n in heapq.merge(*streams, key=itemgetter(0, 1)))
+
+    def _read(
+        self, members: Iterator[tuple[Tables, int]], fetch: Callable[..., dict[int, Any]]
+    ) -> Iterator[Any]:
+        size = 1  # it grows, since many callers want only the first
+        while chunk := list(islice(members, size)):
+            found = {
+                tables: fetch(tables, self._table, [n for of, n in chunk if of is tables])
+                for tables in dict(chunk)
+            }
+            yield from (found[tables][n] for tables, n in chunk if n in found[tables])
+            size = min(size * 8, 2000)
 
 
 class Grouper:
@@ -34,7 +98,7 @@ class Grouper:
         self._groups: dict[tuple[str | None, int], Group] = {}
 
     def __call__(self, shapes: str) -> Group:
-        """The group, with no count, for the numbers of some shapes joined by commas."""
+        """The group for the numbers of some shapes joined by commas."""
         numbers = shapes.split(",")
         key = agent, mask = self._agents[numbers[0]], reduce(or_, map(self._masks.__getitem__, numbers))
         if key not in self._groups:
@@ -42,13 +106,22 @@ class Grouper:
             tools, done = (
                 frozenset(name for kind, name in facts if kind == each) for each in ("asked", "done")
             )
-            self._groups[key] = Group(agent, tools, done, ("failed", "") not in facts)
+            self._groups[key] = Group(
+                agent,
+                tools,
+                done,
+                next((each for each in ("error", "other") if ("outcome", each) in facts), "ok"),
+            )
         return self._groups[key]
 
     def _mask(self, shape: Shape) -> int:
         facts = {("asked", name) for name, _ in shape.calls}
         facts |= {("done", name) for name, status in shape.calls if status == "ok"}
-        facts |= {("failed", "")} if shape.outcome != "ok" else set()
+        facts |= (
+            {("outcome", "error" if shape.outcome == "error" else "other")}
+            if shape.outcome != "ok"
+            else set()
+        )
         return sum(self._bits.setdefault(fact, 1 << len(self._bits)) for fact in facts)
 
 

@@ -12,6 +12,7 @@ from pepe_nb.cli.main import main
 from pepe_nb.front.filters import FILTERS
 from pepe_nb.store import indexes
 from pepe_nb.store.filters import TraceFilter
+from pepe_nb.store.indexes import FlagRules
 
 
 @pytest.fixture
@@ -179,23 +180,23 @@ def test_flags_are_worked_out_once_for_each_version(shop, store):
         asked.append(trace.id)
         return ["follows"] if trace.history else []
 
-    store.flag_with(follows, "1")
+    store.flag_with(lambda: FlagRules(["follows"], follows, "1"))
     assert store.ids(TraceFilter(flag="follows")) == ["a2"]
-    assert store.flags(["conv-a", "a1"]) == {"conv-a": ["follows"], "a1": []} and len(asked) == 6
-    store.flag_with(lambda trace: trace.tools, "2")
+    assert store.conversation_ids(TraceFilter(flag="follows")) == ["conv-a"] and len(asked) == 6
+    store.flag_with(lambda: FlagRules(["follows", "refund"], lambda trace: trace.tools, "2"))
     assert store.conversation_ids(TraceFilter(flag=["follows", "refund"])) == ["conv-a", "conv-c"]
     assert not store.count(TraceFilter(flag="follows"))
 
 
 def test_aggregates_leave_replays_out(shop, store):
     assert store.tools() == [("refund", 3, 2, None), ("find", 2, 0, "lookup"), ("wipe", 0, 0, None)]
-    groups = store.groups(by="conversation")
-    assert {store.group_ids(group, by="conversation")[0]: group for group in groups} == {
-        "conv-a": ("harbor/shop", {"find", "refund"}, {"find", "refund"}, True, 1),
-        "conv-b": (None, {"find"}, {"find"}, False, 1),
-        "conv-c": (None, {"refund"}, set(), True, 1),
+    groups = store.groups(lambda group: group, by="conversation")
+    assert {members.ids()[0]: group for group, members in groups.items()} == {
+        "conv-a": ("harbor/shop", {"find", "refund"}, {"find", "refund"}, "ok"),
+        "conv-b": (None, {"find"}, {"find"}, "error"),
+        "conv-c": (None, {"refund"}, set(), "ok"),
     }
-    assert sum(group.count for group in store.groups()) == 5
+    assert sum(members.count() for members in store.groups(lambda group: group).values()) == 5
 
 
 def test_undated_turns_list_in_their_source_s_order(ws, log):
