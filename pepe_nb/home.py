@@ -1,8 +1,9 @@
 """A home folder's suites, traces and history, without pandas. Each Workspace has one."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pepe_nb.checks.kinds import ToolKinds, read_kinds
 from pepe_nb.errors import PepeError
@@ -28,6 +29,8 @@ class Home:
         moved = os.environ.get("PEPE_CONFIG") if self.path == usual else None
         self.config_path = Path(moved).expanduser() if moved else self.path / "config.json"
         self.allow_exec = allow_exec
+        # Python agents that cases may name, as the demo's do. Each is imported only when it is cast.
+        self.functions: dict[str, Callable[[], Callable[..., Any]]] = {}
         database = Database(self.path / "pepe_nb" / "store.db")
         self.suites = SuiteFiles(self.path)
         self.traces = TraceIndex(database, self.path)

@@ -29,6 +29,7 @@ class Workspace(Exploring, Labelling, Importing, Recorder, Promoting, Editing, C
 
     def __init__(self, home: str | os.PathLike[str] | None = None, *, allow_exec: bool = False) -> None:
         self._home = Home(home, allow_exec=allow_exec)
+        self._use_flags()
 
     @property
     def home(self) -> Path:
