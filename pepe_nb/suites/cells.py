@@ -2,22 +2,43 @@
 
 import ast
 import datetime
+import functools
+import io
+import json
 import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pepe_nb.errors import PepeError
+from pepe_nb.checks.checks import CHECKS, ONCE_FREE
+from pepe_nb.checks.grading import PHRASE_KEYS
+from pepe_nb.errors import PepeError, closest
 from pepe_nb.jsonio import same_json, try_json
 from pepe_nb.text import escape_cell, unescape_cell
 
-# Text that pandas reads from a file as a missing value.
-_READ_AS_MISSING = {
-    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN",
-    "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
-}  # fmt: skip
+TEXT_COLUMNS = ("name", "agent", "prompt", "from_trace", "recorded")
+DATA_COLUMNS = ("history", "tool_results", "tool_schemas")
+LIST_CHECKS = (*PHRASE_KEYS, "tool_called", "tool_not_called", "tool_order")
+LOST_TO_A_DATE = (
+    'column "{column}" holds a date or time ({cell}), so what was typed is lost. '
+    "Format the column as text and type it again."
+)
+_FLAGS = ("known_failure", "from_failure", "skip")
+_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _XLSX_ESCAPE = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")  # pandas leaves these undecoded
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _OPENS_LIST = re.compile(r"""\s*\[\s*['"“”‘’{]""")
+
+
+@functools.lru_cache(maxsize=1024)
+def plain_name(header: Any) -> str:
+    words = str(header).removeprefix("\ufeff").strip().lower()
+    return re.sub(r"[\s_-]+", "_", words).removeprefix("expect.")
+
+
+def misspelt_check(name: str) -> str | None:
+    """The check that a column's name is close to. One named by an everyday word has no near misses."""
+    return closest(name, [check for check in CHECKS if "_" in check or check not in ONCE_FREE], 0.85)
 
 
 def is_blank(cell: Any) -> bool:
@@ -31,45 +52,94 @@ def unescaped(cell: Any) -> Any:
     return unescape_cell(_XLSX_ESCAPE.sub(lambda found: chr(int(found[1], 16)), cell))
 
 
-def is_echo(cell: Any, before: Any) -> bool:
-    """Whether the cell is what `before` can become on the way through a file, such as 7 for "007"."""
+def json_columns(rows: Sequence[Mapping[Any, Any]]) -> set[Any]:
+    """The columns of mixed types in a Parquet file, in which pn.export writes even text as JSON."""
+
+    def is_json(column: Any) -> bool:
+        given = [cell for row in rows if not is_blank(cell := row.get(column))]
+        kinds = {type(try_json(cell)) if isinstance(cell, str) else type(None) for cell in given}
+        return str in kinds and len(kinds) > 1 and type(None) not in kinds
+
+    return {column for column in (rows[0] if rows else ()) if column not in TEXT_COLUMNS and is_json(column)}
+
+
+def is_echo(cell: Any, before: Any, *, guessed: bool) -> bool:
+    """Whether the cell is `before`, as a file gives it back.
+
+    Args:
+        guessed: pandas may have guessed at the cell's type, as it reads 7 for "007" and nothing for "NA".
+    """
     if before is None:
         return False
     if not isinstance(before, str):
         value = literal(cell) if isinstance(cell, str) else cell
-        if isinstance(before, int | float):
-            return _close(value, before, 1e-14) or (isinstance(before, bool) and _is_word(cell, before))
-        return same_json(value, before)
+        if isinstance(before, bool):
+            return _TRUTHS.get(str(read_number(cell)).strip().lower()) == before
+        return _close(value, before) if isinstance(before, int | float) else same_json(value, before)
+    start = before.partition("\0")[0]  # pandas stops reading a cell at a NUL, which pn.export spells out
     if is_blank(cell):  # a formula has no value until a spreadsheet has opened it
-        start = before.partition("\0")[0]
-        return is_blank(start) or start in _READ_AS_MISSING or start.startswith("=")
+        return is_blank(start) or (guessed and (start.startswith("=") or _read_by_pandas(start) is None))
     if isinstance(cell, str):
-        stored = (before, escape_cell(before))
-        # pn.export spells a NUL out, pandas stops reading a cell at a real one, and
-        # some writers put a space after each comma.
-        spellings = (*stored, f" {before}", stored[1].replace("\0", "\\u0000"), before.partition("\0")[0])
+        spellings = (before, f" {before}", escape_cell(before).replace("\0", "\\u0000"), start)
         return _one_newline(cell) in map(_one_newline, spellings) or unescaped(cell) == before
-    if before.strip().lower() in ("true", "false"):
-        return bool(cell == (before.strip().lower() == "true"))
-    return not isinstance(cell, bool) and _close(cell, before, 1e-14 if isinstance(cell, float) else 0)
+    read = _read_by_pandas(start)
+    return _close(cell, read) if isinstance(cell, float) else str(cell) == str(read_number(read))
 
 
 def is_rounded_id(cell: Any, before: Any) -> bool:
     """Pepe's trace ids have 16 digits, and a spreadsheet keeps 15 or saves 1.78636E+15."""
     if not isinstance(before, str) or len(before) < 12:
         return False
-    return any(
-        _close(before, before, 0) and _close(cell, f"{float(before):.{n}e}", 1e-14) for n in (2, 5, 14)
-    )
+    return _close(before, before) and any(_close(cell, f"{float(before):.{n}e}") for n in (2, 5, 14))
+
+
+def read_cell(key: str, cell: Any, *, check: bool = True) -> Any:
+    """The value that a filled cell gives a check, or else a key of the case."""
+    if check:
+        return _read_check(key, cell)
+    if key in (*TEXT_COLUMNS, "system_prompt", "accepted_from"):
+        return read_text(key, cell)
+    if key in DATA_COLUMNS:
+        return read_data(key, cell)
+    if key == "later_prompts":
+        return read_list(key, cell, tools=False)
+    if key in _FLAGS:
+        return _TRUTHS.get(str(read_number(cell)).strip().lower(), cell)
+    parsed = literal(cell) if isinstance(cell, str) else None
+    return parsed if isinstance(parsed, list | dict) else read_number(cell)
+
+
+def _read_check(key: str, cell: Any) -> Any:
+    if key in LIST_CHECKS:
+        return read_list(key, cell, tools=key not in PHRASE_KEYS)
+    if CHECKS[key].custom:
+        return read_data(key, cell)
+    if key == "equals" and (isinstance(cell, list) or _OPENS_LIST.match(str(cell))):
+        return read_list(key, cell, tools=False)
+    if key in ("matches", "equals") or (key == "similar" and not str(cell).lstrip().startswith("{")):
+        return read_text(key, cell)
+    return read_data(key, cell)
+
+
+def is_misread_answer(text: str) -> bool:
+    """Whether this text, alone in an `equals` cell, would be read as a list or as no check."""
+    return is_blank(text) or bool(_OPENS_LIST.match(text))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def as_text(cell: Any) -> str:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, sort_keys=True, default=str)
+    return str(read_number(cell))
 
 
 def read_text(column: str, cell: Any) -> Any:
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-        raise PepeError(
-            f'column "{column}" holds a date or time ({cell}), so what was typed is lost. '
-            "Format the column as text and type it again."
-        )
-    return str(read_number(cell)) if isinstance(cell, int | float) else cell
+        raise PepeError(LOST_TO_A_DATE.format(column=column, cell=cell))
+    return as_text(cell) if isinstance(cell, int | float) else cell
 
 
 def read_number(cell: Any) -> Any:
@@ -130,15 +200,20 @@ def _written_list(column: str, text: str) -> Any:
     return text
 
 
-def _close(one: Any, other: Any, tolerance: float) -> bool:
+def _read_by_pandas(text: str) -> Any:
+    import pandas as pd
+
+    quoted = io.StringIO('"{}"'.format(text.replace('"', '""')))
+    (cell,) = pd.read_csv(quoted, header=None, skip_blank_lines=False)[0].tolist()
+    return None if pd.isna(cell) else cell
+
+
+def _close(one: Any, other: Any) -> bool:
+    """Whether they are the same number, to the 15 digits that a spreadsheet keeps."""
     try:
-        return math.isclose(float(one), float(other), rel_tol=tolerance)
+        return math.isclose(float(one), float(other), rel_tol=1e-14)
     except (TypeError, ValueError, OverflowError):
         return False
-
-
-def _is_word(cell: Any, truth: bool) -> bool:
-    return str(cell).strip().lower() == str(truth).lower()
 
 
 def _one_newline(text: str) -> str:

@@ -4,7 +4,8 @@ import inspect
 import json
 from typing import Any
 
-from pepe_nb.checks.checks import CHECKS, Check
+from pepe_nb.checks.base import Check
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.suites.case import Case
 
 

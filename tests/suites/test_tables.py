@@ -247,3 +247,124 @@ def test_what_is_not_cases_is_refused(ws, cases, saved, given):
     with pytest.raises(pn.PepeError):
         ws.save_cases("s", given)
     assert saved() == CASES
+
+
+NEWER = [
+    {
+        "name": "007",
+        "prompt": "Refund 7",
+        "later_prompts": ["Yes", "1.50"],
+        "system_prompt": "- Be brief.\n" * 100,
+        "context": [{"role": "user", "content": "Hi"}],
+        "tool_schemas": {"refund": {"parameters": {"type": "object"}}},
+        "tool_kinds": {"refund": "action"},
+        "meta": {"code": "007", "tags": [], "score": 1.5},
+        "known_failure": True,
+        "from_failure": True,
+        "accepted_from": "r1",
+        "skip": "until May",
+        "expect": {
+            "actions": [{"name": "refund", "args": {"order": {"$one_of": [7, "7"]}}}],
+            "equals": ["a", "b"],
+            "number": {"value": 50, "tolerance": "1%"},
+            "similar": "42",
+            "json_field": {"a.b": None},
+        },
+    },
+    {
+        "name": "no",
+        "prompt": "No",
+        "later_prompts": [],
+        "system_prompt": "- Be brief.\n" * 100,
+        "tool_schemas": {"refund": {"parameters": {"type": "object"}}},
+        "skip": True,
+        "known_failure": False,
+        "expect": {
+            "actions": [],
+            "min_tool_calls": 1,
+            "equals": "1.50",
+            "number": "$1,250",
+            "similar": {"text": "a", "min": 0.5},
+        },
+    },
+    {
+        "name": "odd",
+        "prompt": "Odd",
+        "context": "{a passage",
+        "number": "A7",
+        "expect": {"number": 8, "equals": "-5"},
+    },
+]
+FORMATS = ["csv", "xlsx", "jsonl", "parquet"]
+READERS = {
+    "csv": pd.read_csv,
+    "xlsx": pd.read_excel,
+    "jsonl": lambda path: pd.read_json(path, lines=True),
+    "parquet": pd.read_parquet,
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_field_comes_back_from_an_export(ws, tmp_path, format):
+    before = ws.save_cases("s", NEWER).read_bytes()
+    path = pn.export(ws.cases("s"), tmp_path / f"cases.{format}")
+    for back in (path, READERS[format](path)):
+        assert ws.save_cases("s", back).read_bytes() == before
+    assert pn.Workspace(tmp_path / "other").save_cases("s", path).read_bytes() == before
+    (third := pn.Workspace(tmp_path / "third")).import_cases(path, "s")
+    assert (third.home / "evals" / "s.json").read_bytes() == before
+
+
+def test_the_newer_fields_can_be_typed_in_a_sheet(ws, saved, tmp_path):
+    (path := tmp_path / "a.csv").write_text(
+        "My cases\n\nPrompt;later prompts;equals;known failure;skip;meta;;\n"
+        'NA;Yes, please;N/A;TRUE;no;"{""a"": 1}";;\n'
+    )
+    ws.save_cases("s", path)
+    typed = {"later_prompts": ["Yes, please"], "known_failure": True, "skip": False, "meta": {"a": 1}}
+    assert saved() == [{"prompt": "NA", "expect": {"equals": "N/A"}, **typed}]
+
+
+def test_a_cell_cleared_in_a_file_is_cleared_whatever_it_held(ws, write, saved, tmp_path):
+    write([{"prompt": "Hi", "expect": {"equals": "N/A", "contains": "a"}}])
+    ws.save_cases("s", pn.export(ws.cases("s").assign(equals=None), tmp_path / "a.csv"))
+    assert saved()[0]["expect"] == {"contains": "a"}
+
+
+def test_an_answer_that_looks_like_a_list_stays_one_answer(ws, write, tmp_path):
+    write([{"prompt": "Hi", "expect": {"equals": '["a", "b"]'}}])
+    other = pn.Workspace(tmp_path / "other")
+    other.save_cases("s", pn.export(ws.cases("s"), tmp_path / "a.csv"))
+    assert other.cases("s")["equals"][0] == ['["a", "b"]']
+
+
+def test_a_slip_in_the_json_of_a_context_is_refused(ws):
+    ws.save_cases("s", NEWER[:1])
+    with pytest.raises(pn.PepeError, match="not valid JSON"):
+        ws.save_cases("s", ws.cases("s").assign(context='[{"role": "user"'))
+
+
+def test_a_key_named_like_a_check_is_edited_apart_from_it(ws, write, saved):
+    write([{"prompt": "a", "number": 7, "action": "x", "expect": {"contains": "a"}}])
+    write([{"prompt": "b", "expect": {"number": 1}}], "other.json")
+    cases = ws.cases("s").assign(number=8, **{"expect.number": 9})
+    ws.save_cases("s", pd.concat([cases, ws.cases("other")]))
+    assert saved() == [
+        {"prompt": "a", "number": 8, "action": "x", "expect": {"contains": "a", "number": 9}},
+        {"prompt": "b", "expect": {"number": 1}},
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+@pytest.mark.parametrize("format", FORMATS)
+def test_real_conversations_come_back_from_an_export(ws, shared, tmp_path, format):
+    traces = ws.import_traces(shared / "conversations" / "airline.jsonl.gz", progress=False)
+    ws.promote(ws.conversations().head(20), "s")
+    ws.promote(traces.head(20), "s", actions=True)
+    before = (ws.home / "evals" / "s.json").read_bytes()
+    path = pn.export(ws.cases("s"), tmp_path / f"cases.{format}")
+    for back in (ws.cases("s"), path, READERS[format](path)):
+        assert ws.save_cases("s", back).read_bytes() == before
+    elsewhere = pn.Workspace(tmp_path / "other").save_cases("s", path).read_bytes()
+    assert elsewhere == before.replace(b'    "recorded": "",\n', b"")  # an empty cell is no key
