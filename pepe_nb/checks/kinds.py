@@ -86,9 +86,21 @@ def save_marks(home: Path, changes: Mapping[str, str | None]) -> None:
         write_atomically(path, text.encode())
 
 
+def refuse_conflict(data: bytes, path: Path) -> None:
+    """Name the cause, and the cure, if a file of evals/ has git's conflict marks."""
+    above, mark, _ = (b"\n" + data).partition(b"\n<<<<<<<")
+    if mark:
+        line = above.count(b"\n") + 1
+        raise PepeError(
+            f"{path}, line {line}: git left a merge conflict here. Keep one side of each, or run "
+            "`pepe-nb merge install`, after which git keeps what both branches added."
+        )
+
+
 def _text(path: Path) -> str:
+    refuse_conflict(data := read_bounded(path, "Use patterns.") if path.exists() else b"", path)
     try:
-        return read_bounded(path, "Use patterns.").decode("utf-8-sig") if path.exists() else ""
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise PepeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 

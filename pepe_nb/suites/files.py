@@ -9,8 +9,9 @@ from typing import Any
 
 from pepe_nb import limits
 from pepe_nb.checks.grading import as_phrases, is_text_key
+from pepe_nb.checks.kinds import refuse_conflict
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import parse_json, read_json, write_atomically
+from pepe_nb.jsonio import parse_json, read_bounded, write_atomically
 from pepe_nb.suites import setups
 from pepe_nb.suites.case import Case, case_ids
 from pepe_nb.text import clean, hide, known_secrets, map_text, may_hold, shorten
@@ -86,7 +87,7 @@ class SuiteFiles:
         name = suite_name(name)
         with self.locked():
             path = self.own().get(name, self.folder / f"{name}.json")
-            written = _as_written(path) if path.exists() else []
+            written = as_written(path) if path.exists() else []
             before = setups.filled_in(written, path)
             parse_cases(before, str(path))
             entries = map_text(before, str)  # a copy, in which no two cases share their setup
@@ -209,12 +210,14 @@ def _json_files(folder: Path) -> dict[str, Path]:
 
 
 def _entries(path: Path) -> list[Any]:
-    return setups.filled_in(_as_written(path), path)
+    return setups.filled_in(as_written(path), path)
 
 
-def _as_written(path: Path) -> list[Any]:
+def as_written(path: Path) -> list[Any]:
+    """The file's cases, unchecked, and with shared setups only named."""
+    refuse_conflict(data := read_bounded(path, "Split it."), path)
     # Pepe refuses a lone surrogate, and so does a DataFrame.
-    entries = map_text(read_json(path, parse_float=_Typed.parse), clean)
+    entries = map_text(parse_json(data, str(path), parse_float=_Typed.parse), clean)
     if not isinstance(entries, list):
         found = "an object" if isinstance(entries, dict) else "a single value"
         raise PepeError(
