@@ -78,6 +78,8 @@ def test_a_cut_off_or_refused_reply_says_so(read):
     ("record", "status"),
     [
         ({"messages": [USER, CALL]}, "unanswered"),
+        ({"messages": [USER, CALL, USER, REPLY], "tools": TOOLS}, "unanswered"),
+        ({"request": {"messages": [USER, CALL, USER]}, "response": "Stopped."}, "unanswered"),
         ({"messages": [USER, CALL], "tools": TOOLS}, "ok"),  # a fine-tuning example
         ({"messages": [USER, CALL, REPLY]}, "ok"),  # the result wasn't logged
         ({"messages": [USER, CALL, answer("Handed over.")]}, "ok"),

@@ -86,7 +86,7 @@ class Turn:
         if log.usage and log.asked is None and self.alone and not used:
             charge(whole := Message("assistant"), charge_of(log))
             steps += (used := steps_in(whole))
-        if self.last and not log.example:
+        if not (self.last and log.example):
             mark_unanswered(self._open_calls(messages))
         if log.inside:
             steps = [inner for step in steps for inner in (step, *_inside(log.inside, step))]
@@ -115,7 +115,7 @@ class Turn:
 
     def _open_calls(self, messages: list[Message]) -> list[Step]:
         """The last round's calls. Before that, a call with no result is one whose result wasn't logged."""
-        if self.log.asked is not None:
+        if self.last and self.log.asked is not None:
             answer = len(messages) - len(self.log.messages) + self.log.asked
             return [call for message in messages[max(answer, 0) :] for call in message.calls]
         calls: list[Step] = []
