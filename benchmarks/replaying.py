@@ -199,10 +199,10 @@ def compare(deepeval, rounds):
         wall[job], cpu, peak = map(statistics.median, zip(*rows, strict=True))
         print(f"{job[0]:<9}{job[1]:>7,} cases {wall[job]:6.2f} s wall {cpu:6.2f} s CPU {peak:5.0f} MB")
     ours = wall["pepe_nb", 1000]
-    print(f"pepe_nb / bare httpx: {ours / wall['httpx', 1000]:.2f} (target: at most 1.5)")
-    print(f"time per case, 10,000 / 1,000: {wall['pepe_nb', 10_000] / 10 / ours:.2f} (target: at most 1.2)")
+    print(f"pepe_nb / bare httpx: {ours / wall['httpx', 1000]:.2f}")
+    print(f"time per case, 10,000 / 1,000: {wall['pepe_nb', 10_000] / 10 / ours:.2f}")
     if deepeval:
-        print(f"deepeval / pepe_nb: {wall['deepeval', 1000] / ours:.2f} (target: at least 2.5)")
+        print(f"deepeval / pepe_nb: {wall['deepeval', 1000] / ours:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Every size and time limit, in one place. docs/limits.md lists them for users."""
+"""The limits on input and on a replay, which docs/limits.md lists. Smaller bounds stand beside their use."""
 
 MB = 1024 * 1024
 
