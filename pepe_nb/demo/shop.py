@@ -12,9 +12,9 @@ from itertools import cycle
 from typing import Any
 
 from pepe_nb.agents.function_agent import FunctionAgent
+from pepe_nb.demo.workspace import SHOP
 from pepe_nb.recording.recorder import tool
 
-NAME = "python-shop"
 Order = dict[str, Any]
 Orders = dict[int, Order]
 
@@ -125,4 +125,7 @@ def agent(amount: Callable[[Order], float] = lambda order: order["price"]) -> Fu
             return f"I have changed the address of {about} to {address[1]}."
         return f"The status of {about} is: {order['status']}."
 
-    return FunctionAgent(answer, tools=TOOLS, name=NAME)
+    return FunctionAgent(answer, tools=TOOLS, name=SHOP)
+
+
+AGENT = agent()  # for --agent pepe_nb.demo.shop:AGENT

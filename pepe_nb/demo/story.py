@@ -28,7 +28,10 @@ def tell(recorded: bool) -> None:
     """Print the story, on the local models or, if `recorded` or they can't start, on their recordings."""
     live = not recorded and _start_models()
     if not live:
-        say("The models' answers below are recordings of SmolLM2 1.7B and 360M. No model is running.", "yellow")
+        say(
+            "The models' answers below are recordings of SmolLM2 1.7B and 360M. No model is running.",
+            "yellow",
+        )
     with tempfile.TemporaryDirectory(prefix="pepe_nb-demo-", ignore_cleanup_errors=True) as folder:
         ws = demo_workspace(live=live, path=folder)
         _catch_a_wrong_argument(ws)
@@ -95,7 +98,9 @@ def _arguments(args: dict[str, object]) -> str:
 
 def _promote(ws: Workspace) -> None:
     traces = ws.traces(agent="support")
-    _heading(f"3. A support agent on a real model has left {len(traces)} traces. Promote some that went right")
+    _heading(
+        f"3. A support agent on a real model has left {len(traces)} traces. Promote some that went right"
+    )
     ids = dict(zip(traces["prompt"], traces["id"], strict=True))
     for prompt, phrase in _WENT_RIGHT.items():
         case = cast(Case, ws.promote(ids[prompt], _SUITE, contains=phrase))

@@ -4,15 +4,20 @@ import json
 import os
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.trace import Trace
 from pepe_nb.workspace import Workspace
 
+if TYPE_CHECKING:
+    from pepe_nb.agents.function_agent import FunctionAgent
+
 HOME = Path(__file__).parent / "home"
 TRACES = Path(__file__).parent / "traces.jsonl"
 CONVERSATIONS = Path(__file__).parent / "conversations.jsonl"
 MODELS = ["local:smollm2-1.7b", "local:smollm2-360m"]
+SHOP = "python-shop"
 SOUL = Path("projects", "default", "agents", "support", "SOUL.md")
 
 
@@ -31,7 +36,14 @@ def demo_workspace(live: bool = False, path: str | os.PathLike[str] | None = Non
     copy_home(folder, live=live)
     ws = Workspace(folder)
     ws._home.traces.add([*demo_traces(), *demo_traces(CONVERSATIONS)])
+    ws._home.functions[SHOP] = _shop_agent
     return ws
+
+
+def _shop_agent() -> "FunctionAgent":
+    from pepe_nb.demo import shop  # only when a case needs it, since it marks tools for the whole process
+
+    return shop.agent()
 
 
 def demo_traces(path: Path = TRACES) -> list[Trace]:

@@ -8,6 +8,10 @@ import pytest
 from pepe_nb.demo.story import tell
 
 BEATS = [
+    "plain Python, no model",
+    "asserts refund(order=5003, amount=60)",
+    "3/3 passed",
+    "refund: amount was 6000, expected 60",
     "added to recorded: How much is the Pro plan?",
     "total: 3/3 passed",
     "✗ How much is the Pro plan?",
