@@ -67,6 +67,9 @@ class Casting:
         return self._ready[reference, agent]
 
     def _cast(self, agent: "AgentLike | None", model: "ModelLike | None", cases: Sequence[Case]) -> Player:
+        named = cases[0].agent if agent is None and cases else agent
+        if isinstance(named, str) and named in self._home.functions:
+            agent = self._home.functions[named]()
         if isinstance(agent, PepeServer):
             return self._on_server(agent, agent.agent or (cases[0].agent if cases else None), model)
         if isinstance(agent, Mapping):
