@@ -35,7 +35,6 @@ class Row:
 
     item: Item
     kinds: dict[str, Kind]
-    flags: dict[str, str]
     noted: Label | None
     holders: list[InSuite]
     is_held: bool

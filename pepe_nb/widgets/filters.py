@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from pepe_nb.curation.flags import FLAGS
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.store.filters import EVERYTHING, TraceFilter
@@ -34,7 +35,7 @@ class Filters:
     def offer(self, *, fields: bool = False) -> None:
         """Read what there is to filter by."""
         traces = self._home.traces
-        self.choices = traces.choices() | {"flag": []}
+        self.choices = traces.choices() | {"flag": list(FLAGS)}
         self.form |= {key: "" for key, names in self.choices.items() if self.form[key] not in names}
         if fields or self.fields or traces.count(EVERYTHING) <= _FEW_TRACES:
             self.fields = traces.meta_choices()

@@ -1,40 +1,54 @@
-"""What the TraceBrowser shows of the traffic as a whole: suggestions, flags, coverage, patterns and tools."""
+"""What the TraceBrowser shows of the traffic as a whole: suggestions, coverage, patterns and tools."""
 
+from collections.abc import Callable
 from typing import Any
 
-from pandas import DataFrame
+from pepe_nb.curation.coverage import Gap, coverage
+from pepe_nb.curation.patterns import patterns
+from pepe_nb.curation.suggestions import suggest
+from pepe_nb.front.promoting import tool_rows
+from pepe_nb.home import Home
+from pepe_nb.widgets.panel import Form
 
-from pepe_nb.checks.kinds import ToolKinds
-from pepe_nb.widgets.listing import Item
-from pepe_nb.workspace import Workspace
-
+SUGGESTED, COVERAGE, PATTERNS, TOOLS = "Suggested", "Coverage", "Patterns", "Tools"
+TABLES = (COVERAGE, PATTERNS, TOOLS)
 _ROWS, _SUGGESTIONS = 50, 20
 
 
 class Insights:
-    TABS = ("Tools",)
+    """Works a tab out when it is opened, and not at each redraw.
 
-    def __init__(self, ws: Workspace) -> None:
-        self._ws = ws
-        self._tables: dict[str, list[dict[Any, Any]]] = {}
-        self.reasons: dict[str, str] = {}  # why each id is suggested
+    Attributes:
+        form: How coverage and suggestions group the traffic.
+        reasons: Why each id is suggested.
+        members: By the title of a row that has been shown, how to find its ids.
+    """
 
-    def load(self, tab: str, *, suggest: bool = False) -> None:
-        if suggest:
-            self.reasons = {row["id"]: row["why"] for row in _records(self._ws.suggest(_SUGGESTIONS))}
-        elif tab in self.TABS:
-            self._tables[tab] = []
-            self._tables[tab] = _records(getattr(self._ws, tab.lower())())
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._rows: list[Any] = []
+        self.form: Form = {"by": "tools", "per": "turn"}
+        self.reasons: dict[str, str] = {}
+        self.members: dict[str, Callable[[], list[str]]] = {}
+
+    def load(self, tab: str) -> None:
+        self._rows = []
+        if tab == SUGGESTED:
+            self.reasons = {row["id"]: row["why"] for row in suggest(self._home, _SUGGESTIONS, **self.form)}
+        elif tab == COVERAGE:
+            self._rows = [(self._title(gap), gap) for gap in coverage(self._home, **self.form)]
+            self.members |= {title: gap.ids for title, gap in self._rows[:_ROWS]}
+        elif tab == PATTERNS:
+            self._rows = [(f"labelled conversations: {each.pattern}", each) for each in patterns(self._home)]
+            self.members |= {title: list(each.ids).copy for title, each in self._rows[:_ROWS]}
+        elif tab == TOOLS:
+            self._rows = list(tool_rows(self._home))
 
     def view(self, tab: str) -> dict[str, Any] | None:
-        return {"rows": self._tables.get(tab, []), "most": _ROWS} if tab in self.TABS else None
+        if tab not in TABLES:
+            return None
+        return {"all": self._rows, "rows": self._rows[: None if tab == TOOLS else _ROWS], "form": self.form}
 
-    def members(self, table: str, key: str) -> tuple[str, list[str]]:
-        raise NotImplementedError
-
-    def flags(self, item: Item, kinds: ToolKinds) -> dict[str, str]:
-        return {}
-
-
-def _records(frame: DataFrame) -> list[dict[Any, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    def _title(self, gap: Gap) -> str:
+        whose = f" of {gap.agent}" if gap.agent else ""
+        return f"{self.form['per']}s{whose} whose {self.form['by']} are: {', '.join(gap.tools) or 'none'}"

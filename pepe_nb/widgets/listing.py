@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pepe_nb.checks.kinds import ACTION, Kind, ToolKinds
+from pepe_nb.curation.flags import Flag, flags_of
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.store.filters import TraceFilter
@@ -28,6 +29,7 @@ class Item:
     id: str
     turns: list[Trace]
     whole: Conversation
+    flags: list[Flag]
     unreadable: str | None = None
 
     @property
@@ -62,16 +64,17 @@ class Item:
 def read_items(home: Home, ids: Sequence[str]) -> list[Item]:
     """One that can't be read keeps its place."""
     wholes: dict[str, Conversation] = {}
-    items = []
+    items, kinds = [], home.kinds()
     for key in ids:
         try:
             whole = wholes.get(key) or home.traces.conversation(key)
         except PepeError as error:
             stub = Trace(id=key, prompt=f"{key} can't be read", tools_visible=False)
-            items.append(Item(key, [stub], Conversation(key, [stub]), str(error)))
+            items.append(Item(key, [stub], Conversation(key, [stub]), [], str(error)))
             continue
         wholes |= dict.fromkeys((turn.id for turn in whole.turns), whole)
-        items.append(Item(key, [turn for turn in whole.turns if turn.id == key] or whole.turns, whole))
+        turns = [turn for turn in whole.turns if turn.id == key]
+        items.append(Item(key, turns or whole.turns, whole, flags_of(turns[0] if turns else whole, kinds)))
     return items
 
 

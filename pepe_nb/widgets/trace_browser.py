@@ -18,7 +18,7 @@ from pepe_nb.suites.table import to_rows
 from pepe_nb.text import plural, shorten
 from pepe_nb.widgets.browser_row import COLUMNS, InSuite, Row
 from pepe_nb.widgets.filters import Filters
-from pepe_nb.widgets.insights import Insights
+from pepe_nb.widgets.insights import SUGGESTED, TABLES, Insights
 from pepe_nb.widgets.labelling import Labelling, words_on
 from pepe_nb.widgets.listing import CONVERSATIONS, TURNS, Item, Listing, read_items, trace_rows, unit_of
 from pepe_nb.widgets.panel import Form, Pager, Panel, editor_for, picked_suite, static_table, workspace_for
@@ -27,8 +27,7 @@ from pepe_nb.widgets.promotions import Promotions
 from pepe_nb.widgets.reading import reading_html
 from pepe_nb.workspace import Workspace
 
-_SUGGESTED = "Suggested"
-_TABS = (CONVERSATIONS, TURNS, _SUGGESTED, *Insights.TABS)
+_TABS = (CONVERSATIONS, TURNS, SUGGESTED, *TABLES)
 
 
 class TraceBrowser(Panel):
@@ -62,7 +61,7 @@ class TraceBrowser(Panel):
         self._first_suite, self._pager = suite_name(suite), Pager(page_size)
         self._filters = Filters(ws._home, replays=traces is not None)
         self._promotions = Promotions(ws._home, editor_for("TraceBrowser", ws.home))
-        self._insights, self._labelling = Insights(ws), Labelling(ws)
+        self._insights, self._labelling = Insights(ws._home), Labelling(ws)
         self._tab = CONVERSATIONS if self._given is None else unit_of(self._given)
         self._picked: tuple[str, list[str]] | None = None  # a row of coverage or patterns, and its ids
         self._items: list[Item] = []
@@ -74,7 +73,8 @@ class TraceBrowser(Panel):
         self._batch: list[int] = []  # the changes that were last made together
         self._queries = 0
         super().__init__(ws)
-        self._forms |= {"filter": self._filters.form, "into": {"suite": self._first_suite, "new": ""}}
+        self._forms |= {"filter": self._filters.form, "grouping": self._insights.form}
+        self._form("into").update(suite=self._first_suite, new="")
         self.refresh()
 
     @property
@@ -136,8 +136,7 @@ class TraceBrowser(Panel):
                 item=item, kinds=item.kinds(kinds), noted=labels[item.id], holders=holders,
                 is_held=any(held.suite == suite for held in holders), refusal=refusal, went_wrong=went_wrong,
                 held_back=promotions.held_back.get(item.id), selected=item.id in self._selection,
-                why=self._insights.reasons.get(item.id) if self._tab == _SUGGESTED else None,
-                flags=self._insights.flags(item, kinds),
+                why=self._insights.reasons.get(item.id) if self._tab == SUGGESTED else None,
                 edited=f"case {item.id}" in self._forms and self._case_form(item).edited,
             )  # fmt: skip
             rows.append(row)
@@ -160,7 +159,7 @@ class TraceBrowser(Panel):
     def _nothing(self) -> tuple[str, str]:
         if self._filters.narrowed:
             return "Nothing matches", "Try other words, or fewer filters."
-        if self._tab == _SUGGESTED:
+        if self._tab == SUGGESTED:
             return "Nothing to suggest", "Nothing that can be promoted differs from the cases you have."
         if self._given is not None:
             return "No traces in this frame", "Leave the frame out to see them all."
@@ -185,7 +184,7 @@ class TraceBrowser(Panel):
         self._promotions.look()
         only = self._picked[1] if self._picked else self._given
         unit: str | None = self._tab if self._tab in (CONVERSATIONS, TURNS) else CONVERSATIONS
-        if self._tab == _SUGGESTED:
+        if self._tab == SUGGESTED:
             only, unit = list(self._insights.reasons), None
         self._listing = Listing(self._home, self._filters.where(self._promotions.holders), unit, only)
         self._labelling.counts = self._listing.labelled()
@@ -198,6 +197,8 @@ class TraceBrowser(Panel):
             if "field" in changed and "value" not in changed:
                 self._filters.form["value"] = ""
             self._query()
+        elif kind == "grouping":
+            self._insights.load(self._tab)
         elif kind == "label":
             self._labelling.note(key, self._form(form))
         elif kind == "case":
@@ -207,7 +208,7 @@ class TraceBrowser(Panel):
         self._filters.offer()
         self._forms = {name: form for name, form in self._forms.items() if not name.startswith("label ")}
         with self._reporting():
-            self._insights.load(self._tab, suggest=self._tab == _SUGGESTED)
+            self._insights.load(self._tab)
         self._query()
         self._say(*(("warn", text) for text in self._home.traces.warnings()))
 
@@ -223,8 +224,8 @@ class TraceBrowser(Panel):
         self._picked = None
         self._query()
 
-    def _on_pick(self, table: str, key: str) -> None:
-        self._picked = self._insights.members(table, key)
+    def _on_pick(self, title: str) -> None:
+        self._picked = title, self._insights.members[title]()
         self._tab = unit_of(self._picked[1])
         self._filters.clear()
         self._query()
@@ -252,7 +253,9 @@ class TraceBrowser(Panel):
         self._ws.mark_tools(
             lookups=[tool] if kind == LOOKUP else None, actions=[tool] if kind != LOOKUP else None
         )
-        self._insights.load(self._tab)
+        if self._tab in TABLES:
+            self._insights.load(self._tab)
+        self._on_page(self._pager.start)  # some flags depend on the kinds
 
     def _on_edit(self, id: str, start: int) -> None:
         self._editing = id

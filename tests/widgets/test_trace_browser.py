@@ -282,6 +282,7 @@ def test_labelling_or_promoting_skips_no_row(ws, add):
         ({"Search": "%"}, []),
         ({"Search": "0123abcd"}, ["failed"]),
         ({"Label": "bad"}, ["plain"]),
+        ({"Flag": "tool_error"}, ["plain"]),
         ({"Meta field": "topic", "Meta value": "sizes"}, ["Größe"]),
         ({"Agent": "sales"}, ["Größe"]),
         ({"Source": "eval"}, ["replay"]),
@@ -293,7 +294,7 @@ def test_labelling_or_promoting_skips_no_row(ws, add):
 )
 def test_filters(ws, add, typed, expected):
     add("Größe", agent="sales", meta={"topic": "sizes"})
-    ws.label(add("plain", source="web", steps=[Step("tool", "bash", "the disk is full")]), "bad")
+    ws.label(add("plain", source="web", steps=[Step("tool", "bash", "the disk is full", status="error")]), "bad")
     add("failed", error="no", id="0123abcd4567")
     add("replay", source="eval")
     browser = pn.TraceBrowser(ws)
@@ -328,6 +329,37 @@ def test_a_frame_keeps_its_rows_and_order(ws, add):
         pn.TraceBrowser(frame)
     with pytest.raises(pn.PepeError, match="id column"):
         pn.TraceBrowser(ws, frame[["prompt"]])
+
+
+def test_a_coverage_row_lists_its_turns_and_a_suggestion_closes_the_gap(ws, add):
+    ws.promote(add("What does Pro cost?"))
+    add("Where is my parcel?", steps=[Step("tool", "find_order", "shipped")])
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Coverage")
+    assert "50% of traffic is in a group that has a case" in text(browser)
+    press(browser, "find_order")
+    assert list(browser.traces.prompt) == ["Where is my parcel?"] and "tools are: find_order" in text(browser)
+    press(browser, "Clear the filters")
+    press(browser, "Suggested")
+    assert ws.suggest().why[0] in text(row(browser, "parcel")) and len(rows(browser)) == 1
+    press(browser, "promote")
+    press(browser, "Coverage")
+    fill(browser, "Count", "conversation")
+    assert "100% of traffic" in text(browser)
+
+
+def test_a_pattern_lists_its_conversations_with_their_flags(ws, add):
+    failing = [Step("tool", "pay", "Error: no funds", status="error")]
+    bad = [add(f"pay {number}", steps=failing) for number in range(8)]
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Patterns")
+    assert "No patterns yet" in text(browser)
+    ws.label(bad, "bad")
+    ws.label([add(f"price {number}") for number in range(8)], "good")
+    press(browser, "Refresh")
+    press(browser, next(words for words in ws.patterns().pattern if "pay" in words))
+    assert set(browser.traces.id) == set(bad)
+    assert "⚑ tool error" in text(rows(browser)[0]) and "no funds" in text(part(browser, ".pn-evidence"))
 
 
 def test_an_empty_home_says_what_to_do_and_stays_empty(ws, add):
