@@ -108,7 +108,7 @@ class _Header(Watching):
         if start + len(piece) < size:
             self._say(("plain", f"Uploading {name}… {100 * start // size}%"))
             return
-        with self._uploads.pop(name) as folder:
+        with self._uploads.pop(name) as folder, self._with_warnings():
             try:
                 summary = self._ws.import_traces(path, progress=False).attrs["summary"]
             except PepeError as error:

@@ -113,7 +113,9 @@ class Listing:
     def labelled(self) -> Counter[str | None]:
         """How many are good, bad and unlabelled, whichever label is being listed."""
         if self.unit is None:
-            return Counter(label and label.label for label in self._traces.labels.of_all(self._seen).values())
+            return Counter(
+                label.label if label else None for label in self._traces.labels.of_all(self._seen).values()
+            )
         return Counter(
             {word: self._count(replace(self.where, label=word or "none")) for word in ("good", "bad", None)}
         )

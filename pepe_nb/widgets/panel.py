@@ -117,13 +117,18 @@ class Panel(AnyWidget):
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """Jupyter shows nothing of an exception or a warning in a handler, so they go on the page."""
+        """Jupyter shows nothing of an exception in a handler, so it goes on the page."""
+        try:
+            yield
+        except Exception as error:
+            self._say(("bad", describe(error)))
+
+    @contextmanager
+    def _with_warnings(self) -> Iterator[None]:
+        """Likewise for a call that warns. It changes the whole process's filters, so keep it to that call."""
         with catch_warnings(record=True) as caught:
             simplefilter("always", PepeWarning)
-            try:
-                yield
-            except Exception as error:
-                self._say(("bad", describe(error)))
+            yield
         self._say(*(("warn", str(item.message)) for item in caught if item.category is PepeWarning))
 
     @contextmanager

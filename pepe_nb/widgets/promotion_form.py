@@ -47,7 +47,7 @@ class PromotionForm:
 
     def choices(self, *, redact: bool = False) -> Choices:
         form = self.form
-        common = {
+        common: dict[str, Any] = {
             "name": form["name"].strip() or None,
             "prompt": form["prompt"] if form["prompt"].strip() else None,
             "redact": redact or form["redact"],

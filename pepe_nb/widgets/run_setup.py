@@ -55,11 +55,9 @@ class RunSetup:
     def offer(self) -> None:
         """List the suites, connections and agents as they are now, keeping what is chosen."""
         rows = self._home.suites.overview()
-        self.own, self.bundled = (
-            [(row["suite"], f"{row['suite']} ({row.get('cases', 'broken')})") for row in rows if keep(row)]
-            for keep in (lambda row: row["origin"] != "bundled", lambda row: row["origin"] == "bundled")
-        )
-        usable = [row["suite"] for row in rows if row["origin"] != "bundled" and row.get("cases")]
+        own = [row for row in rows if row["origin"] != "bundled"]
+        self.own, self.bundled = _labelled(own), _labelled([row for row in rows if row not in own])
+        usable = [row["suite"] for row in own if row.get("cases")]
         self.form["suites"] = [row["suite"] for row in rows if row["suite"] in self.form["suites"]] or usable
         if not isinstance(self.given.agent, PepeServer):
             config = self._home.config()
@@ -96,6 +94,10 @@ class RunSetup:
         else:
             self.size = _size(plan)
             self.notes = [("plain", self.size), *(("warn", in_page_words(text)) for text in plan.notes)]
+
+
+def _labelled(suites: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    return [(row["suite"], f"{row['suite']} ({row.get('cases', 'broken')})") for row in suites]
 
 
 def _size(plan: Plan) -> str:

@@ -266,7 +266,8 @@ class SuiteEditor(Watching):
             self._say(("good", f"Undone: {undone.label}."))
 
     def _on_audit(self) -> None:
-        audit, suite = self._ws.audit(self._name), self._suite
+        with self._with_warnings():
+            audit, suite = self._ws.audit(self._name), self._suite
         entries = dict(zip(suite.ids, suite.entries, strict=True))
         self._findings = [
             (entries[row["case_id"]], ("warn", row["detail"])) for row in audit.to_dict("records")

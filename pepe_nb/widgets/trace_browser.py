@@ -250,9 +250,10 @@ class TraceBrowser(Panel):
         self._labelling.counts = self._listing.labelled()
 
     def _on_mark(self, tool: str, kind: str) -> None:
-        self._ws.mark_tools(
-            lookups=[tool] if kind == LOOKUP else None, actions=[tool] if kind != LOOKUP else None
-        )
+        with self._with_warnings():
+            self._ws.mark_tools(
+                lookups=[tool] if kind == LOOKUP else None, actions=[tool] if kind != LOOKUP else None
+            )
         if self._tab in TABLES:
             self._insights.load(self._tab)
         self._on_page(self._pager.start)  # some flags depend on the kinds

@@ -52,7 +52,7 @@ def outcome_of(home: Home, case: Case | None, result: Result) -> Outcome:
         else:
             notes += [("bad", line) for line in (verdict["reason"] or "failed").split("\n")]
     notes = [*(notes or [ASSERTS_NOTHING]), *(("plain", note) for note in result.notes)]
-    recorded, new = case and recorded_run(home, case), replay_of(home, result)
+    recorded, new = recorded_run(home, case) if case else None, replay_of(home, result)
     sides = [
         ("The recorded failure" if case and case.from_failure else "Recorded", recorded),
         (f"Now, on {result.model}", new),
@@ -110,4 +110,4 @@ def in_page_words(said: object) -> str:
 def _html(home: Home, shown: Trace | Conversation | None) -> Markup | None:
     if isinstance(shown, Conversation):
         return Markup(conversation_html(shown, kinds=home.kinds(), styled=False))
-    return shown and Markup(timeline_html(shown, kinds=home.kinds(), styled=False))
+    return Markup(timeline_html(shown, kinds=home.kinds(), styled=False)) if shown else None

@@ -294,7 +294,9 @@ def test_labelling_or_promoting_skips_no_row(ws, add):
 )
 def test_filters(ws, add, typed, expected):
     add("Größe", agent="sales", meta={"topic": "sizes"})
-    ws.label(add("plain", source="web", steps=[Step("tool", "bash", "the disk is full", status="error")]), "bad")
+    ws.label(
+        add("plain", source="web", steps=[Step("tool", "bash", "the disk is full", status="error")]), "bad"
+    )
     add("failed", error="no", id="0123abcd4567")
     add("replay", source="eval")
     browser = pn.TraceBrowser(ws)
