@@ -121,11 +121,8 @@ def test_labelling_and_promoting_with_the_keyboard_alone(ws, add, show, notebook
     expect(row(browser, "question 2")).to_contain_text("In suite")
     keys(browser, *"addkkk", "x")  # JupyterLab's own, for adding, deleting and cutting cells
     expect(browser).to_contain_text("2 of 5 labelled · 1 good · 1 bad")
-    found = ws.traces().merge(ws.labels(ws.traces()), on="id", suffixes=("_", "")).fillna("")
-    assert found[["prompt", "label", "note"]].values.tolist() == [
-        ["question 1", "bad", "paid up"],
-        ["question 2", "good", ""],
-    ]
+    assert list(ws.traces().label.fillna("")) == ["", "bad", "good", "", ""]
+    assert list(ws.labels().note.dropna()) == ["paid up"]
     assert prompts(ws) == ["question 2"] and notebook.sources() == cells
 
 
@@ -151,7 +148,9 @@ def test_undo_takes_back_that_case_and_does_nothing_else(ws, add, show):
     browser.get_by_placeholder("Name of the new suite").fill("other")
     button(above, "promote").click()
     expect(above).to_contain_text("In suite “other”")
-    double_click(button(above.locator(".pn-held", has_text="“recorded”"), "Undo"))
+    browser.get_by_label("Into suite").select_option("recorded")
+    expect(button(above, "Take it out of “other”")).to_be_visible()
+    double_click(button(above, "Undo"))
     assert (prompts(ws), prompts(ws, "other")) == ([], ["above"])
     double_click(button(above, "Undo"))
     assert not list((ws.home / "evals").iterdir())

@@ -85,7 +85,9 @@ def test_undo_takes_its_own_case_and_leaves_no_empty_file(ws, add):
     fill(browser, "Into suite", "")
     fill(browser, "Name of the new suite", "other")
     press(row(browser, "first"), "promote")
-    before = part(row(browser, "first"), "[data-id=recorded]")
+    fill(browser, "Into suite", "recorded")
+    before = row(browser, "first")
+    assert len(buttons(before, "Undo")) == len(buttons(before, "Take it out of “other”")) == 1
     press(before, "Undo")
     press(before, "Undo")
     assert (prompts(ws), prompts(ws, "other")) == (["second"], ["first"])
