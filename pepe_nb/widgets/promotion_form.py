@@ -46,6 +46,8 @@ class PromotionForm:
         return self.form != self._defaults
 
     def choices(self, *, redact: bool = False) -> Choices:
+        if self.item.unreadable:
+            raise PepeError(self.item.unreadable)
         form = self.form
         common: dict[str, Any] = {
             "name": form["name"].strip() or None,

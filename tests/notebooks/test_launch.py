@@ -76,6 +76,6 @@ def test_the_dashboard_needs_its_token_and_promotes_into_the_home(tmp_path):
         assert ws.cases("recorded").prompt.tolist() == ["Quanto custa o plano Pro?"]
 
         page.get_by_role("tab", name="Replay").click()
-        page.get_by_role("listbox").first.select_option(index=0)
-        page.get_by_role("button", name="Run").click()
+        page.get_by_role("checkbox", name="support").uncheck()
+        page.get_by_role("button", name="Run", exact=True).click()
         page.get_by_text("1 of 1 done · 1 passed").wait_for()

@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 from support.widgets import (
@@ -388,6 +390,17 @@ def test_text_stays_text(ws, add):
     pages += [str(seen(browser).tag), browser._repr_mimebundle_()[0]["text/html"]]
     press(browser, "Tools")
     assert all("<img" not in page and "&lt;img" in page for page in [*pages, str(seen(browser).tag)])
+
+
+def test_one_unreadable_trace_hides_no_other_and_makes_no_case(ws, add):
+    add("broken"), add("fine")
+    with closing(sqlite3.connect(ws.home / "pepe_nb/store.db")) as db, db:
+        db.execute("UPDATE contents SET data = '{' WHERE prompt = 'broken'")
+    browser = pn.TraceBrowser(ws)
+    assert not is_enabled(row(browser, "can't be read"), "promote")
+    fill(browser, "Select the page", True)
+    press(browser, "promote 2")
+    assert prompts(ws) == ["fine"]
 
 
 def test_closing_frees_it(ws, add):
