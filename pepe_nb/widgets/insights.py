@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from typing import Any
+from warnings import catch_warnings
 
 from pepe_nb.curation.coverage import Gap, coverage
 from pepe_nb.curation.patterns import patterns
 from pepe_nb.curation.suggestions import suggest
+from pepe_nb.errors import PepeWarning
 from pepe_nb.front.promoting import tool_rows
 from pepe_nb.home import Home
 from pepe_nb.widgets.panel import Form
@@ -33,6 +35,10 @@ class Insights:
 
     def load(self, tab: str) -> None:
         self._rows = []
+        with catch_warnings(action="ignore", category=PepeWarning):  # the page says those things itself
+            self._load(tab)
+
+    def _load(self, tab: str) -> None:
         if tab == SUGGESTED:
             self.reasons = {row["id"]: row["why"] for row in suggest(self._home, _SUGGESTIONS, **self.form)}
         elif tab == COVERAGE:

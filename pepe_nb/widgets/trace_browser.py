@@ -207,8 +207,9 @@ class TraceBrowser(Panel):
     def _on_refresh(self) -> None:
         self._filters.offer()
         self._forms = {name: form for name, form in self._forms.items() if not name.startswith("label ")}
-        with self._reporting():
-            self._insights.load(self._tab)
+        if self._tab not in (CONVERSATIONS, TURNS):
+            with self._reporting():
+                self._insights.load(self._tab)
         self._query()
         self._say(*(("warn", text) for text in self._home.traces.warnings()))
 

@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 def outcome_of(home: Home, case: Case | None, result: Result) -> Outcome:
     """One result's verdicts, with what was recorded beside what happened now."""
     notes: list[Note] = [("bad", result.error)] if result.error else []
-    for verdict in sorted(result.checks, key=lambda verdict: verdict["passed"]):
+    for verdict in sorted([] if result.error else result.checks, key=lambda verdict: verdict["passed"]):
         key, expected = verdict["assertion"], verdict["expected"]
         if verdict["passed"]:
             notes.append(("good", in_words({key: expected if key == "actions" else [expected]})))
@@ -53,9 +53,10 @@ def outcome_of(home: Home, case: Case | None, result: Result) -> Outcome:
             notes += [("bad", line) for line in (verdict["reason"] or "failed").split("\n")]
     notes = [*(notes or [ASSERTS_NOTHING]), *(("plain", note) for note in result.notes)]
     recorded, new = recorded_run(home, case) if case else None, replay_of(home, result)
+    who = "".join(f" · {name}" for name in (result.variant, result.model) if name != "default")
     sides = [
         ("The recorded failure" if case and case.from_failure else "Recorded", recorded),
-        (f"Now, on {result.model}", new),
+        (f"Now{who}", new),
     ]
     return Outcome(result.trace_id, notes, [(title, _html(home, run)) for title, run in sides if run or new])
 

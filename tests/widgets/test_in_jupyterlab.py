@@ -156,6 +156,14 @@ def test_undo_takes_back_that_case_and_does_nothing_else(ws, add, show):
     assert not list((ws.home / "evals").iterdir())
 
 
+def test_the_answer_to_the_last_row_in_sight_is_in_sight(add, show):
+    for number in range(20):
+        add(f"Write to user{number}@mail.org")
+    browser = show("pn.TraceBrowser(ws)")
+    button(row(browser, "user0@"), "promote").click()
+    expect(button(browser, "promote anyway")).to_be_in_viewport()
+
+
 def test_each_row_keeps_its_edits(ws, add, show):
     add("first"), add("second"), add("third")
     browser = show("pn.TraceBrowser(ws)")

@@ -73,6 +73,10 @@ class View {
     const focus = document.activeElement;
     if (hadFocus && (!this.#root.contains(focus) || focus.disabled)) this.#keys.goHome();
     for (const element of this.#page.querySelectorAll("[data-reveal]")) this.#reveal(element, hadFocus);
+    if (!this.#link.waiting.length) {
+      showRowOf(this.#lastUsed); // its answer may have grown the row past the list's edge
+      this.#lastUsed = null;
+    }
     this.#drawn = true;
     this.#showTrouble();
     this.#keys.catchUp();
@@ -82,9 +86,7 @@ class View {
     if (this.#revealed.has(element)) return;
     this.#revealed.add(element);
     if (element.dataset.reveal === "list") {
-      const list = element.closest(".pn-list");
-      const [row, box] = [element.closest(".pn-row"), list].map((part) => part.getBoundingClientRect());
-      list.scrollTop += Math.min(row.top - box.top, Math.max(0, row.bottom - box.bottom));
+      showRowOf(element);
     } else if (element.dataset.reveal === "action") {
       const action = element.querySelector(".pn-action, .pn-failed");
       const [call, box] = [action ?? element, element].map((part) => part.getBoundingClientRect());
@@ -170,6 +172,13 @@ class View {
     const top = near?.height && near.top > 0 ? near.bottom + 8 : Math.max(box.top + 8, 120);
     this.#status.style.top = `${Math.max(8, Math.min(top - box.top, box.height - 48))}px`;
   }
+}
+
+function showRowOf(element) {
+  const list = element?.closest(".pn-list");
+  if (!list) return;
+  const [row, box] = [element.closest(".pn-row"), list].map((part) => part.getBoundingClientRect());
+  list.scrollTop += Math.min(row.top - box.top, Math.max(0, row.bottom - box.bottom));
 }
 
 function placeOf(control) {
