@@ -82,8 +82,9 @@ def is_echo(cell: Any, before: Any, *, guessed: bool) -> bool:
     if isinstance(cell, str):
         spellings = (before, f" {before}", escape_cell(before).replace("\0", "\\u0000"), start)
         return _one_newline(cell) in map(_one_newline, spellings) or unescaped(cell) == before
-    read = _read_by_pandas(start)
-    return _close(cell, read) if isinstance(cell, float) else str(cell) == str(read_number(read))
+    if isinstance(cell, float):
+        return _close(cell, start) or _close(cell, _read_by_pandas(start))
+    return str(cell) == start or str(cell) == as_text(_read_by_pandas(start))
 
 
 def is_rounded_id(cell: Any, before: Any) -> bool:

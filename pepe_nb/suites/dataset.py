@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,10 @@ _NO_HEADER = re.compile(r"(column |Unnamed: )\d+|__index_level_0__")
 
 def looks_expected(column: str) -> bool:
     return bool(_EXPECTED.fullmatch(plain_name(column))) or promptfoo.is_expected(column)
+
+
+def may_be_expected(column: str) -> bool:
+    return looks_expected(column) or "expected" in column.lower()
 
 
 @dataclass
@@ -162,10 +166,6 @@ class _Reader:
             raise PepeError(unknown("check", name, CHECKS))
         if name in Case.model_fields and name != "prompt":
             return "case", name
-        if guess := cells.misspelt_check(name):
-            raise PepeError(
-                f"unknown column {column!r}. Did you mean {guess!r}? If not, head it 'meta.{column}'."
-            )
         return "case" if self._exported else "meta", column
 
     def read_into(self, dataset: Dataset) -> None:
@@ -190,14 +190,21 @@ class _Reader:
         dataset.notes += [
             f"{plural(len(at), 'row')} {gap}: {_places(at)}." for gap, at in gaps.items() if gap
         ]
-        dataset.notes += [
-            f"Column {column!r} is not checked. If it should be, name it with expected= (--expected)."
-            for column in self._unseen
-            if "expect" in plain_name(column) and self._roles[column][1] == column
-        ]
+        dataset.notes += self._unchecked()
         dataset.answer_check = self._check if self._expected else dataset.answer_check
         dataset.from_promptfoo |= bool(self._promptfoo)
         dataset.reading += [line for line in self._reading() if line not in dataset.reading]
+
+    def _unchecked(self) -> Iterator[str]:
+        """A note on each column that may have been meant as a check."""
+        for column, (part, key) in self._roles.items():
+            if part not in ("meta", "case") or key != column or column == "expect":
+                continue
+            advice = f"Head it 'meta.{column}' if that is right"
+            if may_be_expected(column):
+                yield f"Column {column!r} is not checked. {advice}, or name it with expected= (--expected)."
+            elif (guess := cells.misspelt_check(plain_name(column))) and guess != plain_name(column):
+                yield f"Column {column!r} is not checked. {advice}, or did you mean {guess!r}?"
 
     def _reading(self) -> list[str]:
         def used(part: str) -> list[str]:
@@ -255,7 +262,7 @@ class _Reader:
             raise PepeError(
                 'column "expect" is for checks as JSON. If it holds answers, pass expected="expect".'
             )
-        elif value is not None and not self._exported and _is_foreign(key, value):
+        elif value is not None and (key == "meta" or not self._exported) and _is_foreign(key, value):
             entry["meta"][key] = cell  # such as a passage under `context`
         elif key not in ("expect", "meta"):
             entry[key] = value

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import same_json
+from pepe_nb.jsonio import digest, same_json
 from pepe_nb.suites import cells, promptfoo
 from pepe_nb.suites.dataset import Dataset, filled
 from pepe_nb.suites.files import BUNDLED, Entry, SuiteFiles, suite_name, without_keys
@@ -41,8 +41,10 @@ def import_dataset(files: SuiteFiles, suite: str, dataset: Dataset, key: str | N
         notes.append(f"Your new suite {suite!r} hides the bundled suite of that name.")
     updated, dropped = 0, Counter[str]()
     with files.edit(suite) as entries:
-        count = len(entries)
+        count, reading = len(entries), list(dataset.reading)
         places = _by_key(cases, entries, key) if key else _by_likeness(cases, entries, notes)
+        if reworded := sum(cases[row]["prompt"] != entries[at]["prompt"] for row, at in places.items()):
+            reading.append(f"Reworded: {plural(reworded, 'prompt')}")
         for number, row in enumerate(rows):
             if (place := places.setdefault(number, len(entries))) == len(entries):
                 entries.append(cases[number])
@@ -55,16 +57,17 @@ def import_dataset(files: SuiteFiles, suite: str, dataset: Dataset, key: str | N
     notes += [f'The table\'s checks replaced "{name}" in {plural(n, "case")}.' for name, n in dropped.items()]
     added = len(entries) - count
     order = [places[number] for number in range(len(rows))]
-    return Imported(order, added, updated, len(entries) - len(rows), dataset.reading, notes)
+    return Imported(order, added, updated, len(entries) - len(rows), reading, notes)
 
 
 def _updated(entry: Entry, row: Entry) -> Entry:
     """The case with the row's cells. What the table has no column for stays."""
-    after = entry | row | {key: filled((entry.get(key) or {}) | row[key]) for key in ("expect", "meta")}
+    after = entry | row | {"expect": filled((entry.get("expect") or {}) | row["expect"])}
+    meta = entry.get("meta")
+    if isinstance(meta, dict) or filled(row["meta"]):
+        meta = filled((meta if isinstance(meta, dict) else {}) | row["meta"]) or None
     return {
-        key: value
-        for key, value in after.items()
-        if key not in row or key == "expect" or (value is not None and (key, value) != ("meta", {}))
+        key: value for key, value in (after | {"meta": meta}).items() if value is not None or key not in row
     }
 
 
@@ -72,7 +75,11 @@ def _stale(before: dict[str, Any], now: dict[str, Any], dataset: Dataset) -> lis
     """The checks that held the same answer another way."""
     if dataset.from_promptfoo:
         return [name for name in promptfoo.CHECKS if name in before and name not in now]
-    if dataset.answer_check and dataset.answer_check not in before and now[dataset.answer_check] is not None:
+    if (
+        dataset.answer_check
+        and dataset.answer_check not in before
+        and now.get(dataset.answer_check) is not None
+    ):
         return [name for name in _ANSWER_CHECKS if name in before and name not in now]
     return []
 
@@ -104,7 +111,7 @@ def _by_likeness(cases: list[Entry], entries: list[Entry], notes: list[str]) -> 
 
     def asked(*keys: str) -> Likeness:
         # A promoted case is never taken for a row that merely has its prompt.
-        return lambda entry: [_value(entry, key) for key in ("prompt", "from_trace", *keys)]
+        return lambda entry: [entry["prompt"], entry.get("from_trace"), *(_value(entry, k) for k in keys)]
 
     columns = _columns(cases)
     named = (columns[name] for name in _IDS if name in columns)
@@ -118,8 +125,9 @@ def _by_likeness(cases: list[Entry], entries: list[Entry], notes: list[str]) -> 
     reworded = both.keys() - places.keys()
     # Another table may number its rows from 1 too, and must not overwrite this one's cases.
     known = sum(_value(cases[row], ids) == _value(entries[at], ids) for row, at in places.items())
-    same_checks = all(same_json(cases[row]["expect"], entries[both[row]].get("expect")) for row in reworded)
-    if same_checks or 2 * known > len(places):
+    answers = {digest(cases[row]["expect"]) for row in reworded if cases[row]["expect"]}
+    same = all(same_json(cases[row]["expect"], entries[both[row]].get("expect")) for row in reworded)
+    if (same and len(answers) == len(reworded)) or 2 * known > len(places):
         return both
     notes.append(
         f"Added {plural(len(reworded), 'case')} whose {ids!r} the suite has under another prompt. "

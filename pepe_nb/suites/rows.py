@@ -40,4 +40,7 @@ def _json_rows(path: Path) -> Table:
         if not isinstance(row, dict):
             raise PepeError(f'{place}: a row is an object, such as {{"question": "2+2?", "answer": "4"}}.')
     blank = dict.fromkeys(column for row in rows.values() for column in row)
-    return {place: blank | row for place, row in rows.items() if row}
+    # Python writes a missing number as NaN, which alone differs from itself.
+    return {
+        at: blank | {k: cell for k, cell in row.items() if cell == cell} for at, row in rows.items() if row
+    }

@@ -13,7 +13,7 @@ from pepe_nb.checks.grading import PHRASE_KEYS, asserts_nothing
 from pepe_nb.errors import PepeError, warn
 from pepe_nb.suites import cells, promptfoo
 from pepe_nb.suites.case import Case
-from pepe_nb.suites.dataset import looks_expected
+from pepe_nb.suites.dataset import looks_expected, may_be_expected
 from pepe_nb.suites.files import Entry, SuiteFiles, dump, parse_cases, suite_name
 from pepe_nb.suites.rows import Row, columns_of, read_tables
 from pepe_nb.suites.table import from_rows, written_as_list
@@ -84,18 +84,19 @@ def _with_answers(entries: list[Entry], before: list[Entry]) -> list[Entry]:
     """A new expected answer is checked where nothing else is, and is never passed over in silence."""
 
     def answers(entry: Entry) -> list[str]:
-        return [key for key in entry if looks_expected(key) and not cells.is_blank(entry[key])]
+        return [key for key in entry if may_be_expected(key) and not cells.is_blank(entry[key])]
 
     held = {dump([entry["prompt"], key, entry[key]]) for entry in before for key in answers(entry)}
+    known = {dump(entry) for entry in before if answers(entry)}
     checked, unchecked = Counter[str](), Counter[str]()
     for place, entry in enumerate(entries):
         for key in answers(entry):
             bare = asserts_nothing(entries[place].get("expect") or {})
             if not bare and dump([entry.get("prompt"), key, entry[key]]) in held:
                 continue
-            if promptfoo.is_expected(key) and entry not in before:
+            if promptfoo.is_expected(key) and dump(entry) not in known:
                 raise PepeError(f"Not saved: {key!r} holds promptfoo's checks, which ws.import_cases reads.")
-            if bare and entry not in before:
+            if bare and looks_expected(key) and dump(entry) not in known:
                 answer = entry[key] if isinstance(entry[key], list) else cells.as_text(entry[key])
                 entries[place] = entry | {"expect": (entry.get("expect") or {}) | {"equals": answer}}
                 checked[key] += 1

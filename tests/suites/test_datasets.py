@@ -118,6 +118,8 @@ def test_each_sheet_with_prompts_is_read(ws, saved, tmp_path):
         ("question,answer\na,1\n,2", "1 row had no prompt", ["a"]),
         ("question,answer,max_cost\na,,1", "other checks, but no answer", ["a"]),
         ("question,capital\na,Paris", "any reply passes.*expected=", ["a"]),
+        ("question,answer,contain\na,b,1", "did you mean 'contains'", ["a"]),
+        ("question,answer,__expected\na,b,1", "'answer' is not checked", ["a"]),
         ("question,answer,expected tools\na,1,find", "'expected tools' is not checked", ["a"]),
     ],
 )
@@ -141,7 +143,6 @@ def test_what_is_left_out_or_unchecked_is_warned_of(load, text, warning, prompts
         ("question,input,answer\na,b,1", {}, "which column is the prompt"),
         ("question,answer,expected\na,b,1", {}, "which column is the expected"),
         ("question,answer,equals\na,b,1", {}, "Keep one"),
-        ("question,answer,contain\na,b,1", {}, "Did you mean 'contains'"),
         ("question,answer\na,", {}, "Nothing was imported. 1 row had no expected"),
         ("question,answer\n", {}, "no rows"),
     ],
@@ -282,3 +283,15 @@ def test_a_key_in_a_row_is_hidden_and_the_row_is_still_known_again(load, monkeyp
         cases := load(f"question,answer\nIs {key} valid?,no")
     )
     assert key not in json.dumps(cases)
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+def test_another_table_with_the_same_ids_and_one_answer_overwrites_nothing(load):
+    load("id,question,answer\n1,a,no\n2,b,no")
+    assert [case["prompt"] for case in load("id,question,answer\n1,x,no\n2,y,no")] == list("abxy")
+
+
+def test_a_missing_number_in_json_lines_is_no_answer(ws, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"input": "a", "ideal": NaN}\n{"input": "b", "ideal": 1}')
+    with pytest.warns(pn.PepeWarning, match="no expected answer.*line 1"):
+        assert list(ws.import_cases(path, "s").prompt) == ["b"]
