@@ -1,6 +1,6 @@
 """Import a chat log of 100,000 short turns, beside Inspect Scout. The target is twice its speed.
 
-    python benchmarks/importing.py [--runs 100000] [--formats openai otel] [--scout PYTHON]
+    python benchmarks/importing.py [--runs 100000] [--formats openai fields otel] [--scout PYTHON]
 
 Each contender is a whole process, timed from start to exit, with its bytecode compiled. PYTHON is that of an
 environment with inspect-scout. The command line also imports a fifth of the log, to show how memory grows.
@@ -68,6 +68,12 @@ def chat_log(number):
     yield {"id": f"chat-{number}", "model": "small", "messages": messages}
 
 
+def chat_log_with_fields(number):
+    """Bare records take a quick path. These take the general reader."""
+    for record in chat_log(number):
+        yield record | {"session_id": f"s{number}", "created": 1_750_000_000 + number, "topic": "orders"}
+
+
 def span_dump(number):
     def said(role, text):
         return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
@@ -95,7 +101,7 @@ def span_dump(number):
         }
 
 
-FORMATS = {"openai": chat_log, "otel": span_dump}
+FORMATS = {"openai": chat_log, "fields": chat_log_with_fields, "otel": span_dump}
 
 
 class Cost(NamedTuple):
@@ -138,7 +144,7 @@ def compare(name, folder, options):
         "pepe-nb traces import": (*command_line, log),
         "the same, on a fifth": (*command_line, fifth),
     }
-    if options.scout and name == "openai":
+    if options.scout and name != "otel":
         contenders["Inspect Scout"] = (options.scout, "-c", SCOUT, log, home)
     tries = {label: [] for label in contenders}
     for _ in range(options.tries):  # in turn, so that a busy spell falls on all
