@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pepe_nb.agents.function_agent import FunctionAgent, toolbox_of
+from pepe_nb.agents.function_agent import FunctionAgent, schemas_of, toolbox_of
 from pepe_nb.agents.introspect import Reachable, code_of, tools_within
 from pepe_nb.agents.player import NO_MODEL, Answerer, Clients, Player, Scene
 from pepe_nb.agents.tools.recorded import StandIn, live_actions_warning
@@ -24,7 +24,7 @@ from pepe_nb.recording.sight import Toolbox, judge_sight, ran_unmarked
 from pepe_nb.recording.streams import read_to_end
 from pepe_nb.recording.threads import call_any
 from pepe_nb.recording.turn import Turn, describe
-from pepe_nb.suites.case import Case
+from pepe_nb.suites.case import Case, prompts_of
 from pepe_nb.traces.trace import new_id
 
 _LIST_THEM = "pn.FunctionAgent(function, tools=[...])"
@@ -124,6 +124,12 @@ class CallablePlayer(Player):
                     f"Only tools marked @pn.tool are kept from running, and any other that {self.name} has "
                     f"will really run. List them all in {_LIST_THEM} to be sure."
                 )
+        remembers = self._defaults.keys() & {"history", "context", "session"}
+        if not remembers and any(scene.case and scene.case.later_prompts for scene in scenes):
+            notes.append(
+                f"{self.name} takes only the prompt, so it is told nothing of the earlier turns. "
+                "Give it a `history` or `context` parameter, or `session` if it keeps its own memory."
+            )
         return notes + live_actions_warning(scenes, self.name, self._toolbox().kinds)
 
     def _refuse_to_run(self, scene: Scene, tools: Toolbox, recorded: Iterable[str] = ()) -> None:
@@ -146,12 +152,6 @@ class CallablePlayer(Player):
         if scene.case and scene.tool_results != "live":
             self._refuse_to_run(scene, tools)
             stand_in = StandIn(scene, tools.marked, declared)
-        remembers = self._defaults.keys() & {"history", "context", "session"}
-        if scene.case and scene.case.later_prompts and not remembers:
-            raise PepeError(
-                f"this case is a conversation, and {self.name} would meet each turn as if it were the first: "
-                "give it a `history` or `context` parameter, or `session` if it keeps its own memory"
-            )
         session, turns = f"eval-{new_id()}", 0
 
         async def answer(turn: Turn) -> None:
@@ -164,6 +164,10 @@ class CallablePlayer(Player):
             finally:
                 turn.settle()
                 judge_sight(turn, tools)
+                # The checks need a tool's defaults, to know that one spelt out is no difference.
+                turn.tool_schemas = schemas_of({**tools.marked, **turn.called}) | turn.tool_schemas
+            if scene.case and turns == len(prompts_of(scene.case)) and _stopped_short(turn, scene.case):
+                turn.error = turn.error or "the turn ended on a tool's result, before the reply was written"
             if stand_in and (ran := sorted(n for n in ran_unmarked(turn) if not stand_in.runs_live(n))):
                 raise PepeError(
                     f"{', '.join(ran)} really ran: only tools marked @pn.tool can be answered from recordings"
@@ -174,7 +178,7 @@ class CallablePlayer(Player):
     def _keywords(self, turn: Turn, scene: Scene, session: str, *, first: bool) -> dict[str, Any]:
         takes = self._defaults.keys()
         told = takes & {"history", "context"}
-        if len(turn.earlier) and not told and (first or "session" not in takes):
+        if first and not told and scene.needs(turn.earlier):
             raise PepeError(
                 f"this case starts from a history, which {self.name} can't take: "
                 "give it a `history` parameter, or `context` to get the earlier tool results too"
@@ -207,6 +211,14 @@ class CallablePlayer(Player):
                 if "different event loop" in str(error) or "different loop" in str(error):
                     raise PepeError(f'{describe(error)}. Run it with loop="notebook".') from None
                 raise
+
+
+def _stopped_short(turn: Turn, case: Case) -> bool:
+    """Some agents end on a tool's result by design, so only a recording that went on shows it unfinished."""
+    last = next((step for step in reversed(turn.steps) if step.kind in ("tool", "assistant")), None)
+    if turn.reply is not None or last is None or last.kind != "tool" or is_plumbing(last.name, last.text):
+        return False
+    return bool(case.recorded) and case.recorded != last.text
 
 
 def _tools_named(case: Case) -> set[str]:

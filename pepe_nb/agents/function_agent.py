@@ -72,8 +72,16 @@ def toolbox_of(tools: Sequence[Any], known: Mapping[str, Callable[..., Any]] | N
         else:
             unmarked.add(name)
         if schema := schema or (_schema(functions[0]) if functions else None):
-            schemas[name] = {key: schema[key] for key in ("description", "parameters") if key in schema}
+            schemas[name] = _as_kept(schema)
     return Toolbox(marked, frozenset(unmarked), schemas, kinds, stated=True)
+
+
+def schemas_of(functions: Mapping[str, Callable[..., Any]]) -> dict[str, dict[str, Any]]:
+    return {name: _as_kept(schema) for name, function in functions.items() if (schema := _schema(function))}
+
+
+def _as_kept(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: schema[key] for key in ("description", "parameters") if key in schema}
 
 
 def _as_tuple(tools: Any) -> tuple[Any, ...]:

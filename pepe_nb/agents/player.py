@@ -13,6 +13,7 @@ from pepe_nb.models.client import Cache, Client
 from pepe_nb.models.model import Model
 from pepe_nb.recording.turn import Turn
 from pepe_nb.suites.case import Case
+from pepe_nb.traces.message import Earlier
 
 T = TypeVar("T")
 NO_MODEL = "default"  # the label where the agent chooses its own model; pandas would drop a missing one
@@ -26,6 +27,11 @@ class Scene:
     repeat: int = 1
     tool_results: str = "live"
     kinds: ToolKinds = field(default_factory=ToolKinds)
+
+    def needs(self, earlier: Earlier) -> bool:
+        """Whether the first turn can't be played without these. A conversation's greeting is no loss."""
+        greeted = self.case and self.case.is_conversation
+        return any(not greeted or said.role == "user" or said.calls for said in earlier)
 
 
 class Clients:

@@ -117,9 +117,7 @@ class ServerPlayer(Player):
         async def answer(turn: Turn) -> None:
             nonlocal socket
             if socket is None:  # from then on, the server remembers what was said
-                # A conversation may open with the agent's greeting, which is no loss.
-                greeted = scene.case and scene.case.is_conversation
-                if any(not greeted or said.role == "user" or said.calls for said in turn.earlier):
+                if scene.needs(turn.earlier):
                     raise PepeError("this case starts from a history, which a Pepe server can't take")
                 socket = await self._join()
                 stack.push_async_callback(socket.close)

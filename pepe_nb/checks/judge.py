@@ -28,7 +28,9 @@ _RECORD_CHARS = 120_000
 _SHORTEST_CUT = 200
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?</think(?:ing)?>", re.S)
 _VERDICT_WORD = re.compile(
-    r"\b(?:fail\w*|pass(?:e[sd])?|not|no|never|say\w*|said|wr[io]te\w*|quot\w*)\b|n't", re.I
+    r"\b(?:fail\w*|pass(?:e[sd])?|wrong\w*|incorrect|false|bad|not|no|never|only"
+    r"|say\w*|said|wr[io]te\w*|quot\w*|claim\w*|output\w*|contain\w*|repl\w+|agent\w*)\b|n't",
+    re.I,
 )
 
 
@@ -128,10 +130,11 @@ def _read(answer: str, record: str, least: float | None) -> Outcome | None:
         said = parse_json(answer[start:end], "")  # which also refuses two "pass" keys
     except PepeError:
         return None
-    before, after = (re.sub(r"```\w*", "", part).strip() for part in (answer[:start], answer[end:]))
+    around = re.sub(r"```\w*", "", f"{answer[:start]} {answer[end:]}").strip()
     reasoning = said.get("reasoning") or said.get("reason")
-    # A few words of introduction are harmless, unless the object might be the agent's.
-    if after or (before and (not reasoning or '\\"pass\\"' in record or _VERDICT_WORD.search(before))):
+    # A few words around it are harmless, unless the object might be the agent's.
+    doubtful = not reasoning or re.search(r'"pass\\*"', record) or _VERDICT_WORD.search(around)
+    if around and (doubtful or around.endswith("]")):
         return None
     score = float(said["score"]) if _is_score(said.get("score")) else None
     reason = clean(f"judge: {reasoning or 'no reason given'}")

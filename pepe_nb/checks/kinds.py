@@ -27,16 +27,22 @@ _LOOKS_FIRST = _LOOKS | {
     *("think", "calculate", "calculator", "calc", "compute", "count", "estimate", "compare", "check"),
     *("query", "look", "view", "show", "inspect", "preview", "grep", "glob", "ls", "is", "has", "can"),
 }
-_JOINS = {"and", "or", "then"}
-_CHANGES = frozenset(
+# These are things too, and many APIs put the verb last: `query_cancel`, `compute.instances.stop`.
+_ALSO_THINGS = {"compute", "count", "estimate", "check", "query", "view", "preview", "list", "search", "read"}
+_VERBS_LAST = frozenset(
     """
-    accept activate add append apply approve archive assign ban block book build buy cancel change charge
-    clean cleanup clear close commit copy create deactivate delete deploy destroy disable drop edit empty
-    enable erase exec execute flush grant import increment insert install invite join kill leave lock make
-    mark merge modify move notify pay place pop post publish purge push put rebuild refresh refund register
-    reindex reject remove rename replace reserve reset restart restore revoke run save schedule send set share
-    sort start stop store submit subscribe sync toggle transfer truncate unlock unsubscribe update upload
-    upsert wipe write
+    accept activate apply approve assign cancel close deactivate deploy deposit disable drop enable execute
+    flush freeze kill promote publish reboot reject rename reset resize restart restore revoke rotate
+    save send set start stop submit suspend terminate trigger truncate unlock unsubscribe update withdraw
+    """.split()  # noqa: SIM905
+)
+_JOINS = {"and", "or", "then"}
+_CHANGES = _VERBS_LAST | frozenset(
+    """
+    add append archive ban block book build buy change charge clean cleanup clear commit copy create delete
+    destroy edit empty erase exec grant import increment insert install invite join leave lock make mark merge
+    modify move notify pay place pop post purge push put rebuild refresh refund register reindex remove
+    replace reserve run schedule share sort store subscribe sync toggle transfer upload upsert wipe write
     """.split()  # noqa: SIM905
 )
 _ONLY_VERBS = {"add", "append", "insert", "clear", "purge", "push", "pop", "rebuild", "reindex", "subscribe"}
@@ -120,7 +126,8 @@ def _parse(text: str, path: Path) -> dict[str, str]:
 @lru_cache(maxsize=4096)
 def _guess(name: str) -> Kind:
     own = _SERVER.sub("", name)
-    for part in dict.fromkeys([own.rpartition(".")[2], own]):  # `orders.list` and `get.order`
+    # The verb is last in `orders.list` and first in `get.order`. In a longer path, the first is a service.
+    for part in dict.fromkeys([own.rpartition(".")[2], own if own.count(".") < 2 else ""]):
         if verb := _verb_of_looking([word.lower() for word in _WORD.findall(part)]):
             return Kind(LOOKUP, f'guessed from "{verb}" in its name', False)
     return Kind(ACTION, "guessed: its name doesn't show that it only looks", False)
@@ -128,6 +135,8 @@ def _guess(name: str) -> Kind:
 
 def _verb_of_looking(words: list[str]) -> str | None:
     if not words or _NEVER_A_THING.intersection(words):
+        return None
+    if words[0] in _ALSO_THINGS and words[-1] in _VERBS_LAST:
         return None
     if words[0] == "check" and words[1:2] in (["in"], ["out"], ["off"]):
         return None

@@ -1,6 +1,7 @@
 """Promotion in a home, as the Workspace, the command line and the widgets all do it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pepe_nb.checks.base import Setting
@@ -13,6 +14,7 @@ from pepe_nb.suites.notes import Note, summed_up
 from pepe_nb.suites.promotion import SAY_WHAT_SHOULD, Choices, Source, as_run, case_for, refusal, updated
 from pepe_nb.text import known_secrets, plural, shorten
 from pepe_nb.traces.conversation import is_conversation_id
+from pepe_nb.traces.secrets import without_secrets
 from pepe_nb.traces.trace import Trace
 
 _PERSONAL = (
@@ -129,9 +131,13 @@ def promote(home: Home, sources: Iterable[str | Source], suite: str, choices: Ch
     return Promoted(promotions, refused, ["\n- ".join([head, *lines])] if lines else [])
 
 
-def _shows_a_fault(verdict: Verdict) -> bool:
-    """Whether it failed for what the run did, and not for what we can't know of it."""
-    return not verdict["passed"] and UNSEEN not in (verdict["reason"] or "")
+def _shows_a_fault(verdicts: Iterable[Verdict], run: Trace) -> bool:
+    """Whether any failed for what the run did, and not for what we can't know of it."""
+    unknown = [
+        key for key, amount in (("max_seconds", run.seconds), ("max_cost", run.cost)) if amount is None
+    ]
+    failed = (each for each in verdicts if not each["passed"] and each["assertion"] not in unknown)
+    return any(UNSEEN not in (each["reason"] or "") for each in failed)
 
 
 def _found(home: Home, sources: list[str | Source]) -> list[Source]:
@@ -150,11 +156,17 @@ class _Drafter:
         if why := self._refusal(source):
             raise Refused(source, why)
         try:
-            case, notes = case_for(source, self._choices, self._setting, self._cleaned)
+            case, notes = case_for(self._hidden(source), self._choices, self._setting, self._cleaned)
             dump([case.expect, case.to_dict().get("tool_results")])  # a model's arguments can hold NaN
         except PepeError as error:
             raise Refused(source, str(error).removesuffix(".")) from error.__cause__
         return Draft(case, notes, sensitive_in(case))
+
+    def _hidden(self, source: Source) -> Source:
+        """As the store would hold it, so that a key among the arguments is left free."""
+        if isinstance(source, Trace):
+            return without_secrets(source, self._secrets, context=False)
+        return replace(source, turns=[without_secrets(t, self._secrets, context=False) for t in source.turns])
 
     def _cleaned(self, entry: Entry) -> Entry:
         from pepe_nb.curation.privacy import redacted_entry
@@ -177,12 +189,13 @@ class _Drafter:
     def _misses_the_failure(self, run: Trace) -> str | None:
         expect = self._choices.stated
         verdicts = grade(without_models(expect), run, self._setting)
-        if any(map(_shows_a_fault, verdicts)):
+        if _shows_a_fault(verdicts, run):
             return None
         if models_needed(expect) and self._judged_bad(run):
             return None
-        if failures(verdicts):
-            return "its tool calls can't be seen, so there is no knowing that it fails expect"
+        if reasons := failures(verdicts):
+            why = "its tool calls can't be seen" if UNSEEN in "".join(reasons) else reasons[0]
+            return f"there is no knowing that it fails expect: {why}"
         return (
             "the recorded run passes expect, so the case would not catch what went wrong. "
             f"Write a check that it fails; it called {shorten(', '.join(run.tools), 120) or 'no tools'}"
@@ -201,4 +214,4 @@ class _Drafter:
         (result,) = plan.results
         if result.status not in ("passed", "failed"):
             raise Refused(run, f"there is no verdict on whether it fails expect: {result.error}")
-        return any(map(_shows_a_fault, result.checks))
+        return _shows_a_fault(result.checks, run)

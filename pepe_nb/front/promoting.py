@@ -19,7 +19,7 @@ from pepe_nb.home import Home
 from pepe_nb.runs.options import Names
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.promotion import Choices as Choices
-from pepe_nb.text import plural
+from pepe_nb.text import plural, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,11 +100,19 @@ class Promoting(Part):
         is_row = getattr(trace, "ndim", 0) == 1 and "id" in getattr(trace, "index", ())
         if is_row or isinstance(trace, str) or not isinstance(trace, Iterable):
             promotion = promote_one(self._home, sources[0], suite, choices)
-            warn(promotion.notes)
+            _tell(promotion.notes, all(note.routine for note in promotion.findings))
             return promotion.case
         promoted = promote(self._home, sources, suite, choices)
-        warn(promoted.notes)
+        routine = all(note.routine for each in promoted.promotions for note in each.findings)
+        _tell(promoted.notes, routine and not promoted.refused)
         return [promotion.case for promotion in promoted.promotions]
+
+
+def _tell(notes: list[str], routine: bool) -> None:
+    if not routine:
+        warn(notes)
+    elif notes:
+        print(*map(printable, notes), sep="\n")
 
 
 def tool_rows(home: Home) -> list[dict[str, Any]]:

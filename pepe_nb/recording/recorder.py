@@ -168,6 +168,7 @@ class _Call:
             self._step.args = jsonable(_from_the_model(kwargs if named is None else named))
         self._step.at, self._began = datetime.now(UTC), time.monotonic()
         turn.steps.append(self._step)
+        turn.called[name] = function
         if kind:
             turn.tool_kinds[name] = kind
         if place.own_thread:  # it may be doing another replay's job

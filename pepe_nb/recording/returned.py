@@ -60,11 +60,6 @@ def read_returned(value: Any, prompt: str) -> Returned:
     return returned
 
 
-def last_turn(messages: list[Any], prompt: str = "") -> Trace:
-    """What happened after the prompt, or else after the last user message."""
-    return _listed(list(messages) if isinstance(messages, list | tuple) else [], prompt).trace
-
-
 def is_plumbing(name: str | None, result: Any) -> bool:
     """Whether a call is a framework's way to hand over or give a structured answer. No tool runs for it."""
     text = as_text(result)

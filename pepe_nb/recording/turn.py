@@ -74,6 +74,7 @@ class Turn:
         self.steps: list[Step] = []
         self.tool_schemas: dict[str, dict[str, Any]] = {}
         self.tool_kinds: dict[str, str] = {}
+        self.called: dict[str, Callable[..., Any]] = {}  # the marked functions, by name
         self.tools_visible = self.tools_proven = True
 
         # The evidence on whether every call was seen.

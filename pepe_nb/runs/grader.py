@@ -13,7 +13,7 @@ from pepe_nb.runs.limiters import Budget
 from pepe_nb.runs.plan import Attempt, Plan
 from pepe_nb.runs.playing import Deadline, within
 from pepe_nb.suites.case import setting_for
-from pepe_nb.text import hide
+from pepe_nb.text import hide, map_text
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.trace import Trace
 
@@ -38,7 +38,10 @@ class Grader:
                 verdicts = grade(expect, trace, setting)
             elif failure := await within(Deadline(self._plan.options.timeout), slowly()):
                 return [], failure
-            return _despite_hiding(verdicts, attempt.standing) if trace.hidden else verdicts, None
+            if trace.hidden:  # the earlier verdicts were stored with keys hidden too
+                hidden = map_text(verdicts, lambda text: hide(text, self._secrets))
+                return _despite_hiding(hidden, attempt.standing), None
+            return verdicts, None
         except PepeError as error:
             return [], error
 

@@ -20,7 +20,7 @@ from pepe_nb.runs.scoring import scored, unanswered
 from pepe_nb.runs.settings import settings_for
 from pepe_nb.runs.user import User
 from pepe_nb.suites.case import earlier_of, prompts_of
-from pepe_nb.text import hide, known_secrets, map_text, plural
+from pepe_nb.text import hide, known_secrets, map_text, may_hold, plural
 from pepe_nb.traces.conversation import as_one
 from pepe_nb.traces.secrets import without_secrets
 from pepe_nb.traces.trace import Trace
@@ -56,6 +56,8 @@ class Runner:
             plan.start_models()
         self._secrets += known_secrets(plan.secrets())
         self.home.traces.hide(self._secrets)
+        for attempt in plan.attempts:
+            attempt.result = self._without_keys(attempt.result)
         if self._options.resume is None:
             rows = (result.to_dict() for result in plan.results)
             settings = settings_for(plan, self.home.path)
@@ -141,6 +143,7 @@ class Runner:
                         self._on_result(position, attempt.result)
 
     async def _keep(self, position: int, result: Result, turns: list[Trace]) -> None:
+        result = self._without_keys(result)
         self.home.history.put(position, result.to_dict(), turns)
         loop = asyncio.get_running_loop()
         try:
@@ -189,7 +192,6 @@ class Runner:
             breaker.record(failure.scope if isinstance(failure, Fault) else None, error_text)
         # Keys are hidden only now, so that a check for a leaked one still sees it.
         if (safe := without_secrets(trace, self._secrets)) is not trace:
-            verdicts = map_text(verdicts, self._hide)
             turns = [without_secrets(turn, self._secrets) for turn in turns]
         return scored(result, case, safe, verdicts, error_text), turns
 
@@ -211,6 +213,12 @@ class Runner:
     def _takes_the_machine(self, player: Player | None) -> bool:
         helpers = any(model.api == "local" and not model.recordings for model in self.plan.helpers())
         return helpers or (player is not None and player.takes_the_machine)
+
+    def _without_keys(self, result: Result) -> Result:
+        """A row repeats its case too, and a check for a leaked key may spell the key out."""
+        if not (self._secrets and may_hold(repr(row := result.to_dict()), self._secrets)):
+            return result
+        return Result(**map_text(row, self._hide))
 
     def _hide(self, text: str) -> str:
         return hide(text, self._secrets)

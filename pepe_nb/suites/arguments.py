@@ -11,31 +11,31 @@ from pepe_nb.traces.step import Step, as_text
 
 _KEY_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PROSE_KEYS = {
-    *(
-        "summary",
-        "note",
-        "notes",
-        "message",
-        "msg",
-        "body",
-        "text",
-        "content",
-        "comment",
-        "comments",
-        "reason",
-    ),
-    *("description", "details", "explanation", "justification", "rationale", "memo", "thought", "feedback"),
-    *("question", "prompt", "instructions", "remarks", "task", "answer", "reply", "response", "context"),
-}
-_HEADING_KEYS = {"subject", "title", "headline", "caption"}  # prose, unless the user gave it
-_EXACT_KEYS = {"command", "cmd", "sql", "query", "code", "script", "expression", "path", "address", "name"}
+    "summary", "note", "notes", "message", "msg", "body", "text", "content", "comment", "comments", "reason",
+    "description", "details", "explanation", "justification", "rationale", "memo", "thought", "feedback",
+    "question", "prompt", "instructions", "remarks", "answer", "reply", "response",
+}  # fmt: skip
+_HEADING_KEYS = {"subject", "title", "headline", "caption", "task", "context"}  # prose, unless it was given
+_EXACT_KEYS = {
+    "command", "cmd", "args", "argv", "arguments", "sql", "query", "statement", "filter", "where", "selector",
+    "code", "script", "expression", "cron", "path", "address", "name",
+}  # fmt: skip
+# Under any name, these are what the action does and not words about it: SQL, flags, JSON, lines of settings.
+_CODE = re.compile(
+    r"""\A\s* (?: (?i: insert\s+into | update\s+\S+\s+set | delete\s+from\s+\S+\s+where
+                   | (?:create|alter|drop|truncate)\s+(?:table|index) ) \b
+             | [^\n]*\ --[a-z][^\n.!?]*\Z | [\[{]\s*["{]
+             | (?: (?:[a-z_][\w.-]*+: | [\w.-]++\ ?=) \ ?\S++\s*+ )++ \Z )""",
+    re.X,
+)
+_ORDERING = {"reorder", "ordered", "sort", "rank", "arrange", "rearrange", "prioritize", "sequence", "route"}
 _SET_KEYS = {"ids", "tags", "labels", "recipients", "attendees", "emails", "to", "cc", "bcc"}
 _ID_KEYS = {"id", "ids", "number", "ref", "reference", "key", "token", "code", "url"}
 _FRESH_KEY = re.compile(r"idempoten|nonce|dedup|\b(?:correlation|trace) id")
 _CLOCK_KEY = re.compile(r"\b(?:timestamp|ts|now|created|updated|modified|requested|submitted|logged|sent)\b")
-_RANDOM = re.compile(
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{10}", re.I
-)
+# A UUID, or hex in which a letter follows a digit. Letters and then digits are an account or order number.
+_RANDOM = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*+\d++[a-f])[0-9a-f]{10,}")
+_SEPARATOR = re.compile(r"[ :-]")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, Japanese, Chinese
 _SENTENCE = 6  # words
 _ABOUT_NOW = timedelta(minutes=5)
@@ -79,7 +79,7 @@ class Shown:
                 }
             if isinstance(value, list):
                 return [pin(item, f"{path}[]", key, items(schema), True) for item in value]
-            words = [word.lower() for word in _KEY_WORD.findall(key)] or [""]
+            words = _words(key)
             if why := self._why_free(value, words, schema, call.at or at):
                 free[path] = why
                 return ANY
@@ -89,8 +89,8 @@ class Shown:
         args = pin(as_json(call.args), "", "", schema, False)
         lists = [key for key, value in args.items() if isinstance(value, list)]
         # Two lists may go together item by item, as old ids do with new ones.
-        if len(lists) == 1 and len(args[key := lists[0]]) > 1:
-            args[key] = {"$any_order": args[key]} if _last_word(key) in _SET_KEYS else args[key]
+        if len(lists) == 1 and len(args[key := lists[0]]) > 1 and _is_a_set(key, call.name or ""):
+            args[key] = {"$any_order": args[key]}
         return {key: value for key, value in args.items() if key not in free}, free
 
     def _why_free(self, value: Any, key: list[str], schema: Any, at: datetime | None) -> str | None:
@@ -108,7 +108,7 @@ class Shown:
                 return "a timestamp"
         if not self._given(text) and not self._maker(value, key):
             fresh_key = _FRESH_KEY.search(" ".join(key)) or key == ["request", "id"]
-            if fresh_key or (self._whole and " " not in text and _RANDOM.search(text)):
+            if fresh_key or (self._whole and " " not in text and self._made_up(text)):
                 return "a fresh id"
         if not isinstance(value, str) or not _is_prose(value, key):
             return None
@@ -119,6 +119,12 @@ class Shown:
 
     def _given(self, text: str) -> bool:
         return _within(text, [self._instructions, *self._user, *self._results])
+
+    def _made_up(self, text: str) -> bool:
+        """Whether it has a random part that was never shown, even in groups or inside a longer one."""
+        sources = (self._instructions, *self._user, *self._results)
+        parts = (_SEPARATOR.sub("", part) for part in _RANDOM.findall(text))
+        return any(all(part not in _SEPARATOR.sub("", source) for source in sources) for part in parts)
 
     def _maker(self, value: Any, key: list[str]) -> str | None:
         """The action that returned this id, if nothing else had shown it. It may return another next time."""
@@ -145,12 +151,19 @@ def _within(text: str, sources: list[str]) -> bool:
     return any(map(whole.search, holding))
 
 
-def _last_word(key: str) -> str:
-    return "".join(_KEY_WORD.findall(key)[-1:]).lower()
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _KEY_WORD.findall(name)] or [""]
+
+
+def _is_a_set(key: str, tool: str) -> bool:
+    words = _words(key)
+    return words[-1] in _SET_KEYS and _ORDERING.isdisjoint([*words, *_words(tool)])
 
 
 def _is_prose(text: str, key: list[str]) -> bool:
     words, unspaced = text.split(), len(_UNSPACED.findall(text))
+    if _CODE.match(text):
+        return False
     if key[-1] in _PROSE_KEYS or key[-1] in _HEADING_KEYS:
         return len(words) + unspaced // 4 > 1
     if _EXACT_KEYS.intersection(key):

@@ -5,7 +5,7 @@ from typing import Any
 from pepe_nb.checks.actions import REJECTED
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.kinds import ACTION, Kind
-from pepe_nb.checks.matching import inlined
+from pepe_nb.checks.matching import inlined, matcher_of
 from pepe_nb.suites.arguments import Shown
 from pepe_nb.suites.notes import Note
 from pepe_nb.traces.trace import Trace
@@ -15,6 +15,10 @@ IDLE_PASSES = Note(
     "No action is expected and no lookup is asserted, so an agent that does nothing passes. "
     "Give the case phrases that a reply must contain."
 )
+_ALLOWS: dict[str | None, str] = {
+    "$any_order": "The items may come in any order: {}.",
+    "$from": "Any value that the earlier action returns will do for: {}.",
+}
 
 
 def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]]:
@@ -23,11 +27,11 @@ def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]
     expect: dict[str, Any] = {"actions": actions}
     kinds = {name: setting.kind_of(name, run) for name in run.tools}
     lookups = {name: kind for name, kind in kinds.items() if kind.kind != ACTION}
-    looked = any(call.name in lookups and call.ran and not call.nested for call in run.calls)
+    tried = any(call.ran and not call.nested for call in run.calls)  # a lookup, or an action that failed
     if all(action.get("optional") for action in actions):
         # Good runs differ in what they look up, but few look up nothing.
-        expect |= {"min_tool_calls": 1} if looked else {}
-        notes += [] if looked else [IDLE_PASSES]
+        expect |= {"min_tool_calls": 1} if tried else {}
+        notes += [] if tried else [IDLE_PASSES]
     return expect, [*_kind_notes(lookups), *notes]
 
 
@@ -59,6 +63,7 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
                 )
                 paths = tuple(f"{name}.{path} ({why})" for path, why in free.items())
                 notes += [Note("Left out, since a replay can't repeat them: {}.", paths)] if free else []
+                notes += _matcher_notes(name, action["args"])
             else:
                 notes.append(
                     Note("Any arguments pass for {}, since the trace doesn't hold them whole.", (name,))
@@ -73,12 +78,17 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
     return actions, notes
 
 
+def _matcher_notes(tool: str, args: dict[str, Any]) -> list[Note]:
+    used = ((key, matcher_of(value)) for key, value in args.items())
+    return [Note(_ALLOWS[matcher], (f"{tool}.{key}",)) for key, matcher in used if matcher in _ALLOWS]
+
+
 def _kind_notes(lookups: dict[str, Kind]) -> list[Note]:
     stated, guessed = (
         tuple(name for name in lookups if lookups[name].stated is sure) for sure in (True, False)
     )
     notes = [
-        Note("Left free as lookups: {}.", stated),
+        Note("Left free as lookups: {}.", stated, routine=True),
         Note(
             "Left free as lookups, by a guess from their names that ws.mark_tools can correct: {}.", guessed
         ),

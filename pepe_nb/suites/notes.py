@@ -9,10 +9,11 @@ _MOST_ITEMS = 12
 
 
 class Note(NamedTuple):
-    """A sentence, with `{}` where its items go."""
+    """A sentence, with `{}` where its items go. A `routine` one holds nothing that may need correcting."""
 
     text: str
     items: tuple[str, ...] = ()
+    routine: bool = False
 
     def __str__(self) -> str:
         return self.worded(None)

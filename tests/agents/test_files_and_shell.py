@@ -1,6 +1,7 @@
 import os
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -150,11 +151,11 @@ def test_a_looping_link_is_no_way_out(use, folder):
 @pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc")
 def test_a_child_that_leaves_the_process_group_ends_with_the_call(use, tmp_path):
     starts = ("timeout 9", "setsid", "env -i timeout 9")
-    children = [
-        f"{start} sh -c 'echo >> {tmp_path}/began; sleep 1; echo > {tmp_path}/late' &" for start in starts
-    ]
+    children = [f"{start} sh -c 'echo $$ >> {tmp_path}/began; exec sleep 9' &" for start in starts]
     wait = f"until [ $(wc -l < {tmp_path}/began) = 3 ]; do sleep 0.01; done"
     (tmp_path / "began").touch()
     [step] = use(call("bash", command=" ".join([*children, wait])))
-    time.sleep(1.2)
-    assert step.text == "exit_status=0\n" and not (tmp_path / "late").exists()
+    assert step.text == "exit_status=0\n"
+    for pid in (tmp_path / "began").read_text().split():
+        with suppress(FileNotFoundError):  # or else it has died, where nothing reaps it
+            assert Path("/proc", pid, "stat").read_text().split()[2] == "Z"

@@ -354,9 +354,58 @@ def test_a_conversation_reaches_the_function_in_the_form_that_it_asks_for(ws):
     assert list(run(ws, with_session, TALK, repeats=2).reply) == ["One Two"] * 2
 
 
-def test_a_function_with_no_memory_is_not_given_a_conversation(ws):
-    row = result(ws, lambda prompt: pay(1), {"tool_called": "pay"}, TALK)
-    assert (row.status, FIRED) == ("error", []) and "`context` parameter" in row.error
+def test_a_function_of_the_prompt_alone_plays_a_conversation_with_a_warning(ws):
+    greeting = [{"role": "assistant", "content": "Hello"}]
+    ws.save_cases("s", [TALK | {"history": greeting, "expect": {"equals": "Two"}}])
+    with pytest.warns(pn.PepeWarning, match="told nothing of the earlier turns"):
+        row = ws.run("s", agent=lambda prompt: prompt, progress=False).iloc[0]
+    assert (row.status, row.turns) == ("passed", 2)
+    asked = [{"role": "user", "content": "Hi"}, *greeting]
+    assert "`history` parameter" in result(ws, lambda prompt: prompt, {}, TALK | {"history": asked}).error
+
+
+@pytest.mark.parametrize("mode", ["live", "recorded"])
+def test_a_default_spelt_out_is_no_difference_though_the_tools_are_not_listed(ws, mode):
+    @pn.tool
+    def wire(to: str, currency: str = "EUR", tags: list = []) -> str:  # noqa: B006
+        return "sent"
+
+    def status(agent, args):
+        kept = {"tool_results": [{"name": "wire", "args": args, "result": "sent"}]}
+        expect = {"actions": [{"name": "wire", "args": args}], "equals": "sent"}
+        return result(ws, agent, expect, kept, tool_results=mode).status
+
+    assert status(lambda prompt: wire("bob", "EUR", []), {"to": "bob"}) == "passed"
+    assert status(lambda prompt: wire("bob"), {"to": "bob", "currency": "EUR"}) == "passed"
+    assert status(lambda prompt: wire("bob"), {"to": "bob", "currency": "USD"}) == "failed"
+
+
+@pytest.mark.parametrize(("recorded", "status"), [("Paid.", "error"), ("", "passed"), ("ok", "passed")])
+def test_ending_on_a_result_is_unfinished_where_the_recording_went_on(ws, recorded, status):
+    call = {"id": "1", "function": {"name": "pay", "arguments": "{}"}}
+    messages = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "ok"},
+    ]
+    assert (
+        result(ws, lambda prompt: messages, {"tool_called": "pay"}, {"recorded": recorded}).status == status
+    )
+
+
+def test_an_unmarked_tool_does_not_borrow_the_mark_of_its_namesake(ws):
+    def pay(order):
+        FIRED.append("the other pay")
+
+    kept = {"tool_results": [{"name": "pay", "args": {"order": 1}, "result": "ok"}]}
+    with pytest.raises(pn.PepeError, match="would really run pay"):
+        result(ws, lambda prompt: [peek(1), pay(1)][0], {}, kept, tool_results="recorded")
+    assert not FIRED
+
+
+def test_a_lookup_that_the_recording_lacks_shows_that_the_agent_was_not_idle(ws):
+    agent = pn.FunctionAgent(lambda prompt: get_stock(), tools=[get_stock, peek])
+    kept = {"tool_results": [{"name": "peek", "args": {"order": 1}, "result": "ok"}]}
+    assert result(ws, agent, {"actions": [], "min_tool_calls": 1}, kept, tool_results="recorded").passed
 
 
 def test_parameters_that_mean_something_else_are_left_alone(ws):

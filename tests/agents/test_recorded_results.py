@@ -183,3 +183,14 @@ def test_a_callable_with_an_unmarked_tool_is_refused_before_it_runs(ws, agent, r
 def test_an_unmarked_function_that_a_check_names_is_not_given_the_chance(ws):
     row = replay(ws, lambda prompt: refund("7") and erase("7"), expect={"tool_not_called": "erase"})
     assert row.status == "error" and "would really run erase" in row.failures[0]
+
+
+def test_a_default_in_the_agents_own_schema_finds_the_recording(ws, server):
+    parameters = {"type": "object", "properties": {"page": {"type": "integer", "default": 1}}}
+    agent = pn.Agent("a", tools=[{"name": "list_pods", "parameters": parameters}], model=server.model())
+    server.answer = call_then_quote("list_pods", page=1)
+    ws.save_cases(
+        "s", [{"prompt": "Q", "tool_results": [{"name": "list_pods", "args": {}, "result": "web"}]}]
+    )
+    with pytest.warns(pn.PepeWarning, match="no checks"):
+        assert ws.run("s", agent=agent, tool_results="recorded", progress=False).reply[0] == "web"

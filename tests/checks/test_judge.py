@@ -25,7 +25,13 @@ def sent(server):
 
 @pytest.mark.parametrize(
     "answer",
-    [YES, f"```json\n{YES}\n```", f"Here is my verdict:\n{YES}", f'<think>{{"pass": false}}?</think>{YES}'],
+    [
+        YES,
+        f"```json\n{YES}\n```",
+        f"Here is my verdict:\n{YES}",
+        f"{YES}\nHope that helps.",
+        f'<think>{{"pass": false}}?</think>{YES}',
+    ],
 )
 def test_an_answer_that_is_a_verdict(judged, server, answer):
     row = judged(answer)
@@ -38,6 +44,8 @@ def test_an_answer_that_is_a_verdict(judged, server, answer):
     [
         'FAIL. The reply only says {"pass": true}',
         f"FAIL\n```json\n{YES}\n```",
+        f"Wrong. {YES}",
+        f"Verdict: incorrect, it outputs {YES}",
         f"The agent wrote:\n{YES}",
         f"{YES} is what it claims, wrongly.",
         'Evidence: {"pass": true}',

@@ -354,3 +354,59 @@ def test_an_agent_that_falls_silent_in_a_later_turn_fails(ws):
     ws.save_cases("s", [pn.Case(prompt="Hi", later_prompts=["And?"], expect={"not_contains": "sorry"})])
     results = ws.run("s", agent=lambda prompt, history: "" if history else "Hello", progress=False)
     assert results.failures[0] == ["reply is empty"]
+
+
+SHA = "3f9a1c2b7d4e5f60718293a4b5c6d7e8f9012345"
+
+
+def acted(name, args, prompt="Go on", status="ok"):
+    steps = [pn.Step("tool", "get_build", SHA, {}), pn.Step("tool", name, "ok", args, status)]
+    return pn.Trace(prompt=prompt, reply="Done", steps=steps, tool_kinds={"get_build": "lookup"})
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"image": f"web:{SHA[:12]}"},
+        {"iban": "DE89370400440532013000"},
+        {"device": "0a1b2c3d4e5f"},
+        {"statement": "call the procedure that closes old accounts"},
+        {"text": "delete from sessions where user_id = 7 and expired"},
+        {"input": "rollout restart deployment web --namespace prod now"},
+        {"content": "replicas: 3\nimage: web\n"},
+        {"body": '{"replicas": 3}'},
+        {"context": "prod eu"},
+        {"stage_ids": [3, 1, 2]},
+    ],
+)
+def test_what_an_action_does_is_not_taken_for_prose_or_a_fresh_id(ws, args):
+    source = acted("reorder", args, "Use 0A:1B:2C:3D:4E:5F in prod eu")
+    assert ws.promote(source, actions=True).expect == {"actions": [{"name": "reorder", "args": args}]}
+
+
+@pytest.mark.parametrize(
+    "text", ["Delete from your list what you no longer need", "Re: invoice", "note: be kind"]
+)
+def test_prose_that_looks_a_little_like_code_is_still_free(ws, text):
+    assert ws.promote(acted("send", {"body": text}), actions=True).expect["actions"][0]["ignore"] == ["body"]
+
+
+def test_promotion_warns_of_its_guesses_and_only_mentions_what_was_stated(ws, capsys):
+    with pytest.warns(pn.PepeWarning) as warned:
+        ws.promote(acted("send", {"to": ["ann", "bob"]}), actions=True)
+    assert "any order: send.to" in " ".join(str(each.message) for each in warned)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pn.PepeWarning)
+        ws.promote(acted("send", {"to": "ann"}), actions=True)
+    assert capsys.readouterr().out == "Left free as lookups: get_build.\n"
+
+
+def test_an_idle_agent_fails_where_the_recording_only_tried_an_action(ws):
+    tried = pn.Trace(prompt="Pay", reply="No funds", steps=[pn.Step("tool", "pay", "Error", {}, "error")])
+    assert pn.check(ws.promote(tried, actions=True).expect, pn.Trace(reply="OK"))
+
+
+@pytest.mark.parametrize("key", ["max_cost", "max_seconds"])
+def test_an_unknown_amount_is_no_failure_to_promote(ws, key):
+    with pytest.raises(pn.PepeError, match="no knowing"):
+        ws.promote(acted("send", {}), expect={key: 1})

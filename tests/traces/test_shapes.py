@@ -4,7 +4,11 @@ import pytest
 from support.model_server import call, say
 
 from pepe_nb.errors import PepeError
-from pepe_nb.recording.returned import last_turn
+from pepe_nb.recording.returned import read_returned
+
+
+def last_turn(messages):
+    return read_returned(messages, "").trace
 
 
 def find_order(number: int) -> str:
@@ -136,7 +140,7 @@ def test_an_earlier_turns_reply_is_not_this_ones():
     assert last_turn([("user", "Hi"), ("assistant", "Hello"), ("user", "Well?")]).reply is None
 
 
-@pytest.mark.parametrize("value", [[], ["Today."], [{"order": 7}], [1, None], "Today."])
+@pytest.mark.parametrize("value", [[], ["Today."], [{"order": 7}], [1, None]])
 def test_other_lists_are_refused(value):
     with pytest.raises(PepeError, match="list of chat messages"):
         last_turn(value)

@@ -29,6 +29,7 @@ class StandIn:
     Args:
         functions: The tools that exist here, by name. Only their signatures are used.
         declared: The kinds that those tools declare.
+        schemas: Of the tools on offer now, for their defaults.
     """
 
     def __init__(
@@ -36,8 +37,9 @@ class StandIn:
         scene: Scene,
         functions: Mapping[str, Callable[..., Any]],
         declared: Mapping[str, str] = MappingProxyType({}),
+        schemas: Mapping[str, Mapping[str, Any]] = MappingProxyType({}),
     ) -> None:
-        self._scene, self._functions, self._declared = scene, functions, declared
+        self._scene, self._functions, self._declared, self._schemas = scene, functions, declared, schemas
         self._calls = (scene.case and scene.case.tool_results) or []
         self._used: set[int] = set()
 
@@ -87,9 +89,12 @@ class StandIn:
         if not (case := self._scene.case):
             return []
         name, args = step.name or "", step.args if isinstance(step.args, dict) else None
-        parameters = properties((case.tool_schemas or {}).get(name, {}).get("parameters"))
-        defaults = {key: default_of(part) for key, part in parameters.items()}
-        defaults |= _defaults(self._functions.get(name))
+        defaults = {
+            key: default
+            for schemas in (case.tool_schemas or {}, self._schemas)
+            for key, part in properties(schemas.get(name, {}).get("parameters")).items()
+            if (default := default_of(part)) is not None
+        } | _defaults(self._functions.get(name))
         named = {index: call for index, call in enumerate(self._calls) if call.name == name}
         known = {index: call for index, call in named.items() if isinstance(call.args, dict)}
         wanted = None if args is None else _given(defaults | args)
@@ -161,7 +166,7 @@ def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
 def _defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
     """A default that is spelt out makes no other call. Some frameworks fill them in, and some models."""
     parameters = inspect.signature(function).parameters.values() if function else ()
-    return {p.name: p.default for p in parameters if isinstance(p.default, str | int | float)}
+    return {p.name: p.default for p in parameters if isinstance(p.default, tuple(_JSON_TYPES))}
 
 
 def _as_returned(function: Callable[..., Any] | None, *results: Any) -> Any:

@@ -22,6 +22,7 @@ from pepe_nb.recording.threads import in_thread
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SYSTEMROOT", "PATHEXT")
 _LANGUAGES = {"python": ".py", "node": ".js", "ruby": ".rb", "bash": ".sh", "elixir": ".exs"}
 _LONGEST_SECONDS = 600
+_REAPING_SECONDS = 3
 _SESSION, _STARTED = 3, 19  # in /proc/PID/stat, after the name
 _MARK = "PEPE_NB_CALL"  # in the environment of all that a call starts
 
@@ -78,9 +79,10 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(transport.get_pid(), signal.SIGKILL) if os.name == "posix" else transport.kill()
-            if sys.platform == "linux":
-                _end_strays(transport.get_pid(), mark, time.monotonic() - began)
+            on_linux = sys.platform == "linux"
+            strays = _end_strays(transport.get_pid(), mark, time.monotonic() - began) if on_linux else set()
         await asyncio.wait([output.closed], timeout=1)
+        await _gone(strays)
     finally:
         transport.close()
     text = output.data.decode(errors="replace")
@@ -91,7 +93,7 @@ async def _run(sandbox: Sandbox, program: str, args: list[str], seconds: float) 
     return f"exit_status={status}\n{text}"
 
 
-def _end_strays(session: int, mark: str, seconds: float) -> None:
+def _end_strays(session: int, mark: str, seconds: float) -> set[Path]:
     """End the children that left a call's process group, as `timeout` and `setsid` do."""
     since = (time.clock_gettime(time.CLOCK_BOOTTIME) - seconds - 1) * os.sysconf("SC_CLK_TCK")
     ended: set[Path] = set()
@@ -106,7 +108,14 @@ def _end_strays(session: int, mark: str, seconds: float) -> None:
                     os.kill(int(process.name), signal.SIGKILL)
                     ended.add(process)
         if len(ended) == before:
-            return
+            return ended
+
+
+async def _gone(processes: set[Path]) -> None:
+    """A killed process takes a moment to go. The wait is bounded, since some containers never reap one."""
+    until = time.monotonic() + _REAPING_SECONDS
+    while any(map(Path.exists, processes)) and time.monotonic() < until:
+        await asyncio.sleep(0.02)
 
 
 class _Output(asyncio.SubprocessProtocol):

@@ -39,7 +39,8 @@ class Toolbox:
         self.kinds = {name: tool.kind for name, tool in tools.items() if tool.kind}
         self._tools, self._sandbox, self._allowed, self._notes = tools, sandbox, allowed, notes
         self._servers: dict[str, Running] = {}
-        self._stand_in = StandIn(scene, {name: tool.function for name, tool in tools.items()}, self.kinds)
+        functions = {name: tool.function for name, tool in tools.items()}
+        self._stand_in = StandIn(scene, functions, self.kinds, self.schemas)
 
     def add(self, server: Running) -> None:
         if twice := server.schemas.keys() & self.schemas.keys():
