@@ -33,6 +33,11 @@ class Pattern(NamedTuple):
     good: int
     ids: list[str]  # every labelled conversation that has it, the bad ones first
 
+    def row(self, examples: int = 3) -> dict[str, Any]:
+        row = self._asdict()
+        row["examples"] = row.pop("ids")[:examples]
+        return row
+
 
 def patterns(home: Home, where: TraceFilter = TRAFFIC, ignore: Names = None) -> list[Pattern]:
     """Every trait that was tried, the most telling first."""

@@ -65,7 +65,7 @@ class Curating(Part):
         from pepe_nb.curation.patterns import patterns
 
         most, found = how_many(examples, "examples"), patterns(self._home, real(where), ignore)
-        return _frame((each._asdict() | {"examples": each.ids[:most]} for each in found), PATTERNS)
+        return _frame((each.row(most) for each in found), PATTERNS)
 
     def coverage(
         self,

@@ -3,6 +3,7 @@ import pytest
 import pepe_nb as pn
 from pepe_nb.checks.checks import CHECKS
 from pepe_nb.home import Home
+from pepe_nb.traces.step import Step
 
 READS = {"tool_called": ["read_file"]}
 
@@ -107,3 +108,72 @@ def test_a_check_that_raises_spoils_only_its_own_case(ws):
 def test_an_unknown_suite_is_an_error(ws):
     with pytest.raises(pn.PepeError, match="unknown suite"):
         ws.audit("nope")
+
+
+ON_ACTIONS = ["wrong argument", "doubled action", "unasked action"]
+REFUND = {"name": "refund", "args": {"order": 7, "amount": 20}}
+
+
+@pytest.fixture
+def refunded(ws):
+    note = "The customer wrote to say that the lamp had arrived broken, and asked for the money back."
+    steps = [Step("tool", "get_order", "20", {"order": 7}), Step("tool", "refund", "ok", REFUND["args"] | {"note": note})]
+    ws._home.traces.add([
+        pn.Trace(prompt="Refund order 7", reply="It cost $20. Shall I?", session="a"),
+        last := pn.Trace(prompt="Yes", reply="Done.", steps=steps, session="a"),
+        pn.Trace(prompt="Close it", reply="Done.", tools=["close_account"]),
+    ])  # fmt: skip
+    return last
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_only_an_actions_check_notices_wrong_actions(ws, refunded):
+    ws.promote(refunded.id, "names", contains="Done")
+    table = ws.audit("names")
+    assert table.finding.tolist() == ON_ACTIONS
+    assert "refund gets order 71 for 7" in table.detail[0] and "close_account" in table.detail[2]
+    ws.promote(refunded.id, "actions", contains="Done", actions=True)
+    assert ws.audit("actions").empty
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+@pytest.mark.parametrize(
+    ("options", "findings"),
+    [
+        ({}, ["empty reply", "refusal", "changed number"]),
+        ({"contains": "Shall"}, ["changed number"]),
+        ({"contains": "$20"}, []),
+        ({"contains": "$20", "actions": False}, ON_ACTIONS),
+        ({"expect": {"actions": [{"name": "refund", "args": {"amount": 5}}], "contains": "$5"}}, []),
+    ],
+)
+def test_a_conversation_is_spoiled_in_every_turn(ws, refunded, options, findings):
+    ws.promote(refunded.conversation, "s", **options)
+    assert ws.audit("s").finding.tolist() == findings
+
+
+@pytest.mark.parametrize(
+    ("expect", "findings"),
+    [
+        ({"tool_args": {"name": "refund", "args": {"order": 7}}, "max_tool_calls": 1}, []),
+        ({"tool_args": {"refund": [{"order": 7}, {"amount": 20}]}, "max_tool_calls": 1}, []),
+        ({"tool_args": {"refund": {"order": 7}}}, ["doubled action", "unasked action"]),
+        ({"actions": [REFUND]}, []),
+        ({"actions": [{"name": "refund", "args": {"order": {"$one_of": [7, 8]}}}]}, []),
+        ({"actions": [], "min_tool_calls": 2}, []),
+        ({"actions": [REFUND], "tool_not_called": "refund"}, ["contradiction"]),
+        ({"actions": [REFUND, REFUND], "max_tool_calls": 1}, ["contradiction"]),
+        ({"min_tool_calls": 2, "max_tool_calls": 1}, ["contradiction"]),
+        ({"equals": "No refund", "not_contains": "refund"}, ["contradiction"]),
+        ({"equals": ["No refund", "No"], "not_contains": "refund"}, []),
+    ],
+)
+def test_written_cases_are_read_as_the_checks_read_them(ws, expect, findings):
+    assert audit(ws, {"expect": expect | {"number": 20}}).finding.tolist() == findings
+
+
+def test_twins_that_expect_other_actions_or_answers(ws):
+    pairs = {"a": ({"equals": "Yes"}, {"equals": "No"}), "b": ({"actions": []}, {"actions": [REFUND]})}
+    cases = [{"prompt": prompt, "expect": expect} for prompt, pair in pairs.items() for expect in pair]
+    table = audit(ws, *cases, {"prompt": "a", "later_prompts": ["More"], "expect": {"equals": "No"}})
+    assert table.finding[table.finding.isin(["duplicate", "contradiction"])].size == 4

@@ -1,9 +1,12 @@
 import json
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import pepe_nb as pn
+from pepe_nb.curation.coverage import coverage
+from pepe_nb.curation.suggestions import _Questions
 from pepe_nb.home import Home
 from pepe_nb.traces.step import Step
 
@@ -136,3 +139,78 @@ def test_empty_frames_keep_their_dtypes(shop, tmp_path):
 def test_a_bad_count_is_refused(ws, n):
     with pytest.raises(pn.PepeError, match="whole number"):
         ws.suggest(n)
+
+
+def chat(ws, session, opening, *, action="refund"):
+    add(ws, opening, tools=["find"], session=session)
+    return ws.trace(add(ws, "Yes, please", tools=[action], session=session)).conversation
+
+
+@pytest.mark.parametrize("case", [{}, {"expect": {"max_seconds": 5}}, {"expect": {"contains": "a"}, "skip": True}])
+def test_a_case_that_asserts_nothing_covers_nothing(ws, case):
+    add(ws, "Hello", agent=None)
+    ws.save_cases("s", [pn.Case(prompt="Hello", **case)])
+    assert ws.coverage().cases.tolist() == [0]
+    assert len(ws.suggest()) == 1
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_grouping_by_conversation_and_by_actions(ws):
+    whole = chat(ws, "a", "Refund order 7")
+    chat(ws, "b", "Close my account", action="close")
+    add(ws, "Refund it", steps=[Step("tool", "refund", "Error: no", status="error")])
+    ws.promote(whole)
+    ws.promote(ws.traces(tool="close").id[0])
+
+    def table(**options):
+        return ws.coverage(**options)[["tools", "traces", "cases"]].to_numpy().tolist()
+
+    assert table() == [[["find"], 2, 1], [["refund"], 2, 1], [["close"], 1, 1]]
+    assert table(by="actions") == [[[], 3, 1], [["close"], 1, 1], [["refund"], 1, 1]]
+    assert table(by="actions", per="conversation") == [[[], 1, 0], [["close"], 1, 0], [["refund"], 1, 1]]
+    assert coverage(ws._home, by="actions", per="conversation")[-1].ids() == [whole]
+    with pytest.raises(pn.PepeError, match='per="conversation"'):
+        ws.coverage(by="conversation")
+
+
+def test_a_row_gives_all_its_ids(shop):
+    assert coverage(shop._home)[1].ids() == shop.traces(tool="refund").id.tolist()
+
+
+def test_a_later_turn_is_suggested_with_its_conversation(ws):
+    whole = chat(ws, "a", "Refund order 7")
+    add(ws, "Yes, go ahead.", tools=["close"])
+    add(ws, "The blue one", tools=["paint"], history=[{"role": "user", "content": "Paint it"}])
+    found = ws.suggest()
+    assert set(found.prompt) == {"Refund order 7"}
+    assert found.id.iloc[-1] == whole and "whole conversation" in found.why.iloc[-1]
+
+
+def test_what_is_labelled_good_comes_first_and_what_is_bad_never(ws):
+    good, bad, _ = (add(ws, prompt, tools=["find"]) for prompt in ("A rare one", "Another", "The newest"))
+    ws.label(good, "good")
+    ws.label(bad, "bad")
+    assert ws.suggest().prompt.tolist() == ["A rare one", "The newest"]
+    assert ws.coverage().bad.tolist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_a_gap_of_failures_gets_a_test_made_from_one(ws):
+    ws.label(whole := chat(ws, "a", "Refund order 7"), "bad")
+    crash = add(ws, "Close it", "Close it all", tools=["close"], error="timed out")
+    found = ws.suggest()
+    assert found.id.tolist() == [crash, whole] and found.needs_expect.all()
+    assert "expect=" in found.why[0]
+    for key in found.id:
+        ws.promote(key, expect={"actions": ["cancel"]}, known_failure=True)
+    assert ws.suggest().empty and ws.coverage().cases.all()
+
+
+def test_the_index_of_questions_agrees_with_comparing_every_pair():
+    chance = random.Random(0)
+    gists = [frozenset(chance.sample("abcdefghijklmnop", chance.randint(1, 12))) for _ in range(600)]
+    questions = _Questions(gists[:50])
+    for gist in gists[50:100]:
+        questions.add(gist)
+    alike = [any(len(a & b) >= 0.8 * len(a | b) for b in gists[:100]) for a in gists[100:]]
+    assert [gist in questions for gist in gists[100:]] == alike and 50 < sum(alike) < 450
