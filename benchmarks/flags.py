@@ -18,7 +18,9 @@ import pepe_nb as pn
 from pepe_nb.curation.flags import FLAGS
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "conversations"
-CANNOT = re.compile(r"\b(?:I|we)(?: (?:can ?not|can.t|won.t|will not)|(?:.m|.re| am| are) (?:unable|not able))\b")
+CANNOT = re.compile(
+    r"\b(?:I|we)(?: (?:can ?not|can.t|won.t|will not)|(?:.m|.re| am| are) (?:unable|not able))\b"
+)
 NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 PRICE = re.compile(rf"\$ ?({NUMBER.pattern})")
 
@@ -68,7 +70,9 @@ def main():
     print(f"{'':<32}{f'Of {bads} bad':>14}{f'Of {goods} good':>14}{'p':>8}")
     for name, (bad, good) in counts.items():
         p_value = fisher_exact([[bad, bads - bad], [good, goods - good]]).pvalue
-        print(f"{name:<32}{f'{bad} ({bad / bads:.0%})':>14}{f'{good} ({good / goods:.0%})':>14}{p_value:>8.3f}")
+        print(
+            f"{name:<32}{f'{bad} ({bad / bads:.0%})':>14}{f'{good} ({good / goods:.0%})':>14}{p_value:>8.3f}"
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pepe_nb.checks.kinds import ToolKinds
@@ -72,28 +72,32 @@ def tested(holders: Mapping[Trait, Collection[str]], bad: list[str], good: list[
 
     Which traits are tried never depends on the labels, or the correction would not hold.
     """
-    from scipy.stats import fisher_exact
-
-    @cache
-    def chance(bads: int, goods: int) -> float:
-        return float(fisher_exact([[bads, len(bad) - bads], [goods, len(good) - goods]]).pvalue)
-
     places = {key: place for place, key in enumerate([*bad, *good])}
-    known = {trait: sorted(places.keys() & ids, key=places.__getitem__) for trait, ids in holders.items()}
-    tried = {trait: ids for trait, ids in known.items() if _FEWEST <= len(ids) < len(places)}
-    tests = len({tuple(ids) for ids in tried.values()})  # traits of the same conversations are one test
+    everyone = frozenset(places)
+    known = {trait: everyone.intersection(ids) for trait, ids in holders.items()}
+    tried = {trait: ids for trait, ids in known.items() if _FEWEST <= len(ids) < len(everyone)}
+    splits = set(tried.values())
+    # Traits of the same conversations are one test, as are a trait and its opposite.
+    mirrored = {ids for ids in splits if 2 * len(ids) >= len(everyone) and everyone - ids in splits}
+    mirrored |= {everyone - ids for ids in mirrored}
+    tests = len(splits) - len(mirrored) // 2
     found = []
     for (kind, words), ids in tried.items():
         bads = sum(places[key] < len(bad) for key in ids)
         goods = len(ids) - bads
-        p_value = min(1.0, chance(bads, goods) * tests)
-        found.append(Pattern(words, kind, bads / len(bad), goods / len(good), p_value, bads, goods, ids))
+        shares, chance = (bads / len(bad), goods / len(good)), _fisher(bads, len(bad), goods, len(good))
+        if ids not in mirrored or shares[0] >= shares[1]:
+            in_order = sorted(ids, key=places.__getitem__)
+            pattern = Pattern(words, kind, *shares, min(1.0, chance * tests), bads, goods, in_order)
+            found.append((chance, shares[1] - shares[0], pattern))
+    return [pattern for *_, pattern in sorted(found)]
 
-    def rank(each: Pattern) -> tuple[Any, ...]:
-        # Rounded, so that a trait of the bad comes before its opposite.
-        return float(f"{chance(each.bad, each.good):.6g}"), each.good_share - each.bad_share, each.pattern
 
-    return sorted(found, key=rank)
+@lru_cache(maxsize=4096)
+def _fisher(bads: int, of_bad: int, goods: int, of_good: int) -> float:
+    from scipy.stats import fisher_exact
+
+    return float(fisher_exact([[bads, of_bad - bads], [goods, of_good - goods]]).pvalue)
 
 
 def _is_among(key: str, names: Iterable[str]) -> bool:

@@ -60,7 +60,7 @@ class Shape(NamedTuple):
 
 class Order(NamedTuple):
     numbers: Sequence[int]
-    times: Sequence[float]
+    times: Sequence[int]  # in milliseconds; the undated have the least
 
 
 class Tables:
@@ -192,19 +192,20 @@ class Tables:
         self, table: Table, where: TraceFilter
     ) -> tuple[dict[str, Shape], Order, dict[tuple[str, str | None], Sequence[int]]]:
         """Every shape, the matches in a listing's order, and their places in it by their shapes and label."""
-        numbers, times = array("q"), array("d")
-        places: dict[Any, Any] = defaultdict(lambda: array("q"))
+        # As four arrays in one row, since fetching a million rows takes several times as long.
+        columns = ("n", "coalesce(CAST(at * 1000 AS INTEGER), -(1 << 62))", _SHAPES[table], "label")
+        arrays = ", ".join(f"json_group_array({column})" for column in columns)
         with self.database.read() as db:
             sql, values = self._condition(db, table, where)
-            query = f"""
-                SELECT n, coalesce(at, -9e999), {_SHAPES[table]}, label
-                FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}
-            """
-            for place, (n, at, shapes, label) in enumerate(db.execute(query, values)):
-                numbers.append(n)
-                times.append(at)
-                places[shapes, label].append(place)
-            return _shapes(db), Order(numbers, times), places
+            rows = f"SELECT * FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}"
+            numbers, times, shapes, labels = db.execute(
+                f"SELECT {arrays} FROM ({rows}) {table}", values
+            ).fetchone()
+            known = _shapes(db)
+        places: dict[Any, Any] = defaultdict(lambda: array("q"))
+        for place, key in enumerate(zip(json.loads(shapes), json.loads(labels), strict=True)):
+            places[key].append(place)
+        return known, Order(array("q", json.loads(numbers)), array("q", json.loads(times))), places
 
     def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
         noted = _noted(db, words_of(str(where.find or "")))

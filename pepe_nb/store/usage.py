@@ -2,10 +2,11 @@
 
 import heapq
 from array import array
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import islice
+from itertools import accumulate, islice
 from operator import itemgetter, or_
 from random import Random
 from typing import Any, NamedTuple
@@ -56,11 +57,14 @@ class Members:
 
     def shuffled(self, chance: Random, most: int) -> Iterator[str]:
         """The ids of some of them, drawn evenly."""
-        parts = self._parts.items()
-        everyone = [
-            (tables, order.numbers[place]) for (tables, *_), (order, places) in parts for place in places
-        ]
-        return self._read(iter(chance.sample(everyone, min(most, len(everyone)))), Tables.ids)
+        parts = [(tables, *held) for (tables, *_), held in self._parts.items()]
+        ends = list(accumulate(len(places) for *_, places in parts))
+
+        def member(index: int) -> tuple[Tables, int]:
+            tables, order, places = parts[part := bisect(ends, index)]
+            return tables, order.numbers[places[index - ends[part]]]
+
+        return self._read(map(member, chance.sample(range(ends[-1]), min(most, ends[-1]))), Tables.ids)
 
     def _newest(self, select: Select) -> Iterator[tuple[Tables, int]]:
         def stream(

@@ -117,7 +117,10 @@ REFUND = {"name": "refund", "args": {"order": 7, "amount": 20}}
 @pytest.fixture
 def refunded(ws):
     note = "The customer wrote to say that the lamp had arrived broken, and asked for the money back."
-    steps = [Step("tool", "get_order", "20", {"order": 7}), Step("tool", "refund", "ok", REFUND["args"] | {"note": note})]
+    steps = [
+        Step("tool", "get_order", "20", {"order": 7}),
+        Step("tool", "refund", "ok", REFUND["args"] | {"note": note}),
+    ]
     ws._home.traces.add([
         pn.Trace(prompt="Refund order 7", reply="It cost $20. Shall I?", session="a"),
         last := pn.Trace(prompt="Yes", reply="Done.", steps=steps, session="a"),

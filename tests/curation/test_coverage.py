@@ -146,7 +146,9 @@ def chat(ws, session, opening, *, action="refund"):
     return ws.trace(add(ws, "Yes, please", tools=[action], session=session)).conversation
 
 
-@pytest.mark.parametrize("case", [{}, {"expect": {"max_seconds": 5}}, {"expect": {"contains": "a"}, "skip": True}])
+@pytest.mark.parametrize(
+    "case", [{}, {"expect": {"max_seconds": 5}}, {"expect": {"contains": "a"}, "skip": True}]
+)
 def test_a_case_that_asserts_nothing_covers_nothing(ws, case):
     add(ws, "Hello", agent=None)
     ws.save_cases("s", [pn.Case(prompt="Hello", **case)])

@@ -5,7 +5,9 @@ from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.curation import flags
 from pepe_nb.traces.step import Step
 
-ORDER = Step("tool", "get_order", '{"id": "AB-1234", "price": 49.5, "fee": 1200, "status": "open"}', {"id": 7})
+ORDER = Step(
+    "tool", "get_order", '{"id": "AB-1234", "price": 49.5, "fee": 1200, "status": "open"}', {"id": 7}
+)
 REFUND = Step("tool", "refund", "done", {"id": 7})
 REJECTED = Step("tool", "refund", "Error: too late", {"id": 7}, "error")
 

@@ -11,7 +11,9 @@ from pepe_nb.traces.step import Step
 
 def test_what_the_bad_share_comes_first(ws):
     failed = [Step("tool", "pay", "Error: declined", status="error")]
-    bad = [pn.Trace(prompt="a", reply="b", steps=failed if n < 16 else [], meta={"n": n % 2}) for n in range(20)]
+    bad = [
+        pn.Trace(prompt="a", reply="b", steps=failed if n < 16 else [], meta={"n": n % 2}) for n in range(20)
+    ]
     good = [pn.Trace(prompt="a", reply="b", tools=["pay"], meta={"n": n % 2}) for n in range(20)]
     ws._home.traces.add([*bad, *good, pn.Trace(prompt="unlabelled", steps=failed)])
     ws.label(bad, "bad")
@@ -21,8 +23,8 @@ def test_what_the_bad_share_comes_first(ws):
     assert table.index[:3].tolist() == ["flagged tool_error", "pay failed", "tagged money"]
     row = table.loc["pay failed"]
     assert (row.bad_share, row.good_share, row.kind) == (0.8, 0, "error")
-    # Five tests: the failure and its flag are one, beside the tag, the tool and each value of n.
-    assert row.p_value == pytest.approx(5 * fisher_exact([[16, 4], [0, 20]]).pvalue)
+    # Four tests: the failure with its flag, the tag, the tool, and the two values of n as one.
+    assert row.p_value == pytest.approx(4 * fisher_exact([[16, 4], [0, 20]]).pvalue)
     assert len(row.examples) == 3 and set(row.examples) <= {trace.conversation for trace in bad[:16]}
     assert len(patterns.patterns(ws._home)[0].ids) == 16
 
@@ -40,7 +42,7 @@ def test_what_the_label_was_made_from_is_left_out(ws, tmp_path):
     ws.import_traces(log)
     found = ws.patterns().query("bad_share == 1 and good_share == 0").pattern.tolist()
     assert found == ["info.region = eu", "model old", "more than 1 turn", "wait > 85.5"]
-    assert not ws.patterns().pattern.str.contains("reward").any()
+    assert not ws.patterns().pattern.str.contains("reward|= us").any()
     assert not ws.patterns(ignore=["info", "w*"]).pattern.str.contains("region|wait").any()
 
 
@@ -65,7 +67,6 @@ def test_shuffled_labels_on_real_conversations(ws, shared):
     holders = {(each.kind, each.pattern): each.ids for each in patterns.patterns(ws._home)}
     shuffles = (chance.sample(ids, len(ids)) for _ in range(400))
     found = sum(patterns.tested(holders, order[:100], order[100:])[0].p_value < 0.05 for order in shuffles)
-    print(f"{found} of 400, over {len(holders)} traits")
     assert len(holders) > 20 and found <= 20
 
 

@@ -26,7 +26,9 @@ def test_rare_tools_and_flags_are_in_a_small_sample(shop, per):
 
 
 def test_the_seed_decides(shop):
-    assert shop.sample(seed=1).id.tolist() == shop.sample(seed=1).id.tolist() != shop.sample(seed=2).id.tolist()
+    assert (
+        shop.sample(seed=1).id.tolist() == shop.sample(seed=1).id.tolist() != shop.sample(seed=2).id.tolist()
+    )
 
 
 def test_what_is_labelled_is_passed_over(shop):
