@@ -31,11 +31,11 @@ def with_kinds(shown: _Shown, kinds: "ToolKinds") -> _Shown:
 
 def timeline_text(trace: Trace) -> str:
     earlier = [f"  ({plural(len(trace.earlier), 'earlier message')}, in .context)"] if trace.earlier else []
-    return printable("\n".join([_title(trace), *earlier, *_text_lines(trace)]))
+    return printable("\n".join([_title(trace), *_low_score([trace]), *earlier, *_text_lines(trace)]))
 
 
 def conversation_text(conversation: Conversation) -> str:
-    lines = [f"{conversation.id}  {plural(len(conversation.turns), 'turn')}"]
+    lines = [f"{conversation.id}  {plural(len(conversation.turns), 'turn')}", *_low_score(conversation.turns)]
     for number, turn in enumerate(conversation.turns, 1):
         lines += ["", f"Turn {number}  {_title(turn)}", *_text_lines(turn)]
     return printable("\n".join(lines))
@@ -60,7 +60,11 @@ def conversation_html(
 
 
 def facts_of(trace: Trace) -> list[str]:
-    return [trace.outcome, *_origin(trace), *_spending(trace)]
+    return [
+        trace.outcome if trace.problem or not trace.scored_down else "scored down",
+        *_origin(trace),
+        *_spending(trace),
+    ]
 
 
 @dataclass
@@ -95,7 +99,7 @@ class Reader:
         return "".join(parts)
 
     def setup(self, shown: Trace | Conversation) -> str:
-        """The system prompt, the tools on offer and the source's own fields, each folded."""
+        """A low score; then the system prompt, the tools on offer and the source's fields, each folded."""
         parts = []
         if prompt := shown.system_prompt:
             parts.append(_fold("System prompt", self._long(markdown_html, prompt)))
@@ -105,7 +109,9 @@ class Reader:
             )
         if meta := shown.meta:
             parts.append(_fold("The source's fields", value_html(meta, unfolded=True)))
-        return f'<div class="pn-setup">{"".join(parts)}</div>' if parts else ""
+        scores = _low_score([shown] if isinstance(shown, Trace) else shown.turns)
+        verdict = "".join(f'<div class="pn-scored">{to_html(line)}</div>' for line in scores)
+        return verdict + (f'<div class="pn-setup">{"".join(parts)}</div>' if parts else "")
 
     def earlier(self, trace: Trace) -> str:
         messages = [message for message in trace.earlier if message.role != "tool"]
@@ -139,7 +145,7 @@ class Reader:
             kind, why, _ = self.kinds.of(name, kind)
         kind = to_html(kind or "tool")
         facts = [] if call.seconds is None else [_duration(call.seconds)]
-        facts += ["from a recording"] * call.cached + ["run by the provider"] * (call.kind != "tool")
+        facts += ["did not really run"] * call.cached + ["run by the provider"] * (call.kind != "tool")
         failed = "" if call.status == "ok" else "✗ failed" if call.ran else "✗ never ran"
         args = "" if call.args in (None, {}) else self._long(value_html, call.args, unfolded=True)
         return (
@@ -166,9 +172,15 @@ def _story(trace: Trace) -> Iterator[Step]:
         yield Step("tools", text="This agent's tool calls could not be seen.")
     if trace.lacks_reply_step or trace.reply == "":
         yield Step("assistant", text=trace.reply)
-    problem = trace.error or (trace.problem if trace.outcome == "ok" else None)
+    problem = trace.problem if trace.outcome == "ok" or trace.scored_down else trace.error
     if problem and not any(step.kind == "error" and step.text == problem for step in trace.steps):
         yield Step("error", text=problem)
+
+
+def _low_score(turns: Iterable[Trace]) -> list[str]:
+    """A source's verdict is on every turn, but it is said once, and is no crash."""
+    reasons = dict.fromkeys(turn.error or "no reason given" for turn in turns if turn.scored_down)
+    return [f"✗ Its source scored it down: {reason}" for reason in reasons]
 
 
 def _steps_in(messages: Iterable[Message]) -> Iterator[Step]:

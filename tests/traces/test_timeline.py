@@ -85,6 +85,13 @@ def test_actions_lookups_failures_and_timings_are_marked():
     assert "cut off" in soup.select_one(".pn-error").text
 
 
+def test_a_sources_low_score_is_said_once_and_is_no_crash():
+    turns = [pn.Trace(prompt=prompt, reply="Done.", error="reward 0", scored_down=True) for prompt in "ab"]
+    for shown in (turns[0], Conversation("conv-1", turns)):
+        assert page(shown).text.count("reward 0") == str(shown).count("reward 0") == 1
+        assert not page(shown).select(".pn-error")
+
+
 def test_hits_are_marked_in_text_alone():
     html = timeline_html(pn.Trace(prompt="A Class & <div> GRÖSSE", reply="amp"), styled=False)
     soup = page(with_hits(html, ["class", "<div>", "amp", "grösse"]))
