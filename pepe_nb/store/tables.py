@@ -44,7 +44,7 @@ _ROWS = f"""
 """
 _ORDER = {"traces": "at DESC, place", "conversations": "at DESC, n"}
 _SHAPES = {
-    "traces": "'' || shape",
+    "traces": "shape",
     "conversations": "(SELECT group_concat(shape) FROM traces WHERE thread = conversations.n)",
 }
 _NEWEST = 5000
@@ -193,19 +193,21 @@ class Tables:
     ) -> tuple[dict[str, Shape], Order, dict[tuple[str, str | None], Sequence[int]]]:
         """Every shape, the matches in a listing's order, and their places in it by their shapes and label."""
         # As four arrays in one row, since fetching a million rows takes several times as long.
-        columns = ("n", "coalesce(CAST(at * 1000 AS INTEGER), -(1 << 62))", _SHAPES[table], "label")
+        columns = ("n", "coalesce(CAST(at * 1000 AS INTEGER), -(1 << 62))", "shapes", "label")
         arrays = ", ".join(f"json_group_array({column})" for column in columns)
         with self.database.read() as db:
             sql, values = self._condition(db, table, where)
-            rows = f"SELECT * FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}"
-            numbers, times, shapes, labels = db.execute(
-                f"SELECT {arrays} FROM ({rows}) {table}", values
-            ).fetchone()
+            rows = f"""
+                SELECT n, at, {_SHAPES[table]} AS shapes, label
+                FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}
+            """
+            numbers, times, shapes, labels = db.execute(f"SELECT {arrays} FROM ({rows})", values).fetchone()
             known = _shapes(db)
-        places: dict[Any, Any] = defaultdict(lambda: array("q"))
+        places: dict[Any, list[int]] = defaultdict(list)
         for place, key in enumerate(zip(json.loads(shapes), json.loads(labels), strict=True)):
             places[key].append(place)
-        return known, Order(array("q", json.loads(numbers)), array("q", json.loads(times))), places
+        order = Order(array("q", json.loads(numbers)), array("q", json.loads(times)))
+        return known, order, {(str(shapes), label): held for (shapes, label), held in places.items()}
 
     def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
         noted = _noted(db, words_of(str(where.find or "")))
