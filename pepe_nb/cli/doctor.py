@@ -89,7 +89,7 @@ def _folder(home: "Home") -> Iterator[Finding]:
 
 
 def _traces(home: "Home") -> Iterator[Finding]:
-    from pepe_nb.store.traces import TraceFilter
+    from pepe_nb.store.filters import TraceFilter
 
     yield Finding("ok", plural(home.traces.count(TraceFilter()), "trace"))
     yield from (Finding("note", text) for text in home.traces.warnings())

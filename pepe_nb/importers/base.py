@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
@@ -21,6 +22,9 @@ class Shelf(Protocol):
 
     def find(self, keys: list[str]) -> dict[str, str]:
         """The notes that were put with any of these keys, by trace id."""
+
+    def without_notes(self, times: list[datetime], unless: str) -> list[Trace]:
+        """The stored traces of these times that have no notes; none if a trace has the id `unless`."""
 
     def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
         """Call it just before giving out the trace. `replaces` are the ids of what is now part of it."""

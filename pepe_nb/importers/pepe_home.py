@@ -15,7 +15,7 @@ from typing import Any
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import read_json
-from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.conversation import session_id
 from pepe_nb.traces.step import Step, as_text, read_args, reports_error
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import count
@@ -72,11 +72,6 @@ def from_record(record: Any, project: str | None = None) -> Trace:
 def export_id(trace_id: str) -> str:
     """The id that Pepe's OpenTelemetry export gives the trace that has this one in its database."""
     return hashlib.sha256(trace_id.encode(errors="replace")).hexdigest()[:32]
-
-
-def conversation_of(session: str | None, agent: str | None) -> str | None:
-    """The same for a session's turns wherever they are read: in the home, a copy of it or an export."""
-    return session and conversation_id("session", agent, session)
 
 
 def _legacy_files(home: Path) -> list[Path]:
@@ -157,7 +152,7 @@ def _trace(record: dict[str, Any], project: str | None) -> Trace:
         agent=record.get("agent") or None,
         source=record.get("source") or (session or "manual").partition(":")[0],
         session=session,
-        conversation=conversation_of(session or None, record.get("agent") or None),
+        conversation=session_id(session, record.get("agent") or None) if session else None,
         project=record.get("scope") or ("default" if project == "root" else project),
         prompt=prompt,
         prompt_clipped=_clipped(prompt),

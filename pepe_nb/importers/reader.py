@@ -22,7 +22,7 @@ from pepe_nb.traces.message import Message
 from pepe_nb.traces.prices import add_estimate
 from pepe_nb.traces.shapes.parts import describe
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import MALFORMED, Record, fields, label
+from pepe_nb.traces.values import MALFORMED, Record, decoded, fields, label
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -236,6 +236,8 @@ class Import:
 
     def _unwrap(self, where: str, value: Any) -> Iterable[tuple[str, Reader | None, Any]]:
         """The records in a JSON value, each with its place and its reader."""
+        if isinstance(value, str):  # JSON that was encoded twice, as ADK's evaluation results are
+            value = decoded(value)
         if isinstance(value, list) and value:
             if not is_conversation(value):
                 items = enumerate(value, 1)

@@ -3,8 +3,10 @@
 import json
 import sqlite3
 import zlib
+from datetime import datetime
 
 from pepe_nb.store.database import Database
+from pepe_nb.store.packing import Unpacker
 from pepe_nb.store.sql import AMONG, among, dumps
 from pepe_nb.store.writer import write_traces
 from pepe_nb.text import clean, hide
@@ -25,6 +27,16 @@ class Shelf:
         query = f"SELECT id, text FROM shelf WHERE id IN (SELECT id FROM shelf_keys WHERE key {AMONG})"
         with self._database.read() as db:
             return {key: zlib.decompress(text).decode() for key, text in db.execute(query, among(keys))}
+
+    def without_notes(self, times: list[datetime], unless: str) -> list[Trace]:
+        """The stored traces of these times that have no notes; none if a trace has the id `unless`."""
+        query = """
+            SELECT n FROM (SELECT n, id FROM traces WHERE at = ?1 LIMIT 100)
+            WHERE id NOT IN (SELECT id FROM shelf) AND NOT EXISTS (SELECT 1 FROM traces WHERE id = ?2)
+        """
+        with self._database.read() as db:
+            found = [n for at in times for (n,) in db.execute(query, (at.timestamp(), unless))]
+            return list(map(Unpacker(db).turn, found))
 
     def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
         """Keep a text for the trace that comes next. `replaces` are other traces that are now part of it."""

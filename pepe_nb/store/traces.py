@@ -16,10 +16,7 @@ from typing import Any, Literal, TypeVar
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.store import indexes, verdicts
 from pepe_nb.store.database import Database
-from pepe_nb.store.filters import EVERYTHING, TRAFFIC, listed
-from pepe_nb.store.filters import Names as Names
-from pepe_nb.store.filters import TraceFilter as TraceFilter
-from pepe_nb.store.filters import When as When
+from pepe_nb.store.filters import EVERYTHING, TRAFFIC, TraceFilter, listed
 from pepe_nb.store.labels import Labels
 from pepe_nb.store.mirror import Mirror
 from pepe_nb.store.packing import with_contexts
@@ -27,9 +24,9 @@ from pepe_nb.store.shelf import Shelf
 from pepe_nb.store.sql import chunks
 from pepe_nb.store.tables import COLUMNS, Table, Tables
 from pepe_nb.store.usage import Group, Grouper, Members, ToolUse, tool_uses
-from pepe_nb.store.writer import session_id, write_traces
+from pepe_nb.store.writer import write_traces
 from pepe_nb.text import clean
-from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.conversation import Conversation, session_id
 from pepe_nb.traces.message import Earlier
 from pepe_nb.traces.trace import Trace
 

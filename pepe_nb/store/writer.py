@@ -9,13 +9,8 @@ from typing import Any
 from pepe_nb.store import verdicts
 from pepe_nb.store.packing import Packer, Stored, Unpacker, count_uses
 from pepe_nb.store.sql import AMONG, among
-from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.conversation import conversation_id, session_id
 from pepe_nb.traces.trace import Trace
-
-
-def session_id(session: str, agent: str | None) -> str:
-    """The conversation of a session that was recorded, asked or played by Pepe."""
-    return conversation_id("session", agent, session)
 
 
 def conversation_of(trace: Trace) -> str:

@@ -15,6 +15,11 @@ def conversation_id(*identity: Any) -> str:
     return _PREFIX + digest(*identity)
 
 
+def session_id(session: str, agent: str | None) -> str:
+    """The conversation of a session that was recorded, asked or played by Pepe, wherever it is read."""
+    return conversation_id("session", agent, session)
+
+
 def is_conversation_id(key: str) -> bool:
     return key.startswith(_PREFIX)
 

@@ -151,7 +151,9 @@ class Trace:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, which `from_dict` reads back."""
-        data = {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("replaces", "earlier")}
+        data = {
+            key: getattr(self, key) for key in self.__dataclass_fields__ if key not in ("replaces", "earlier")
+        }
         return data | {
             "at": self.at and self.at.isoformat(),
             "steps": [step.to_dict() for step in self.steps],

@@ -11,9 +11,10 @@ def test_variants_from_prompt_files_with_their_config_and_report(cli, home, serv
     server.answer = lambda body: say("..." if "mute" in body["messages"][0]["content"] else prompt_of(body))
     ended = cli("eval", "words", "--agents", "v1=kind.md,mute.txt", "--name", "tone")
     assert ended.code == 1
-    assert [
-        " ".join(line.split()) for line in ended.out.splitlines()[-2:]
-    ] == ["v1 3/3 passed", "mute 0/3 passed"]
+    assert [" ".join(line.split()) for line in ended.out.splitlines()[-2:]] == [
+        "v1 3/3 passed",
+        "mute 0/3 passed",
+    ]
     assert [agent["system_prompt"] for agent in cli("runs", "config").json["agents"]] == [
         "Be kind.",
         "Be mute.",

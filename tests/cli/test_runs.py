@@ -178,7 +178,11 @@ def test_judge_model_and_allow_exec(cli, home, server, write_suite):
     assert "--judge-model" in cli("eval", "s").err
     assert "--allow-exec" in cli("eval", "s", "--judge-model", "judge").err
     cli("eval", "s", "--judge-model", "judge", "--allow-exec")
-    assert [body["model"] for body in server.requests] == ["a", "judge", "judge"]  # it gave no verdict at first
+    assert [body["model"] for body in server.requests] == [
+        "a",
+        "judge",
+        "judge",
+    ]  # it gave no verdict at first
     assert server.heads[-1][1]["authorization"] == "Bearer from-a-command"
 
 

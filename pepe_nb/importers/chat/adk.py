@@ -12,9 +12,10 @@ from pepe_nb.jsonio import digest
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.gemini import unwrap_results
-from pepe_nb.traces.shapes.parts import add_gap, describe
+from pepe_nb.traces.shapes.parts import add_gap, describe, retell
 from pepe_nb.traces.shapes.read import finish_reason, set_usage
 from pepe_nb.traces.shapes.tools import read_schemas
+from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record, either, fields, label, listed, moment
 
@@ -31,10 +32,10 @@ class Adk(LogReader):
 
     def recognises(self, record: Record) -> bool:
         if isinstance(events := record.get("events"), list):
-            return any(_is_event(fields(event)) for event in events[:5])
+            return any(_is_event(event) or _has_parts(event) for event in map(fields, events[:5]))
         if (
             _is_event(record)
-            or _is_query(record)
+            or self._is_query(record)
             or _is_query(fields(next(iter(listed(record.get("data"))), 0)))
         ):
             return True
@@ -45,7 +46,7 @@ class Adk(LogReader):
     def read(self, record: Record) -> Iterator[Trace]:
         if "events" in record:
             yield from self.joiner.add(_session(record))
-        elif _is_event(record) or _is_query(record):
+        elif _is_event(record) or self._is_query(record):
             (self._events if _is_event(record) else self._queries).append(record)
         elif "data" in record:
             yield from self.joiner.add(_old_case(record))
@@ -53,6 +54,9 @@ class Adk(LogReader):
             cases = either(record, "eval_cases") or either(record, "eval_case_results") or record
             for case in listed(cases):
                 yield from self.add_or_skip(_case, case, either(record, "eval_set_id"))
+
+    def _is_query(self, record: Record) -> bool:
+        return _is_query(record) or bool(self._queries and "query" in record)
 
     def end_file(self) -> Iterable[Trace]:
         events, queries, self._events, self._queries = self._events, self._queries, [], []
@@ -66,6 +70,10 @@ def _is_event(record: Record) -> bool:
     return "author" in record and ("invocation_id" in record or "invocationId" in record)
 
 
+def _has_parts(event: Record) -> bool:
+    return "author" in event and "parts" in fields(event.get("content"))
+
+
 def _is_query(record: Record) -> bool:
     return "query" in record and "expected_tool_use" in record
 
@@ -73,8 +81,16 @@ def _is_query(record: Record) -> bool:
 def _session(record: Record) -> Log:
     messages: list[Message] = []
     errors: dict[int, str] = {}
+    rewinds: dict[int, int] = {}
+    standing: list[Any] = []  # the invocation of each turn that was not taken back
     for event in record["events"]:
         said = _said(event)
+        if (back := either(fields(fields(event).get("actions")), "rewind_before_invocation_id")) and (
+            back in standing
+        ):
+            rewinds[len(messages)] = rewinds.get(len(messages), 0) + len(standing) - standing.index(back)
+            del standing[standing.index(back) :]
+        standing += (either(event, "invocation_id") for message in said if message.starts_turn)
         if any(message.role == "assistant" for message in said):  # it went on after an error
             errors.pop(len(messages) - 1, None)
         messages += said
@@ -82,22 +98,53 @@ def _session(record: Record) -> Log:
             errors[len(messages)] = str(error)
             messages.append(Message("system"))
     unwrap_results(messages)
+    _keep_last_results(messages)
     authors = (label(fields(event), "author") for event in record["events"])
     identity = digest("adk", record.get("id"), fields(record["events"][0]).get("id"))
-    log = Log("adk", messages, identity, grows=True, session=label(record, "id"), errors=errors)
+    log = Log(
+        "adk", messages, identity, grows=True, session=label(record, "id"), errors=errors, rewinds=rewinds
+    )
     log.agent = next((author for author in authors if author != "user"), None)
     log.meta = {key: value for key in ("app_name", "user_id", "state") if (value := either(record, key))}
     return log
+
+
+def _keep_last_results(messages: list[Message]) -> None:
+    """A call that waits for a person, or takes long, is answered twice. The second answer is its result."""
+    answers: dict[str | None, Step] = {}
+    for message in messages:
+        for call in message.calls:
+            answers.pop(call.id, None)
+        fresh = []
+        for result in message.results:
+            if result.id and (earlier := answers.get(result.id)):
+                earlier.text, earlier.status = result.text, result.status
+            else:
+                fresh.append(answers.setdefault(result.id, result) if result.id else result)
+        if message.results and not fresh:
+            retell(message, message.text)
+            message.commentary = True
+        message.results = fresh
 
 
 def _said(event: Any) -> list[Message]:
     if "author" not in fields(event):
         add_gap(unread := Message("system"), describe(event, "event"))
         return [unread]
-    if event.get("partial") or not fields(event.get("content")).get("parts"):
+    content = fields(event.get("content"))
+    parts, role = listed(content.get("parts")), content.get("role") or "model"
+    for key, speaker in (("input_transcription", "user"), ("output_transcription", "model")):
+        if not parts and (heard := label(fields(either(event, key)), "text")):
+            parts, role = [{"text": heard}], speaker
+    if not parts and event.get("output") is not None:  # of a workflow's node
+        parts = [{"text": as_text(event["output"])}]
+    if event.get("partial") or not parts:
         return []  # a piece of the next event, or only a change of state
-    role = "user" if event["author"] == "user" else event["content"].get("role") or "model"
-    messages = read_contents(event["content"] | {"role": role})
+    if event["author"] == "user":
+        role = "user"
+    elif any(either(fields(part), "function_call") for part in parts):  # ADK's own calls have the user's role
+        role = "model"
+    messages = read_contents({"role": role, "parts": parts})
     for message in messages:
         message.at = moment(event.get("timestamp"))
         message.commentary = message.starts_turn and event["author"] != "user"
@@ -159,7 +206,8 @@ def _old_case(record: Record) -> Log:
     conversation = []
     for turn in record["data"]:
         uses = [
-            {"name": use.get("tool_name"), "args": use.get("tool_input")} for use in turn["expected_tool_use"]
+            {"name": use.get("tool_name"), "args": use.get("tool_input")}
+            for use in listed(turn.get("expected_tool_use"))
         ]
         reply = {"parts": [{"text": turn.get("reference") or ""}]}
         asked = {"user_content": turn["query"], "final_response": reply if turn.get("reference") else None}

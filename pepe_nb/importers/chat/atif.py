@@ -16,6 +16,7 @@ from pepe_nb.traces.verdicts import read_verdict
 
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 _ENDINGS = {"finish", "submit", "mark_task_complete", "task_complete", "attempt_completion"}
+_DELEGATES = ("Task", "Agent")
 _PLACED = ("steps", "agent", "session_id", "final_metrics", "subagent_trajectories", "extra")
 
 
@@ -51,7 +52,12 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
         for one in map(fields, listed(trajectory.get("subagent_trajectories")))
     }
     messages: list[Message] = []
+    aside: list[Record] = []  # a sub-agent's steps, which Claude Code's trajectories have among the others
+    summarised = False
     for step in listed(trajectory.get("steps")):
+        if fields(fields(step).get("extra")).get("is_sidechain"):
+            aside.append(step | {"extra": None})
+            continue
         if (role := _ROLES.get(label(fields(step), "source") or "")) is None:
             messages.append(Message("system"))
             add_gap(messages[-1], describe(step, "step"))
@@ -63,9 +69,13 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
             set_usage(said, step.get("metrics"))
             said.cost = number(fields(step.get("metrics")).get("cost_usd"))
         messages.append(said)
-        for result in map(fields, listed(fields(step.get("observation")).get("results"))):
+        results = list(map(fields, listed(fields(step.get("observation")).get("results"))))
+        # After a summary, the harness hands the work back in the user's name.
+        said.commentary = role == "user" and summarised
+        summarised = role == "system" and any(result.get("subagent_trajectory_ref") for result in results)
+        for result in results:
             key = label(result, "source_call_id")
-            if role == "assistant" and (said.calls or result.get("content")):
+            if key or (role == "assistant" and (said.calls or result.get("content"))):
                 flags = {"is_error": fields(result.get("extra")).get("tool_result_is_error")}
                 answer = {"role": "tool", "tool_call_id": key, "content": result.get("content")}
                 # One screen of a terminal may answer several commands.
@@ -78,6 +88,13 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
             if reply := said.text or stated:  # the call only says that the words beside it are the last
                 messages.append(Message("assistant", reply, model=said.model, at=said.at))
                 said.text = None
+    if aside:
+        askers = [(said, call.id) for said in messages for call in said.calls if call.name in _DELEGATES]
+        if len(askers) == 1:
+            _add_sub_agent(*askers[0], trajectory | {"steps": aside}, inside)
+        elif messages:
+            for said in [said for said, _ in askers] or messages[-1:]:
+                add_gap(said, "sub-agent whose steps don't name the call that they belong to")
     return messages
 
 

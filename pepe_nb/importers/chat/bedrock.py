@@ -80,13 +80,24 @@ def _log(record: Record) -> Log:
 def _completion(request: Record, response: Any, error: str | None) -> tuple[Record, Any]:
     """The older models take one text and give one, each under its own names."""
     prompt, texts, reason = label(request, "prompt", "inputText", "message"), [], None
+    calls: list[Any] = []
     for chunk in map(fields, listed(response)):
         inner = fields(next(iter(listed(first(chunk, "results", "outputs", "generations"))), chunk))
         texts.append(label(inner, "completion", "generation", "outputText", "text") or "")
         reason = label(inner, "stop_reason", "completionReason", "finish_reason") or reason
-    if prompt is None or not (any(texts) or error):
+        calls = inner.get("tool_calls") or fields(inner.get("response")).get("tool_calls") or calls
+    if prompt is None or not (any(texts) or calls or error):
         has = f"its request has the keys {list(request)!r:.120}" if request else "its request was not logged"
         raise PepeError(f"this Bedrock call is not a chat or a text completion: {has}.")
-    reason = "stop" if reason in ("FINISH", "FINISHED", "STOP_CRITERIA_MET") else reason
-    said = {"role": "assistant", "content": "".join(texts).strip(), "stop_reason": reason}
-    return {"messages": [{"role": "user", "content": prompt}]}, said if any(texts) else None
+    reason = "stop" if reason in ("FINISH", "FINISHED", "COMPLETE", "STOP_CRITERIA_MET") else reason
+    said: Record = {"role": "assistant", "content": "".join(texts).strip(), "stop_reason": reason}
+    said["tool_calls"] = [call | {"arguments": call.get("parameters")} for call in map(fields, calls)]
+    # Cohere's chat models take the rest of the conversation beside the text.
+    before = [
+        one | {"content": one.get("message")} for one in map(fields, listed(request.get("chat_history")))
+    ]
+    asked = {"system": request.get("preamble"), "tools": request.get("tools")}
+    asked["messages"] = [*before, {"role": "user", "content": prompt}]
+    if request.get("tool_results"):
+        asked["messages"].append({"type": "tool_results"})  # so that they are named as unread
+    return asked, said if any(texts) or calls else None

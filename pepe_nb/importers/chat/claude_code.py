@@ -45,6 +45,7 @@ _ABOUT = (
     "permissionMode",
     "claude_code_version",
 )
+_BLOCKS = {"tool_use_id": "tool_result", "input": "tool_use", "thinking": "thinking"}
 _DEEPEST = 8  # sub-agents inside sub-agents
 
 
@@ -60,7 +61,8 @@ class ClaudeCode(LogReader):
 
     def recognises(self, record: Record) -> bool:
         if not isinstance(kind := record.get("type"), str):
-            return "agentType" in record and str(self.job.path).endswith(".meta.json")
+            is_meta = "agentType" in record and str(self.job.path).endswith(".meta.json")
+            return is_meta or _from_python(record) is not None
         if any(key in record for key in _OWN_KEYS) or (self._sessions and "role" not in record):
             return True
         if kind in ("user", "assistant"):
@@ -71,6 +73,7 @@ class ClaudeCode(LogReader):
         return named or (kind in _BOOKKEEPING and (_session(record) is not None or "-" in kind))
 
     def read(self, record: Record) -> Iterable[Trace]:
+        record = record if "type" in record else _from_python(record) or record
         if record.get("type", "agent_metadata") not in _BOOKKEEPING:
             self._last = _session(record) or self._last
             self._sessions.setdefault(self._last, []).append(record)
@@ -116,7 +119,7 @@ class ClaudeCode(LogReader):
         log.meta = {key: line[key] for line in reversed(own[:20]) for key in _ABOUT if line.get(key)}
         log.session = f"{session}/{log.meta.get('agentId', 'sub-agent')}" if alone else session
         log.errors, log.cost, log.seconds = thread.errors, thread.cost, thread.seconds
-        log.inside = self._inside(thread, threads, path)
+        log.inside, log.rewinds = self._inside(thread, threads, path), thread.rewinds
         log.marks = _marks(lines, thread)
         for line in own:
             if line["type"] == "system" and line.get("subtype") == "init":
@@ -172,6 +175,22 @@ class ClaudeCode(LogReader):
         skip = (lambda reason: None) if path in self._put_off else self.job.skip
         values = (fields(value) for _, value in files.read_values(path, skip))
         return [line for line in values if (label(line, "type") or "summary") not in _BOOKKEEPING]
+
+
+def _from_python(record: Record) -> Record | None:
+    """The line that one of the Python SDK's dataclasses was made from. They hold no `type`."""
+    if record.keys() == {"subtype", "data"}:
+        return {"type": "system"} | fields(record["data"])
+    if record.keys() >= {"subtype", "num_turns", "session_id"}:
+        return record | {"type": "result"}
+    if "role" in record or not record.keys() >= {"content", "parent_tool_use_id"}:
+        return None
+    role, content = "assistant" if "model" in record else "user", record["content"]
+    if isinstance(content, list):
+        tags = (next((tag for key, tag in _BLOCKS.items() if key in fields(one)), None) for one in content)
+        content = [{"type": tag} | one if tag else one for tag, one in zip(tags, content, strict=True)]
+    message = record | {"role": role, "content": content, "id": record.get("message_id")}
+    return record | {"type": role, "message": message}
 
 
 def _session(line: Record) -> str | None:

@@ -9,7 +9,7 @@ from pepe_nb.traces.values import Record, fields, label, listed, moment, number
 
 _ADDED = re.compile(
     r"\A(?:\s*<(ide_\w+|system-reminder|local-command-\w+|bash-\w+|session-start-hook|user-prompt-submit-hook"
-    r"|user-memory-input)>.*?</\1>)+\s*",
+    r"|user-memory-input|task-notification)>.*?</\1>)+\s*",
     re.DOTALL,
 )
 _COMMAND = re.compile(
@@ -24,6 +24,7 @@ class Thread:
     Attributes:
         lines: The line that each message came from.
         errors: Why a turn failed, by the position of one of its messages.
+        rewinds: How many turns the user took back, by the position of the next one.
         reports: What Claude Code noted of a call beside its result, by the call's id.
     """
 
@@ -31,6 +32,7 @@ class Thread:
         self.messages: list[Message] = []
         self.lines: list[Record] = []
         self.errors: dict[int, str] = {}
+        self.rewinds: dict[int, int] = {}
         self.reports: dict[str, Record] = {}
         self.cost: float | None = None
         self.seconds: float | None = None
@@ -43,6 +45,24 @@ class Thread:
         for line in lines:
             self._read(line)
         self._close()
+        self._find_rewinds(lines)
+
+    def _find_rewinds(self, lines: list[Record]) -> None:
+        """A line names the one that it follows. A prompt that follows an old turn takes back those since."""
+        starts = {id(self.lines[at]): at for at, message in enumerate(self.messages) if message.starts_turn}
+        turn_of: dict[str | None, int] = {}  # by a line's id; -1 is before the first turn
+        standing, linked = [-1], False
+        for line in lines:
+            parent = label(line, "parentUuid", "logicalParentUuid")
+            anew = linked and not parent and line["type"] == "user" and "parentUuid" in line
+            turn = -1 if anew and not line.get("isCompactSummary") else turn_of.get(parent, standing[-1])
+            if (start := starts.get(id(line))) is not None:
+                if turn != standing[-1] and turn in standing:
+                    self.rewinds[start] = back = len(standing) - 1 - standing.index(turn)
+                    del standing[-back:]
+                standing.append(turn := start)
+            if key := label(line, "uuid"):
+                turn_of[key], linked = turn, parent in turn_of
 
     def _read(self, line: Record) -> None:
         kind, attached = line["type"], fields(line.get("attachment"))
@@ -51,6 +71,8 @@ class Thread:
             (self._assistant if message.role == "assistant" else self._user)(line, message)
         elif kind == "result":
             self._result(line)
+        elif line.get("subtype") == "local_command":
+            self._command = None
         elif attached.get("type") == "queued_command" and not attached.get("isMeta"):
             if said := read_message({"role": "user", "content": attached.get("prompt")}):
                 said.commentary = True  # typed while the agent worked

@@ -13,7 +13,7 @@ from pepe_nb.traces.shapes.read import read_message, set_usage
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import Record, error_text, fields, first, label, listed, moment, total
+from pepe_nb.traces.values import Record, count, error_text, fields, first, label, listed, moment, total
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "token_usage_record")
 _QUIET_LINES = ("compacted", "world_state", "inter_agent_communication_metadata", "session_state")
@@ -27,6 +27,7 @@ _QUIET_EVENTS = re.compile(
 _ADDED = re.compile(r"\s*(# AGENTS\.md instructions|<(\w+)[^>]*>.*</\w+>\s*\Z)", re.DOTALL)
 _IMAGE_TAG = re.compile(r"</?image\b[^>]*>\n?")
 _EXIT = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
+_RAN = ("exec_command_end", "patch_apply_end", "mcp_tool_call_end")
 _INNER_CALLS = {"CommandExecution": "exec_command", "FileChange": "apply_patch", "McpToolCall": None}
 
 
@@ -36,22 +37,39 @@ class Codex(LogReader):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._lines: list[Record] = []
+        self._bare = False  # the first versions wrote a header and the items, with nothing around them
 
     def recognises(self, record: Record) -> bool:
-        if self._lines and label(record, "type") and "role" not in record:
+        if self._lines and (self._bare or (label(record, "type") and "role" not in record)):
             return True
+        if _is_old_header(record):
+            return "instructions" in record or getattr(self.job.path, "name", "").startswith("rollout-")
         return record.get("type") in _LINES and isinstance(record.get("payload"), dict)
 
     def read(self, record: Record) -> Iterable[Trace]:
+        if _is_old_header(record):
+            self._bare, record = True, {"type": "session_meta", "payload": record}
+        elif self._bare and "payload" not in record:
+            if "record_type" in record:
+                return ()
+            record = {"type": "response_item", "payload": record}
         # A fork repeats its parent's header. Any other begins a new session.
         another = record["type"] == "session_meta" and len(self._lines) > 1
-        done = self.end_file() if another and not self._lines[0]["payload"].get("forked_from_id") else ()
+        done = self._take() if another and not self._lines[0]["payload"].get("forked_from_id") else ()
         self._lines.append(record | {"payload": fields(record.get("payload"))})
         return done
 
     def end_file(self) -> Iterable[Trace]:
+        self._bare = False
+        return self._take()
+
+    def _take(self) -> Iterable[Trace]:
         lines, self._lines = self._lines, []
         return self.add_or_skip(lambda: _Rollout(lines).log) if lines else ()
+
+
+def _is_old_header(record: Record) -> bool:
+    return {"id", "timestamp"} <= record.keys() <= {"id", "timestamp", "instructions", "git"}
 
 
 class _Rollout:
@@ -63,21 +81,32 @@ class _Rollout:
         self._calls: dict[str, Step] = {}
         self._model: str | None = None
         self._total, self._finished = None, False
+        self._rewinds: dict[int, int] = {}
+        self._task: int | None = None  # where the task that is under way began
+        self._ids = {
+            label(line["payload"], "call_id") if line["type"] == "response_item"
+            else label(fields(line["payload"].get("item")), "id")
+            for line in lines
+        }  # fmt: skip
         self._typed = {_typed(line["payload"]) for line in lines if line["type"] == "event_msg"}
         self._records = any(line["type"] == "token_usage_record" for line in lines)
         for line in lines:
             self._read(line["type"], line["payload"], line)
-        last = next((said for said in reversed(self.messages) if said.role in ("user", "assistant")), None)
-        if last and last.role == "assistant" and not self._finished and (last.calls or last.commentary):
-            self.errors.setdefault(len(self.messages) - 1, "the turn ended before the agent replied")
+        self._close()
         given = about.get("base_instructions")
         self.log = Log(
             "codex", self.messages, digest("codex", about.get("id"), lines[0].get("timestamp")), grows=True,
-            session=label(about, "id"), errors=self.errors, inside=self.inside,
+            session=label(about, "id"), errors=self.errors, inside=self.inside, rewinds=self._rewinds,
+            time=about.get("timestamp"),
             system_prompt=label(fields(given), "text") or label(about, "base_instructions", "instructions"),
             tool_schemas=read_schemas(about.get("dynamic_tools")),
             meta=own_fields(about, ("id", "timestamp", "instructions", "base_instructions", "dynamic_tools")),
         )  # fmt: skip
+
+    def _close(self) -> None:
+        last = next((said for said in reversed(self.messages) if said.role in ("user", "assistant")), None)
+        if last and last.role == "assistant" and not self._finished and (last.calls or last.commentary):
+            self.errors.setdefault(len(self.messages) - 1, "the turn ended before the agent replied")
 
     def _read(self, kind: str, payload: Record, line: Record) -> None:
         if kind == "response_item":
@@ -105,6 +134,12 @@ class _Rollout:
             text = message.text = _IMAGE_TAG.sub("", message.text or "") if message.media else message.text
             if text not in self._typed and _ADDED.match(text or ""):
                 message.role = "system"
+            elif self._task is not None and any(
+                said.role == "assistant" for said in self.messages[self._task :]
+            ):
+                message.commentary = True  # it came while the agent worked
+            else:
+                self._close()
         elif message.role == "assistant":
             message.model, self._finished = self._model, False
             self._calls |= {call.id: call for call in message.calls if call.id}
@@ -114,6 +149,10 @@ class _Rollout:
 
     def _event(self, kind: str, event: Record) -> None:
         last = max(len(self.messages) - 1, 0)
+        if kind in ("task_started", "turn_started"):
+            self._task = len(self.messages)
+        elif kind in ("turn_aborted", "task_complete", "turn_complete"):
+            self._task = None
         if kind == "token_count" and not self._records:
             info = fields(event.get("info"))
             if (so_far := info.get("total_token_usage")) != self._total or so_far is None:
@@ -126,6 +165,12 @@ class _Rollout:
         elif kind in ("task_complete", "turn_complete"):
             self._finished = True
             self.errors |= {last: error} if (error := error_text(event.get("error"))) else {}
+        elif kind == "thread_rolled_back":
+            at = len(self.messages)
+            self._rewinds[at] = self._rewinds.get(at, 0) + (count(event.get("num_turns")) or 0)
+        elif kind in _RAN and event.get("source") != "user_shell":
+            if label(event, "call_id") not in self._ids:
+                self._unread(f"call of which only its {kind} event tells", True)
         elif kind == "item_completed":
             self._inner_call(fields(event.get("item")))
         elif not _QUIET_EVENTS.fullmatch(kind):
@@ -177,5 +222,7 @@ def _read_output(result: Step) -> None:
         code = fields(wrapper.get("metadata")).get("exit_code") or wrapper.get("success") is False
     if re.match(r"(exec command |patch )?rejected by user", text):
         result.status = "denied"
-    elif str(code) not in ("0", "False") or re.match(r"aborted( by user|$)", text):
+    elif str(code) not in ("0", "False") or re.match(
+        r"aborted( by user|$)|apply_patch verification failed|unsupported call", text
+    ):
         result.status = "error"

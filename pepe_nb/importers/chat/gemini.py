@@ -37,6 +37,8 @@ class Gemini(LogReader):
         messages += read_answer(response or answered) if response or answered else []
         unwrap_results(messages)
         blocked = label(fields(either(response, "prompt_feedback")), "blockReason", "block_reason")
+        # A batch's line has an empty status, or else the reason that it failed.
+        refused = None if response or "request" not in record else label(record, "status")
         system = read_contents(either(request, "system_instruction") or either(config, "system_instruction"))
         session, tools = label(record, *SESSION_KEYS), read_schemas(request)
         own = {key: value for key, value in record.items() if key not in (*REQUEST_KEYS, "contents")}
@@ -48,7 +50,7 @@ class Gemini(LogReader):
             model=label(response, "modelVersion", "model_version") or label(request | record, "model"),
             system_prompt="\n\n".join(filter(None, (message.text for message in system))) or None,
             usage=either(response, "usage_metadata"), tool_schemas=tools,
-            error=failure(response) or failure(record) or (blocked and f"the prompt was blocked ({blocked})"),
+            error=failure(response) or failure(record) or refused or (blocked and f"the prompt was blocked ({blocked})"),
             verdict=read_verdict(record, whole=not exchange), meta=own_fields(record, _PLACED),
         )  # fmt: skip
         return [log]

@@ -9,12 +9,13 @@ from pepe_nb.errors import PepeError
 from pepe_nb.importers.base import Job, Reader
 from pepe_nb.importers.chat.links import Links, Start
 from pepe_nb.importers.chat.log import Log, marks_of, trace_id
-from pepe_nb.importers.chat.turn import ORPHAN, Turn, prepare
+from pepe_nb.importers.chat.turn import ORPHAN, Turn, contexts_of, prepare
 from pepe_nb.importers.ledger import Ledger
 from pepe_nb.importers.sessions import Sessions
 from pepe_nb.importers.times import Clock
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.conversation import conversation_id
+from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import answer_calls
 from pepe_nb.traces.values import MALFORMED, Record
@@ -108,6 +109,8 @@ class Joiner:
             for result in message.results if orphans else ():
                 if id(result) in orphans and result.kind == "tool":
                     result.kind, message.hides_calls = ORPHAN, True
+            if message.calls and message.role != "assistant":
+                add_gap(message, f"tool call in a {message.role} message")
             if message.unread:
                 self._job.count_unread([message])
 
@@ -117,7 +120,9 @@ class Joiner:
         session = log.session or link.session or log.name
         conversation, number, media = link.conversation, link.turn, link.media
         turn, bounds = None, start.bounds()
+        contexts, anew = contexts_of(log, bounds), False
         for first, end in bounds:
+            anew = anew or (turn is not None and first in contexts and not contexts[first])
             spoke, answered = first, first < start.known
             for index in range(max(first, start.known), end):
                 message = messages[index]
@@ -135,6 +140,8 @@ class Joiner:
             key = key if log.has_id else self.once(key)
             session = session or key
             continues = first < start.known and link.open_id is not None
+            if anew:  # every turn before it was taken back
+                conversation, number, anew = conversation_id(key), 0, False
             if log.session:
                 conversation = conversation or self._sessions.conversation(log.session, key)
                 number = number if continues else self._sessions.turn(conversation, key, number + 1)
@@ -142,7 +149,7 @@ class Joiner:
                 conversation, number = conversation or conversation_id(key), number + (not continues)
             turn = Turn(log, messages, first, end, key, session, conversation, number, error, media)
             turn.alone, turn.last = len(bounds) == 1, end == len(messages)
-            turn.system_prompt = log.system_prompt or link.system_prompt
+            turn.system_prompt, turn.earlier = log.system_prompt or link.system_prompt, contexts.get(first)
             if continues:
                 self._take_over(start, turn)
             if log.asked is None and (log.grows or log.has_id):

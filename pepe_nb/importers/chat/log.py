@@ -31,6 +31,7 @@ class Log:
         usage: Tokens in and out of all that it holds, where its messages don't have their own.
         low_score: A verdict that makes the outcome an error, though nothing crashed.
         errors: Why a turn failed, by the position of one of its messages.
+        rewinds: How many turns the user took back, by the position of the next message.
         inside: The steps that happened inside a call, by its id.
         replaces: Other ids that it was stored under, when less of it was known.
         marks: Where trace ids are not made from `messages` as they stand, `marks_of` what they are made from.
@@ -64,6 +65,7 @@ class Log:
     tool_schemas: dict[str, Record] = field(default_factory=dict)
     meta: Record = field(default_factory=dict)
     errors: dict[int, str] | None = None
+    rewinds: dict[int, int] | None = None
     inside: dict[str, list[Step]] | None = None
     marks: list[bytes] | None = None
     replaces: tuple[str, ...] = ()

@@ -1,9 +1,10 @@
 """ShareGPT's `from` and `value`, and the other spellings that training tools give a function call."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
-from pepe_nb.importers.chat.inline import calls_in
+from pepe_nb.importers.chat.inline import calls_in, read_bare_calls
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log
 from pepe_nb.importers.chat.records import read_record
@@ -36,6 +37,18 @@ class ShareGpt(LogReader):
         log = read_record(record, "sharegpt", messages)
         if not log.tool_schemas and messages and (found := _OFFERED.search(messages[0].text or "")):
             log.tool_schemas = read_schemas(listed(try_json(found[1]) or found[1].splitlines()))
+        for before, message in pairwise([Message("system"), *messages]):
+            if message.role == "assistant" and message.text and not message.calls:
+                message.text = message.text.removesuffix("<|endoftext|>").rstrip() or None
+                read_bare_calls(message, log.tool_schemas)
+            elif before.calls and message.starts_turn and (message.text or "").startswith("Observation:"):
+                message.results = [read_result((message.text or "").removeprefix("Observation:").strip())]
+                message.text = None
+            each = decoded(message.results[0].text) if len(message.results) == 1 else None
+            if (
+                isinstance(each, list) and len(each) == len(before.calls) > 1
+            ):  # a list may answer several calls
+                message.results = [read_result(result) for result in each]
         log.example = log.asked is None
         return [log]
 
@@ -76,9 +89,6 @@ def _add(messages: list[Message], item: Any) -> None:
         retell(plain, None)
         message.id_text = plain.id_text
     asked = messages[-1].calls if messages else []
-    each = decoded(message.results[0].text) if len(message.results) == 1 else None
-    if isinstance(each, list) and len(each) == len(asked) > 1:  # one list may answer several calls
-        message.results = [read_result(result) for result in each]
     if asked and message.calls and role in _CALLS:
         asked += message.calls  # one round, so that its results answer in order
     else:

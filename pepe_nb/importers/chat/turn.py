@@ -34,6 +34,19 @@ def prepare(log: Log) -> None:
     log.messages, log.marks = messages[opening:], log.marks and log.marks[opening:]
     log.asked = None if log.asked is None else max(log.asked - opening, 0)
     log.errors = log.errors and {max(index - opening, 0): error for index, error in log.errors.items()}
+    log.rewinds = log.rewinds and {index - opening: turns for index, turns in log.rewinds.items()}
+
+
+def contexts_of(log: Log, bounds: list[tuple[int, int]]) -> dict[int, Earlier]:
+    """Where turns were taken back, what is left before each turn, by its start."""
+    contexts: dict[int, Earlier] = {}
+    standing, previous = [Earlier()], 0  # the context after each turn that stands
+    for first, end in bounds if log.rewinds else ():
+        back = sum((log.rewinds or {}).get(index, 0) for index in range(previous + 1, first + 1))
+        del standing[max(len(standing) - back, 1) :]
+        contexts[first], previous = standing[-1], first
+        standing.append(standing[-1].plus(log.messages[first:end]))
+    return contexts
 
 
 def charge_of(log: Log) -> tuple[Any, ...]:
@@ -66,6 +79,7 @@ class Turn:
     last: bool = True
     waits: bool = False
     system_prompt: str | None = None
+    earlier: Earlier | None = None  # its context, if that is not all the messages before it
     at: str | None = None  # when it began, if that was in an earlier log
     replaces: list[str] = field(default_factory=list)
     links: dict[str, Any] = field(default_factory=dict)
@@ -92,12 +106,13 @@ class Turn:
             steps = [inner for step in steps for inner in (step, *_inside(log.inside, step))]
             used = [step for step in steps if step.kind == "usage"]
         opening = messages[0] if messages else _NOTHING
+        earlier = Earlier(self.messages, self.start) if self.earlier is None else self.earlier
         trace = Trace(
             id=self.id, at=moment(self.at) or opening.at or log.at, agent=log.agent, source=log.source,
             session=self.session, project=log.project, conversation=self.conversation, turn=self.number,
             prompt=opening.text if opening.starts_turn else None, reply=reply_of(messages),
             steps=steps, error=self.error or log.low_score, model=log.model or said.model,
-            system_prompt=self.system_prompt, earlier=Earlier(self.messages, self.start), meta=self._meta(),
+            system_prompt=self.system_prompt, earlier=earlier, meta=self._meta(),
             tool_schemas=log.tool_schemas, tools_visible=visible, media=list(self.media), verdict=log.verdict,
             scored_down=bool(log.low_score and not self.error), finish=said.finish,
             refused=said.refused, replaces=tuple(self.replaces),

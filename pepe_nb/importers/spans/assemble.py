@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 
-from pepe_nb.importers.pepe_home import conversation_of
 from pepe_nb.importers.spans import conventions, usage
 from pepe_nb.importers.spans.about import meta_of, scores_of
 from pepe_nb.importers.spans.ids import trace_id_of
 from pepe_nb.importers.spans.span import TRACE_LEVEL, Span
 from pepe_nb.importers.spans.steps import pair, read_steps, this_turn
 from pepe_nb.importers.spans.tree import Node, build
+from pepe_nb.traces.conversation import session_id
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
@@ -213,8 +213,12 @@ def _error(nodes: list[Node], around: list[Node], models: list[Node], reply: str
     """An error of the whole turn. One in a tool, a retried call or an unrelated span is not."""
     real = [node for node in around if node.span.id != TRACE_LEVEL]
     deciding = [*[node for node in real if node.kind][:1], *real[:1]]
-    if reply is None:
-        deciding += [node for node in nodes if node.kind == "agent" and node.scope is None][-1:]
+    for agent in [node for node in nodes if node.kind == "agent" and node.scope is None][-1:]:
+        # One that the turn was handed to may fail before it says anything.
+        handed = (
+            agent.span.parent is None and models and (agent.span.start or 0) > (models[-1].span.start or 0)
+        )
+        deciding += [agent] if reply is None or handed else []
     if models and (reply is None or (models[-1].span.parent is None and not real)):
         deciding.append(models[-1])
     deciding += [node for node in around if node.span.id == TRACE_LEVEL]
@@ -265,7 +269,7 @@ def _account(trace: Trace, nodes: list[Node], more: list[list[Message]], unread:
 
 def _as_pepe(trace: Trace, root: Node) -> None:
     trace.source = label(root.attributes, "langfuse.trace.metadata.channel") or "pepe"
-    trace.tools_visible, trace.conversation = True, conversation_of(trace.session, trace.agent)
+    trace.tools_visible, trace.conversation = True, trace.session and session_id(trace.session, trace.agent)
     if root.attributes.get("langfuse.observation.level") == "WARNING":
         trace.outcome, trace.error = "unknown", None
     for step in trace.calls[1:]:

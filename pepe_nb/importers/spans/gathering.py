@@ -14,6 +14,7 @@ from pepe_nb.importers.pepe_home import export_id
 from pepe_nb.importers.spans import conventions
 from pepe_nb.importers.spans.about import CREDENTIAL
 from pepe_nb.importers.spans.assemble import assemble
+from pepe_nb.importers.spans.ids import is_older_reading
 from pepe_nb.importers.spans.joining import Piece, join, loose_ends, piece_of, together
 from pepe_nb.importers.spans.sessions import Sessions
 from pepe_nb.importers.spans.span import TRACE_LEVEL, Event, Span, merged
@@ -21,7 +22,7 @@ from pepe_nb.importers.spans.spool import Spool, values_of
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.prices import add_estimate
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import MALFORMED, is_unique
+from pepe_nb.traces.values import MALFORMED, is_unique, moment
 
 # A trace with no AI span may have the rest in another file. This many are kept from each end of an import.
 _EDGE = 1000
@@ -141,13 +142,16 @@ class Gathering:
                     "Where a LangGraph graph was resumed, the prompt is the answer that resumed it."
                 )
         if trace or (is_unique(names[0]) and not _EDGE <= turn[0] < fresh - _EDGE):
-            self._shelve(trace.id if trace else names[0], names, parts, self._ends.get(turn[0], []))
+            self._shelve(trace, names, parts, self._ends.get(turn[0], []))
         return trace
 
-    def _shelve(self, trace_id: str, names: list[str], parts: list[list[Span]], ends: list[str]) -> None:
+    def _shelve(
+        self, trace: Trace | None, names: list[str], parts: list[list[Span]], ends: list[str]
+    ) -> None:
         if not (shelf := self._job.shelf):
             return
-        if all(map(is_unique, names)):
+        trace_id = trace.id if trace else names[0]
+        if trace is None or all(map(is_unique, names)):
             spans = [_without_credentials(span) for part in parts for span in merged(part)]
             text = json.dumps({"spans": list(map(values_of, spans))}, default=str, separators=(",", ":"))
             shelf.put(trace_id, names + ends, text, names[1:])
@@ -155,7 +159,12 @@ class Gathering:
         # Such an id is a hash of the turn, so it changes as the file grows. The records so far identify it.
         records = (repr(span) for part in parts for span in part)
         so_far = list(accumulate(records, digest, initial="spans"))[1:]
-        shelf.put(trace_id, so_far[-1:], "", [other for other in shelf.find(so_far) if other != trace_id])
+        others = [other for other in shelf.find(so_far) if other != trace_id]
+        starts = (min((span.start for span in part if span.start), default=None) for part in parts)
+        times = [at for start in starts if (at := moment(start, unit=1))]
+        unless = trace_id if len(parts) == 1 else ""  # 0.1.0 stored each part of a joined turn
+        others += (old.id for old in shelf.without_notes(times, unless) if is_older_reading(old, trace))
+        shelf.put(trace_id, so_far[-1:], "", others)
 
 
 def _lack(spans: list[Span]) -> str:

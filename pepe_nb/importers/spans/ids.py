@@ -4,6 +4,7 @@ from pepe_nb.importers.spans import usage
 from pepe_nb.importers.spans.tree import Node
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.step import Step, reports_error
+from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import is_unique
 
 
@@ -37,3 +38,19 @@ def trace_id_of(
             f"status={status!r}, nested={step.nested}, clipped=False, data={data})"
         )
     return digest(given, start, spelt.get(prompt, prompt), spelt.get(reply, reply), written)
+
+
+def is_older_reading(old: Trace, new: Trace) -> bool:
+    """Whether a trace of the same start is this one as 0.1.0 misread it, and so hashed to another id."""
+    if old.source not in (new.source, "otel") or len(old.id) != len(digest()):
+        return False
+    calls = [(call.name, call.args) for call in new.calls]
+    return (
+        (old.prompt in (None, new.prompt) or bool(new.media or new.meta.get("resumed")))
+        and (
+            old.reply is None
+            or old.reply.endswith(new.reply or "\0")
+            or any(s.text == old.reply for s in new.steps)
+        )
+        and all((call.name, call.args) in calls for call in old.calls)
+    )

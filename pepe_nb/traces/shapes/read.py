@@ -125,6 +125,9 @@ def _message(role: str, item: Record) -> Message:
     if role == "assistant" or item.get("tool_calls"):
         _add_calls(message, item)
     if role == "assistant":
+        for key in ("outputs", "steps", "items", "message") if content is None and not message.calls else ():
+            if item.get(key):
+                add_gap(message, f"message field {key!r}")
         about = fields(item["response_metadata"]) | item if "response_metadata" in item else item
         message.finish = finish_reason(about)
         message.model = label(about, "model", "model_name")
