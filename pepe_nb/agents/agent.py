@@ -105,4 +105,5 @@ def resolved(agent: Agent | str | None, named: Callable[[str | None], Agent]) ->
         given["recorded_prompt"] = False
     if "tools" in given:
         given |= {"recorded_tools": False, "lacking": ()}
-    return replace(ResolvedAgent.of(resolved(agent.base, named)), **given | {"base": None})
+    given["base"] = None
+    return replace(ResolvedAgent.of(resolved(agent.base, named)), **given)

@@ -85,7 +85,7 @@ def _blind_spots(
     good = None if case.from_failure or case.known_failure else recorded
     run = _completed(case, good)
     # Of a conversation that is no longer here, the case has only the last reply.
-    has_text = bool(good and good.reply) and (not case.later_prompts or run.id == good.id != "recorded")
+    has_text = good and good.reply and (not case.later_prompts or run.id == good.id != "recorded")
     reasons = failures(grade(expect if has_text else on_calls, _answered(run), setting))
     if reasons and good:
         yield "fails as recorded", f"What it was recorded from fails it: {'; '.join(reasons)}."
@@ -111,7 +111,7 @@ def _completed(case: Case, good: Trace | None) -> Trace:
     calls += [Step("tool", "lookup")] * (
         max(values_of(case.expect, "min_tool_calls"), default=0) - len(calls)
     )
-    return Trace(prompt=case.prompt, reply=good and good.reply, steps=calls)
+    return Trace(prompt=case.prompt, reply=good.reply if good else None, steps=calls)
 
 
 def _answered(run: Trace) -> Trace:

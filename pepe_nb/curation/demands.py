@@ -61,7 +61,7 @@ def clashes(wants: Expect, forbids: Expect) -> Iterator[str]:
     for name in needed.intersection(values_of(forbids, "tool_not_called")):
         yield f"{name} must be called and must not be called"
     required = Counter(each.name for each in _required(wants))
-    times = Counter(needed) | Counter(wants.get("tool_order") or []) | required
+    times = Counter(needed) | Counter[str](wants.get("tool_order") or []) | required
     least = max([times.total(), *values_of(wants, "min_tool_calls")])
     for most in values_of(forbids, "max_tool_calls"):
         if most < least:

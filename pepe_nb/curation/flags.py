@@ -63,7 +63,8 @@ def flags_of(source: Trace | Conversation, kinds: ToolKinds) -> list[Flag]:
     """Each flag once, with its first evidence."""
     if isinstance(source, Trace):
         return Flagger(kinds)(source)
-    flagger, found = Flagger(kinds), {}
+    flagger = Flagger(kinds)
+    found: dict[str, str] = {}
     for number, turn in enumerate(source.turns, 1):
         place = f"Turn {turn.turn or number}: " if len(source.turns) > 1 else ""
         found = {name: place + evidence for name, evidence in flagger(turn)} | found

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pepe_nb.agents.function_agent import FunctionAgent, toolbox_of
 from pepe_nb.errors import PepeError
 from pepe_nb.front.part import Part
-from pepe_nb.recording.record import Recording
 from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import SpanProcessor
+
+    from pepe_nb.recording.record import Recording
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ class Recorder(Part):
         context: Sequence[Any] | None = None, system_prompt: str | None = None,
         tools: Sequence[Any] | None = None, meta: Mapping[str, Any] | None = None,
         follow_threads: bool = True,
-    ) -> Recording: ...  # fmt: skip
+    ) -> "Recording": ...  # fmt: skip
     def record(
         self,
         prompt: F | str | Sequence[Any] | Mapping[str, Any] | None = None,
@@ -44,7 +44,7 @@ class Recorder(Part):
         tools: Sequence[Any] | None = None,
         meta: Mapping[str, Any] | None = None,
         follow_threads: bool = True,
-    ) -> F | Recording:
+    ) -> "F | Recording":
         """Record your own agent's turn, with its calls of `@pn.tool` functions.
 
         Use `with ws.record(prompt, agent="support") as turn: turn.reply = ...`, or put `@ws.record`
@@ -63,6 +63,9 @@ class Recorder(Part):
             follow_threads: False leaves Python's threads unwrapped, so a call is seen only from this
                 thread, its tasks, and threads that are given its context, as by `asyncio.to_thread`.
         """
+        from pepe_nb.agents.function_agent import FunctionAgent, toolbox_of
+        from pepe_nb.recording.record import Recording
+
         if meta is not None and not isinstance(meta, Mapping):
             raise PepeError(f'meta must be a dict, such as {{"tier": "gold"}}, not {meta!r:.60}.')
         if isinstance(prompt, FunctionAgent):

@@ -22,7 +22,7 @@ def without_secrets(trace: Trace, secrets: Iterable[str], *, context: bool = Tru
     """
     if not (secrets := list(secrets)):
         return trace
-    written = [[getattr(trace, key) for key in _OF_TRACE], _written(trace.steps), trace.verdict]
+    written: list[object] = [[getattr(trace, key) for key in _OF_TRACE], _written(trace.steps), trace.verdict]
     if context:
         written += [(message.text, _written(message.calls)) for message in trace.earlier]
     # One search of it all is much cheaper than rewriting it, and nearly always finds nothing.

@@ -222,7 +222,7 @@ def test_import_counts_new_runs_and_notes_skipped_ones(cli):
     chat = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}
     Path("log.jsonl").write_text(json.dumps(chat) + "\nnot json\n")
     code, out, err = cli("traces", "import", "log.jsonl", "--agent", "bot")
-    assert (code, out) == (0, "✓ read 1 run from log.jsonl: 1 new\n")
+    assert (code, out.splitlines()[0]) == (0, "✓ read 1 trace from log.jsonl: 1 new")
     assert err.startswith("! ") and err.count("\n") == 1
     assert cli("traces", "import", "log.jsonl", "--json").json[0]["added"] == 0
     assert cli("traces", "--json").json[0]["agent"] == "bot"

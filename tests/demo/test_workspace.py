@@ -29,8 +29,15 @@ def test_the_traces_are_real_turns_and_some_failed(demo):
 
 @pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
 def test_the_recordings_hold_every_promised_run_and_nothing_else(demo, monkeypatch):
-    asked, stored = set(), client.Client._stored
-    monkeypatch.setattr(client.Client, "_stored", lambda self, key: asked.add(key) or stored(self, key))
+    asked, recordings = set(), client._recordings
+
+    class Watched(dict):
+        def get(self, key):
+            if key in self:
+                asked.add(key)
+            return super().get(key)
+
+    monkeypatch.setattr(client, "_recordings", lambda *file: Watched(recordings(*file)))
     for results in remake.recorded_runs(demo):
         assert results["cached"].all(), STALE
     for trace in remake.demo_traces():

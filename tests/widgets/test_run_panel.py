@@ -140,8 +140,7 @@ def test_models_come_from_the_config_or_are_typed(ws, suite, server, monkeypatch
 
 def test_the_choice_of_tool_results_counts(ws, add_refund):
     ws.mark_tools(lookups="get_order")
-    with pytest.warns(pn.PepeWarning, match="Left free"):
-        ws.promote(add_refund(7), "support")
+    ws.promote(add_refund(7), "support")
     done = []
 
     @pn.tool

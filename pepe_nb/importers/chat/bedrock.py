@@ -96,7 +96,7 @@ def _completion(request: Record, response: Any, error: str | None) -> tuple[Reco
     before = [
         one | {"content": one.get("message")} for one in map(fields, listed(request.get("chat_history")))
     ]
-    asked = {"system": request.get("preamble"), "tools": request.get("tools")}
+    asked: Record = {"system": request.get("preamble"), "tools": request.get("tools")}
     asked["messages"] = [*before, {"role": "user", "content": prompt}]
     if request.get("tool_results"):
         asked["messages"].append({"type": "tool_results"})  # so that they are named as unread

@@ -50,7 +50,8 @@ class Gemini(LogReader):
             model=label(response, "modelVersion", "model_version") or label(request | record, "model"),
             system_prompt="\n\n".join(filter(None, (message.text for message in system))) or None,
             usage=either(response, "usage_metadata"), tool_schemas=tools,
-            error=failure(response) or failure(record) or refused or (blocked and f"the prompt was blocked ({blocked})"),
+            error=failure(response) or failure(record) or refused
+            or (blocked and f"the prompt was blocked ({blocked})"),
             verdict=read_verdict(record, whole=not exchange), meta=own_fields(record, _PLACED),
         )  # fmt: skip
         return [log]

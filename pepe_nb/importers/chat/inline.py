@@ -47,7 +47,7 @@ def calls_in(text: Any) -> list[Step] | None:
 
 
 def read_bare_calls(message: Message, offered: Collection[str]) -> None:
-    """Training data also writes a call as the whole reply: JSON, `[find(n=7)]`, or `Action:` and its input."""
+    """Training data also writes a call as the whole reply: JSON, `[find(n=7)]`, or `Action:` lines."""
     text, calls = (message.text or "").strip(), None
     if found := _REACT.search(text):
         calls = calls_in({"name": found[1].strip(), "arguments": found[2].strip()})
