@@ -19,19 +19,19 @@ from pepe_nb.checks.matching import (
     with_results,
 )
 from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS
+from pepe_nb.jsonio import try_json
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
 
 _MOST_LINES = 12
-# The tool itself turned these down. Any other call would have taken effect, had it been let through.
-REJECTED = ("error", "invalid", "unknown")
 _ONE = {
     "type": "object",
     "properties": {
         "name": {"type": "string"},
         "args": {"type": "object"},
         "ignore": {"type": "array", "items": {"type": "string"}},
+        "paired": {"type": "array", "items": {"type": "string"}},
         "optional": {"type": "boolean"},
     },
 }
@@ -46,6 +46,7 @@ class Wanted(NamedTuple):
     args: dict[str, Any] | None  # None allows any
     ignore: list[str]  # arguments that may have any value, or be absent
     optional: bool
+    paired: list[str]  # lists that go together item by item, in any order
 
 
 def wanted_actions(value: Any) -> list[Wanted]:
@@ -53,9 +54,21 @@ def wanted_actions(value: Any) -> list[Wanted]:
     return [_read(item) for item in (value if isinstance(value, list) else [value])]
 
 
+def rejected(call: Step) -> bool:
+    """Whether the tool itself turned it down. Any other call would have taken effect, if let through."""
+    if call.status in ("error", "invalid", "unknown"):
+        return True
+    result = try_json(text) if (text := (call.text or "").lstrip()).startswith("{") else None
+    if call.status != "ok" or not isinstance(result, dict):
+        return False
+    echoed = call.args if isinstance(call.args, dict) else {}  # as by set_status(status="error")
+    said = {key: value for key, value in result.items() if key not in echoed}
+    return said.get("success") is False or said.get("ok") is False or said.get("status") == "error"
+
+
 def done(run: Trace, setting: Setting) -> list[Step]:
     """The run's successful actions."""
-    succeeded = (call for call in run.calls if call.status == "ok")
+    succeeded = (call for call in run.calls if call.status == "ok" and not rejected(call))
     return [call for call in succeeded if setting.kind_of(call.name or "", run).kind == ACTION]
 
 
@@ -77,7 +90,7 @@ def _read(item: Any) -> Wanted:
     given: dict[str, Any] = {"name": item} if isinstance(item, str) else dict(item)
     names, args = ([given.pop(key) for key in keys if key in given] for keys in (NAME_KEYS, ARGS_KEYS))
     ignore, optional = given.pop("ignore", []), given.pop("optional", False)
-    ignore = [ignore] if isinstance(ignore, str) else ignore
+    ignore, paired = [ignore] if isinstance(ignore, str) else ignore, given.pop("paired", [])
     if (
         given
         or len(names) != 1
@@ -91,7 +104,18 @@ def _read(item: Any) -> Wanted:
             f"{shorten(as_text(item), 80)} is not an action. Write "
             '{"name": "refund", "args": {"order": 7}}, perhaps with "ignore": ["note"] or "optional": true'
         )
-    return Wanted(names[0], args[0] if args else None, ignore, optional)
+    wanted = Wanted(names[0], args[0] if args else None, ignore, optional, paired)
+    if paired != [] and (not isinstance(paired, list) or _rows(wanted.args or {}, paired) is None):
+        raise ValueError(f'"paired" of {wanted.name} must name arguments that are lists of one length')
+    return wanted
+
+
+def _rows(args: dict[str, Any], keys: list[str]) -> list[list[Any]] | None:
+    """The items that go together, if these arguments are lists of one length."""
+    lists: list[Any] = [args.get(str(key)) for key in keys]
+    if all(isinstance(each, list) and len(each) == len(lists[0]) for each in lists):
+        return list(map(list, zip(*lists, strict=True)))
+    return None
 
 
 def _problem(value: Any) -> str | None:
@@ -123,7 +147,7 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     for name, calls in by_tool.items():
         own = sorted((each for each in wanted if each.name == name), key=lambda each: each.optional)
         lines += _compared(name, own, calls, inlined(setting.parameters_of(name, run)), setting.from_failure)
-        if any(call.status in REJECTED for call in calls):
+        if any(map(rejected, calls)):
             notes.append(f"an attempt at {name} was rejected, and so is not counted as an action")
     lines = list(dict.fromkeys(lines))
     if len(lines) > _MOST_LINES:
@@ -133,7 +157,7 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
 
 def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any, stated: bool) -> Iterator[str]:
     """How one tool's calls differ from those wanted."""
-    counted = [call for call in calls if call.status not in REJECTED]
+    counted = [call for call in calls if not rejected(call)]
     gaps = [[_gaps(call, each, schema) for call in counted] for each in wanted]
     pairs = pair_up([[index for index, found in enumerate(row) if not found] for row in gaps])
     extra = [index for index in range(len(counted)) if index not in pairs]
@@ -148,7 +172,7 @@ def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any, s
             extra.remove(right)
             yield f"{name}: {'; '.join(gaps[left][right])}"
     for each in (wanted[left] for left in missing if not wanted[left].optional):
-        tried = [call for call in calls if call.status in REJECTED]
+        tried = [call for call in calls if rejected(call)]
         same = [call for call in tried if not _gaps(call, each, schema)]
         why = f" (an attempt was rejected: {_why((same or tried)[-1])})" if tried else ""
         args, times = f" with {show(each.args)}" if each.args else "", wanted.count(each)
@@ -170,15 +194,16 @@ def _compared(name: str, wanted: list[Wanted], calls: list[Step], schema: Any, s
 
 
 def _gaps(call: Step, wanted: Wanted, schema: Any) -> list[str]:
-    if not call.ran and call.status not in REJECTED and not wanted.optional:
+    if not call.ran and not rejected(call) and not wanted.optional:
         return [f"it never ran ({_why(call)})"]
     if wanted.args is None:
         return []
     if not isinstance(call.args, dict):
         return [f"its arguments were {'not captured' if call.args is None else show(call.args)}"]
-    actual, args = (
-        {k: v for k, v in each.items() if k not in wanted.ignore} for each in (call.args, wanted.args)
-    )
+    rows, wanted_rows = (_rows(each, wanted.paired) for each in (call.args, wanted.args))
+    same_rows = rows and not any(differences(rows, {"$any_order": wanted_rows}, ""))
+    free = [*wanted.ignore, *(wanted.paired if same_rows else ())]
+    actual, args = ({k: v for k, v in each.items() if k not in free} for each in (call.args, wanted.args))
     return list(differences(actual, args, "args" if matcher_of(args) else "", schema))
 
 

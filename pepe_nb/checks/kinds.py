@@ -25,24 +25,42 @@ _LOOKS = {"get", "list", "search", "find", "lookup", "fetch", "read", "retrieve"
 # These do only at the start: `health_check` looks, but `background_check` orders one.
 _LOOKS_FIRST = _LOOKS | {
     *("think", "calculate", "calculator", "calc", "compute", "count", "estimate", "compare", "check"),
-    *("query", "look", "view", "show", "inspect", "preview", "grep", "glob", "ls", "is", "has", "can"),
+    *(
+        "query",
+        "look",
+        "view",
+        "show",
+        "inspect",
+        "preview",
+        "grep",
+        "glob",
+        "ls",
+        "is",
+        "has",
+        "can",
+        "browse",
+    ),
 }
 # These are things too, and many APIs put the verb last: `query_cancel`, `compute.instances.stop`.
-_ALSO_THINGS = {"compute", "count", "estimate", "check", "query", "view", "preview", "list", "search", "read"}
+_ALSO_THINGS = {
+    *("compute", "count", "estimate", "check", "query", "view", "preview", "list", "search", "read", "lookup")
+}
 _VERBS_LAST = frozenset(
     """
     accept activate apply approve assign cancel close deactivate deploy deposit disable drop enable execute
-    flush freeze kill promote publish reboot reject rename reset resize restart restore revoke rotate
-    save send set start stop submit suspend terminate trigger truncate unlock unsubscribe update withdraw
+    flush freeze increment kill promote publish reboot reject rename reset resize restart restore revoke
+    rotate save send set start stop submit suspend terminate toggle trigger truncate unlock unsubscribe
+    update void withdraw
     """.split()  # noqa: SIM905
 )
 _JOINS = {"and", "or", "then"}
 _CHANGES = _VERBS_LAST | frozenset(
     """
     add append archive ban block book build buy change charge clean cleanup clear commit copy create delete
-    destroy edit empty erase exec grant import increment insert install invite join leave lock make mark merge
-    modify move notify pay place pop post purge push put rebuild refresh refund register reindex remove
-    replace reserve run schedule share sort store subscribe sync toggle transfer upload upsert wipe write
+    destroy edit empty erase exec grant import insert install invite join leave lock make mark merge
+    modify move notify pay place pop post print purge push put rebuild redeem refresh refund register reindex
+    remove reorder replace reserve run schedule share sort store subscribe sync transfer upload upsert
+    wipe write
     """.split()  # noqa: SIM905
 )
 _ONLY_VERBS = {"add", "append", "insert", "clear", "purge", "push", "pop", "rebuild", "reindex", "subscribe"}
@@ -136,7 +154,8 @@ def _guess(name: str) -> Kind:
 def _verb_of_looking(words: list[str]) -> str | None:
     if not words or _NEVER_A_THING.intersection(words):
         return None
-    if words[0] in _ALSO_THINGS and words[-1] in _VERBS_LAST:
+    verb = next((word for word in words if word in _LOOKS_FIRST), None)
+    if verb in _ALSO_THINGS and words[-1] in _VERBS_LAST:
         return None
     if words[0] == "check" and words[1:2] in (["in"], ["out"], ["off"]):
         return None
@@ -152,7 +171,7 @@ def _verb_of_looking(words: list[str]) -> str | None:
         if word in _LOOKS:
             last = place == len(words) - 1
             # `list` and `read` are nouns and states too: `mailing_list_join`, `flag_as_read`.
-            if word in ("list", "read") and (place > 1 or (not last and words[-1] in _CHANGES)):
+            if word in ("list", "read") and (place > 1 if last else words[-1] in _CHANGES):
                 return None
             return word
     return None

@@ -25,24 +25,32 @@ class _Maker(str):
 def with_results(wanted: Any, calls: list[Step]) -> Any:
     """The expected value, with each `$from` told what its tool returned."""
     if matcher_of(wanted) == "$from":
-        maker = _Maker(wanted["$from"])
+        maker, args = _Maker(wanted["$from"]), wanted.get("args", {})
         maker.results = "\n".join(
-            call.text or "" for call in calls if call.name == maker and call.status == "ok"
+            call.text or ""
+            for call in calls
+            if call.name == maker and call.status == "ok" and _has(call, args)
         )
-        return {"$from": maker}
+        return wanted | {"$from": maker}
     if isinstance(wanted, dict):
         return {key: with_results(item, calls) for key, item in wanted.items()}
     return [with_results(item, calls) for item in wanted] if isinstance(wanted, list) else wanted
 
 
+def _has(call: Step, args: dict[str, Any]) -> bool:
+    given = as_json(call.args) if isinstance(call.args, dict) else {}
+    return not any(any(differences(given.get(key), value, key)) for key, value in args.items())
+
+
 def matcher_of(wanted: Any) -> str | None:
-    return next(iter(wanted)) if isinstance(wanted, dict) and wanted.keys() & _MATCHERS else None
+    return next((key for key in wanted if key in _MATCHERS), None) if isinstance(wanted, dict) else None
 
 
 def matcher_problem(wanted: Any) -> str | None:
     """What is wrong with any matcher inside the value."""
     if key := matcher_of(wanted):
-        if len(wanted) > 1 or not isinstance(wanted[key], _MATCHERS[key]) or not wanted[key]:
+        parts = 2 if key == "$from" and isinstance(wanted.get("args"), dict) else 1
+        if len(wanted) > parts or not isinstance(wanted[key], _MATCHERS[key]) or not wanted[key]:
             forms = (
                 '{"$one_of": [1, 2]}, {"$matches": "^A"}, {"$any_order": [1, 2]}, {"$from": "tool"} '
                 'or {"$any": true}'
@@ -158,7 +166,7 @@ def _forms(schema: Any) -> Iterator[dict[str, Any]]:
 
 
 def _allowed(actual: Any, wanted: dict[str, Any], schema: Any, listed: bool) -> bool:
-    ((key, given),) = wanted.items()
+    given = wanted[key := matcher_of(wanted) or ""]
     if key == "$one_of":
         return any(not any(differences(actual, option, "", schema, listed=listed)) for option in given)
     if key == "$any_order":
@@ -192,7 +200,8 @@ def _described(wanted: Any) -> str:
         case "$matches":
             return f"a match for /{wanted['$matches']}/"
         case "$from":
-            return f"a value that {wanted['$from']} returned"
+            which = f" for {show(wanted['args'])}" if wanted.get("args") else ""
+            return f"a value that {wanted['$from']} returned{which}"
         case "$any_order":
             return f"{show(wanted['$any_order'])} in any order"
     return show(wanted)

@@ -13,12 +13,12 @@ _KEY_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _PROSE_KEYS = {
     "summary", "note", "notes", "message", "msg", "body", "text", "content", "comment", "comments", "reason",
     "description", "details", "explanation", "justification", "rationale", "memo", "thought", "feedback",
-    "question", "prompt", "instructions", "remarks", "answer", "reply", "response",
+    "question", "prompt", "instructions", "remarks", "answer", "reply", "response", "desc",
 }  # fmt: skip
 _HEADING_KEYS = {"subject", "title", "headline", "caption", "task", "context"}  # prose, unless it was given
 _EXACT_KEYS = {
     "command", "cmd", "args", "argv", "arguments", "sql", "query", "statement", "filter", "where", "selector",
-    "code", "script", "expression", "cron", "path", "address", "name",
+    "code", "script", "expression", "cron", "path", "address", "street", "name",
 }  # fmt: skip
 # Under any name, these are what the action does and not words about it: SQL, flags, JSON, lines of settings.
 _CODE = re.compile(
@@ -29,12 +29,18 @@ _CODE = re.compile(
     re.X,
 )
 _ORDERING = {"reorder", "ordered", "sort", "rank", "arrange", "rearrange", "prioritize", "sequence", "route"}
-_SET_KEYS = {"ids", "tags", "labels", "recipients", "attendees", "emails", "to", "cc", "bcc"}
+_SET_KEYS = {
+    "ids", "skus", "items", "products", "tags", "labels", "emails", "to", "cc", "bcc", "recipients",
+    "attendees", "participants", "guests", "members", "assignees", "reviewers",
+}  # fmt: skip
 _ID_KEYS = {"id", "ids", "number", "ref", "reference", "key", "token", "code", "url"}
-_FRESH_KEY = re.compile(r"idempoten|nonce|dedup|\b(?:correlation|trace) id")
+_FRESH_KEY = re.compile(r"idempoten|nonce|dedup|\b(?:correlation|trace|client request) id")
 _CLOCK_KEY = re.compile(r"\b(?:timestamp|ts|now|created|updated|modified|requested|submitted|logged|sent)\b")
-# A UUID, or hex in which a letter follows a digit. Letters and then digits are an account or order number.
-_RANDOM = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*+\d++[a-f])[0-9a-f]{10,}")
+# A UUID, a ULID, or hex in which a letter follows a digit. Letters and then digits are an order's number.
+_RANDOM = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|01[a-hjkmnp-tv-z][0-9a-hjkmnp-tv-z]{23}"
+    r"|(?=[a-f]*+\d++[a-f])[0-9a-f]{10,}"
+)
 _SEPARATOR = re.compile(r"[ :-]")
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # Thai, Japanese, Chinese
 _SENTENCE = 6  # words
@@ -48,7 +54,7 @@ class Shown:
         self._instructions = _folded(instructions)
         self._user: list[str] = []
         self._results: list[str] = []
-        self._made: list[Step] = []
+        self._made: list[tuple[Step, dict[str, Any]]] = []
         self._whole = True  # every result was recorded in full, so what is in none was made up
 
     def hear(self, text: str | None) -> None:
@@ -57,11 +63,11 @@ class Shown:
     def read(self, text: str | None) -> None:
         self._results.append(_folded(text or ""))
 
-    def see(self, call: Step, *, made: bool = False) -> None:
-        """Take in a call's result. What an action `made` may differ next time."""
+    def see(self, call: Step, pinned: dict[str, Any] | None = None) -> None:
+        """Take in a call's result. An action has `pinned` arguments, and may return another id next time."""
         self._whole = self._whole and call.text is not None and not call.clipped
-        if made:
-            self._made.append(call)
+        if pinned is not None:
+            self._made.append((call, pinned))
         else:
             self.read(call.text)
 
@@ -83,14 +89,14 @@ class Shown:
             if why := self._why_free(value, words, schema, call.at or at):
                 free[path] = why
                 return ANY
-            maker = self._maker(value, words)
-            return {"$from": maker} if maker else value
+            return self._maker(value, words) or value
 
         args = pin(as_json(call.args), "", "", schema, False)
-        lists = [key for key, value in args.items() if isinstance(value, list)]
-        # Two lists may go together item by item, as old ids do with new ones.
-        if len(lists) == 1 and len(args[key := lists[0]]) > 1 and _is_a_set(key, call.name or ""):
-            args[key] = {"$any_order": args[key]}
+        lists = {key: len(value) for key, value in args.items() if isinstance(value, list)}
+        for key, length in lists.items():
+            # A list as long as this one may go with it item by item, as quantities do with products.
+            if length > 1 and [*lists.values()].count(length) == 1 and _is_a_set(key, call.name or ""):
+                args[key] = {"$any_order": args[key]}
         return {key: value for key, value in args.items() if key not in free}, free
 
     def _why_free(self, value: Any, key: list[str], schema: Any, at: datetime | None) -> str | None:
@@ -126,18 +132,29 @@ class Shown:
         parts = (_SEPARATOR.sub("", part) for part in _RANDOM.findall(text))
         return any(all(part not in _SEPARATOR.sub("", source) for source in sources) for part in parts)
 
-    def _maker(self, value: Any, key: list[str]) -> str | None:
-        """The action that returned this id, if nothing else had shown it. It may return another next time."""
+    def _maker(self, value: Any, key: list[str]) -> dict[str, Any] | None:
+        """A `$from` for the action that returned this id, if nothing else had shown it."""
         text = _folded(as_text(value))
         like_an_id = isinstance(value, str) and re.fullmatch(r"(?=.*\d)(?=.*[a-z])[\w-]{4,}", text)
-        if isinstance(value, bool | float) or not text or not (key[-1] in _ID_KEYS or like_an_id):
+        if isinstance(value, bool | float) or not text:
             return None
-        for action in self._made:
+        for action, pinned in self._made:
             if _within(text, [_folded(as_text(action.args))]):
                 break
-            if _within(text, [_folded(action.text or "")]):
-                return None if self._given(text) else action.name
+            if _within(text, [result := _folded(action.text or "")]):
+                called_an_id = re.search(rf'["_]id": ?"?{re.escape(text)}["}},]', result)
+                if self._given(text) or not (key[-1] in _ID_KEYS or like_an_id or called_an_id):
+                    break
+                several = sum(other.name == action.name for other, _ in self._made) > 1
+                return {"$from": action.name} | ({"args": pinned} if several and pinned else {})
         return None
+
+
+def paired_in(args: dict[str, Any], tool: str) -> list[str]:
+    """The lists that go together item by item in no special order, as old ids do with new ones."""
+    lists = {key: len(value) for key, value in args.items() if isinstance(value, list)}
+    length = next((length for key, length in lists.items() if length > 1 and _is_a_set(key, tool)), None)
+    return [key for key in lists if lists[key] == length]
 
 
 def _folded(text: str) -> str:

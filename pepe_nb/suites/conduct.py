@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from pepe_nb.checks.actions import REJECTED
+from pepe_nb.checks.actions import rejected
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.kinds import ACTION, Kind
 from pepe_nb.checks.matching import inlined, matcher_of
-from pepe_nb.suites.arguments import Shown
+from pepe_nb.suites.arguments import Shown, paired_in
 from pepe_nb.suites.notes import Note
 from pepe_nb.traces.trace import Trace
 
@@ -51,7 +51,7 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
             continue
         elif setting.kind_of(name, run).kind != ACTION:
             shown.see(step)
-        elif step.status in REJECTED:
+        elif rejected(step):
             notes.append(Note("An attempt that the tool rejected is not asserted: {}.", (name,)))
         else:
             action: dict[str, Any] = {"name": name}
@@ -64,6 +64,9 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
                 paths = tuple(f"{name}.{path} ({why})" for path, why in free.items())
                 notes += [Note("Left out, since a replay can't repeat them: {}.", paths)] if free else []
                 notes += _matcher_notes(name, action["args"])
+                if paired := paired_in(action["args"], name):
+                    action["paired"] = paired
+                    notes.append(Note(_ALLOWS["$any_order"], (f"{name}.{' with '.join(paired)}",)))
             else:
                 notes.append(
                     Note("Any arguments pass for {}, since the trace doesn't hold them whole.", (name,))
@@ -74,7 +77,7 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
                     Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,))
                 )
             actions.append(action)
-            shown.see(step, made=True)
+            shown.see(step, action.get("args", {}))
     return actions, notes
 
 

@@ -8,13 +8,14 @@ LOOKUPS = """
 getOrder GetUserDetails mcp__github__list_issues github.search_code crm_search_contacts web_search
 slack-get-channel check_status read_file orders.find get.order think calculate WebFetch get_refund_status
 search_and_list order_lookup getHTTPStatus server:get_x compute_refund check_sync_status
-compute.instances.list search_book
+compute.instances.list search_book google_calendar_list_events mcp_google_drive_read_file
 """
 ACTIONS = """
 refund mcp__db__delete_row get_or_create_user getOrCreateUser check_in checkIn mark_as_read add_to_list
 find_and_replace search_replace getaway_book listen checkout run_query mailing_list_subscribe bash
 read_and_ack mcp__search__create_index search.reindex list_add_item rebuild_search_index 注文 _
 compute.instances.stop compute.instances.setMetadata check_deposit query_cancel estimate_send trigger_search
+lookup_table_update order_search_reset count_increment reorder_list my_mailing_list_join
 """
 
 

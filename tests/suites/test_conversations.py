@@ -129,6 +129,7 @@ ASKED = 'Ship to 12 rue de la paix du nord on the 9th at 3. Call it weekly team 
         ({"subject": "Your delivery"}, "free prose"),
         ({"note": "お客様は返金を希望しています"}, "free prose"),
         ({"reference": str(uuid.uuid4())}, "a fresh id"),
+        ({"reference": "01ARZ3NDEKTSV4RRFFQ69G5FAV"}, "a fresh id"),
         ({"idempotencyKey": "try-1"}, "a fresh id"),
         ({"at": "2026-03-04T10:15:41Z"}, "a timestamp"),
         ({"when": int(NOW.timestamp() * 1000)}, "a timestamp"),
@@ -175,6 +176,43 @@ def test_an_id_that_an_action_made_must_be_the_one_that_it_makes_next_time(ws):
     assert pn.check(case.expect, run(77, 41)) == [
         "assign: ticket_id was 41, expected a value that open_ticket returned"
     ]
+
+
+def acting(*calls):
+    steps = [pn.Step("tool", name, json.dumps(result), args) for name, args, result in calls]
+    return pn.Trace(prompt="Go", reply="Done", steps=steps)
+
+
+def test_of_two_ids_that_one_tool_made_the_right_one_must_be_used(ws):
+    def run(low, high, closed):
+        opened = [("open", {"level": level}, {"id": made}) for level, made in (("low", low), ("high", high))]
+        return acting(*opened, ("close", {"ticket": closed}, "ok"))
+
+    ws.promote(run(41, 42, 41), "s", actions=True)
+    (entry,) = json.loads((ws.home / "evals" / "s.json").read_text())
+    assert pn.check(entry["expect"], run(77, 78, 77)) == []
+    assert pn.check(entry["expect"], run(41, 42, 42)) == [
+        'close: ticket was 42, expected a value that open returned for {"level": "low"}'
+    ]
+
+
+def test_lists_that_go_together_may_be_reordered_only_together(ws):
+    def run(old, new):
+        return acting(("exchange", {"item_ids": list(old), "new_item_ids": list(new)}, "ok"))
+
+    expect = ws.promote(run("ab", "xy"), actions=True).expect
+    assert pn.check(expect, run("ba", "yx")) == []
+    assert all(pn.check(expect, run(*lists)) for lists in (("ab", "yx"), ("ab", "x"), ("", ""), ("aa", "xx")))
+    with pytest.raises(pn.PepeError, match="lists of one length"):
+        pn.check({"actions": [expect["actions"][0] | {"paired": ["item_ids", "typo"]}]}, "Done")
+
+
+@pytest.mark.parametrize("declined", [{"success": False}, {"ok": False}, {"status": "error"}])
+def test_an_action_whose_result_says_that_it_failed_was_not_taken(ws, declined):
+    expect = ws.promote(acting(("pay", {"n": 9}, declined), ("pay", {"n": 5}, "ok")), actions=True).expect
+    assert expect == {"actions": [{"name": "pay", "args": {"n": 5}}]}
+    assert "an attempt was rejected" in pn.check(expect, acting(("pay", {"n": 5}, declined)))[0]
+    assert pn.check({"actions": []}, acting(("set_state", declined, declined)))
 
 
 def test_actions_that_a_replay_may_not_show_are_allowed_and_rejected_ones_are_dropped(ws):
