@@ -42,7 +42,9 @@ def test_the_recordings_hold_every_promised_run_and_nothing_else(demo, monkeypat
         assert results["cached"].all(), STALE
     for trace in remake.demo_traces():
         again = demo.ask(trace.prompt, model=trace.model, session=trace.session and "again")
-        assert (again.reply, again.tools, again.error) == (trace.reply, trace.tools, trace.error), STALE
+        assert again.error == trace.error, STALE
+        if not trace.history:  # asked again, a later turn also sees the earlier tool results
+            assert (again.reply, again.tools) == (trace.reply, trace.tools), STALE
     lines = (HOME / "recordings.jsonl").read_bytes().splitlines()
     assert asked == {json.loads(line)["key"] for line in lines}, STALE
 
