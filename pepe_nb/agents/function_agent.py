@@ -73,7 +73,9 @@ def toolbox_of(tools: Sequence[Any], known: Mapping[str, Callable[..., Any]] | N
             unmarked.add(name)
         if schema := schema or (_schema(functions[0]) if functions else None):
             schemas[name] = _as_kept(schema)
-    return Toolbox(marked, frozenset(unmarked), schemas, kinds, stated=True)
+    return Toolbox(
+        marked, frozenset(unmarked), schemas, kinds, stated=True, bare=frozenset(unmarked & held.keys())
+    )
 
 
 def schemas_of(functions: Mapping[str, Callable[..., Any]]) -> dict[str, dict[str, Any]]:

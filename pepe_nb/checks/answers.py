@@ -2,7 +2,7 @@
 
 import math
 import re
-from decimal import Decimal, InvalidOperation
+from decimal import MAX_PREC, Context, Decimal, InvalidOperation
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -17,13 +17,16 @@ from pepe_nb.traces.step import as_text
 from pepe_nb.traces.trace import Trace
 
 _SIMILAR_ENOUGH = 0.8
+_EXACT = Context(prec=MAX_PREC)
 # Not the digits of a code (A50, 50B7), a date, a time or a version. A unit may follow: 50kg.
 _NUMBER = re.compile(
     r"""(?<![A-Za-z\d_.]) (?<!\d[,:/]) (?<![A-Za-z]-) (?P<minus> (?<!\d) - [$€£¥]? )?
     (?P<digits> \d{1,3} (?:,\d{3})++ (?:\.\d++)? | \d++ (?:\.\d++)? (?:[eE][+-]?\d{1,3}\b)? | \.\d++ )
-    (?! [.,:/]\d | [A-Za-z_]+\d )""",
+    (?! [.,:/]\d | [A-Za-z_]+\d ) (?: (?P<scale> k | bn | \ (?i:thousand|million|billion|trillion) ) \b )?""",
     re.X,
 )
+_SCALES = {"k": 3, "thousand": 3, "million": 6, "bn": 9, "billion": 9, "trillion": 12}
+_THOUSANDS_GAP = re.compile(r"(?<=\d)(?:[\u00a0\u2009\u202f]| (?=0))(?=\d{3}(?!\d))")
 _NOT_AMOUNTS = re.compile(
     r"\d{4}-\d\d-\d\d|^[ \t]*\d{1,2}[.)][ \t]+(?=\S)", re.M
 )  # dates, and a list's bullets
@@ -60,9 +63,11 @@ def equals(wanted: Phrase | Annotated[list[Phrase], Field(min_length=1)], run: T
 
 def numbers_in(text: str) -> list[Decimal]:
     """The numbers in a text, written with a decimal point and perhaps commas between thousands."""
-    text = _CURRENCY.sub(" ", _NOT_AMOUNTS.sub(" ", plain(text)))
+    text = _CURRENCY.sub(" ", _NOT_AMOUNTS.sub(" ", plain(_THOUSANDS_GAP.sub("", text))))
     return [
-        Decimal(("-" if found["minus"] else "") + found["digits"].replace(",", ""))
+        Decimal(("-" if found["minus"] else "") + found["digits"].replace(",", "")).scaleb(
+            _SCALES.get((found["scale"] or "").strip().lower(), 0), _EXACT
+        )
         for found in _NUMBER.finditer(text)
     ]
 
@@ -80,12 +85,18 @@ def _target(wanted: Any) -> tuple[Decimal, Decimal] | None:
     """The number, and how far from it a reply may be."""
     given = wanted if isinstance(wanted, dict) else {"value": wanted}
     value, tolerance = _decimal(given.get("value")), _decimal(leeway := given.get("tolerance", 0))
-    if value is None or tolerance is None or tolerance < 0 or given.keys() - {"value", "tolerance"}:
+    if value is None or tolerance is None or tolerance < 0 or given.keys() - {"value", "tolerance", "which"}:
         return None
     return value, abs(value) * tolerance / 100 if str(leeway).rstrip().endswith("%") else tolerance
 
 
+def _which(wanted: Any) -> Any:
+    return wanted.get("which", "any") if isinstance(wanted, dict) else "any"
+
+
 def _number_problem(wanted: Any) -> str | None:
+    if _which(wanted) not in ("any", "last"):
+        return '"which" is "any" or "last"'
     advice = 'Write 50, {"value": 50, "tolerance": 0.5} or {"value": 50, "tolerance": "1%"}'
     return None if _target(wanted) else f"{shorten(as_text(wanted), 80)} is not one number. {advice}"
 
@@ -95,11 +106,14 @@ def number(wanted: float | str | dict[str, float | str], run: Trace) -> bool | s
     """The reply states this number, as a whole number and not as part of another."""
     value, tolerance = _target(wanted) or (Decimal(), Decimal())
     found = [each for reply in replies(run) for each in numbers_in(reply)]
-    if any(abs(each - value) <= tolerance for each in found):
+    last = _which(wanted) == "last"
+    if any(abs(each - value) <= tolerance for each in (found[-1:] if last else found)):
         return True
     nearest = sorted(set(found), key=lambda each: abs(each - value))[:5]
     within = f" (within {tolerance:f})" if tolerance else ""
-    has = shorten(", ".join(map(str, nearest)), 200) or "no number"
+    if last and found:
+        return f"reply's last number is {shorten(f'{found[-1]:f}', 200)}, expected {value:f}{within}"
+    has = shorten(", ".join(f"{each:f}" for each in nearest), 200) or "no number"
     return f"reply is missing the number {value:f}{within}; it has {has}"
 
 

@@ -17,6 +17,7 @@ class Toolbox:
         marked: The functions under `@pn.tool`, by name. Each of their calls is seen.
         unmarked: The names of the others.
         stated: The user listed them, so there are no more.
+        bare: The unmarked ones whose function is at hand, so that a mark on a namesake can't be theirs.
     """
 
     marked: dict[str, Callable[..., Any]] = field(default_factory=dict)
@@ -24,6 +25,7 @@ class Toolbox:
     schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
     kinds: dict[str, str] = field(default_factory=dict)
     stated: bool = False
+    bare: frozenset[str] = frozenset()
 
 
 def ran_unmarked(turn: Turn) -> set[str]:
@@ -39,7 +41,7 @@ def judge_sight(turn: Turn, toolbox: Toolbox | None, marked: Collection[str] = (
         marked: Other names to take as being under `@pn.tool`, though that proves nothing.
     """
     tools = toolbox or Toolbox()
-    marked = {*tools.marked, *marked}
+    marked = {*tools.marked, *marked} - tools.bare
     for call in turn.untraced:
         # The framework answered with an error, and the function that we watch was never reached.
         if call.name in marked and call.name not in turn.strays and call.status == "error":

@@ -1,6 +1,6 @@
 """Filling in a result from its turns and verdicts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from pepe_nb.checks.grading import Verdict, failures, notes_of, ungraded
@@ -19,8 +19,8 @@ def scored(
     error = trace.problem or error
     checks: list[Any] = cleaned(ungraded(case.expect, error) if error else list(verdicts))
     reasons = [error] if error else failures(checks)
-    if reasons and not error:
-        reasons += _likely_causes(trace, " ".join(reasons))
+    if reasons:
+        reasons += [*(() if error else _denials(trace, " ".join(reasons))), *_left_the_recording(trace)]
     whole = is_conversation_id(trace.id)
     return result.but(
         status="error" if error else "failed" if reasons else "passed",
@@ -67,12 +67,12 @@ def notes_on(trace: Trace) -> list[str]:
     return list(dict.fromkeys(map(clean, notes)))
 
 
-def _likely_causes(trace: Trace, said: str) -> Sequence[str]:
-    """What we did to the agent that may explain its failure."""
+def _denials(trace: Trace, said: str) -> list[str]:
     denied = {call.name: call.reason for call in trace.calls if call.status == "denied" and call.reason}
-    causes = [f"{name} was {why}" for name, why in denied.items() if why not in said]
-    if unrecorded := dict.fromkeys(call.name or "" for call in trace.calls if call.status == "unrecorded"):
-        causes.append(
-            f"the replay left the recording: it has no result for a call to {', '.join(unrecorded)}"
-        )
-    return causes
+    return [f"{name} was {why}" for name, why in denied.items() if why not in said]
+
+
+def _left_the_recording(trace: Trace) -> list[str]:
+    """It may explain a crash or a loop, as well as a failed check."""
+    names = ", ".join(dict.fromkeys(call.name or "" for call in trace.calls if call.status == "unrecorded"))
+    return [f"the replay left the recording: it has no result for a call to {names}"] if names else []

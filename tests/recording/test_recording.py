@@ -321,3 +321,13 @@ def test_tools_added_to_a_returned_trace_count(ws):
     assert replay(ws, agent, {"tool_not_called": "bash"}).failures == [
         "tool bash should not have been called"
     ]
+
+
+def test_a_mark_on_a_namesake_does_not_make_a_listed_function_seen(ws):
+    def erase():
+        return "erased"
+
+    pn.tool(name="erase")(lambda: None)
+    with ws.record("Hi", tools=[erase]) as turn:
+        turn.reply = erase()
+    assert "can't see" in pn.check({"tool_not_called": "erase"}, turn.trace)[0]
