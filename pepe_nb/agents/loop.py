@@ -27,6 +27,7 @@ from pepe_nb.models.wire import Json
 from pepe_nb.recording.threads import in_thread
 from pepe_nb.recording.turn import Turn
 from pepe_nb.suites.case import Case
+from pepe_nb.suites.offered import INFERRED, lists_its_tools
 from pepe_nb.text import plural
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
@@ -71,14 +72,22 @@ class LoopPlayer(Player):
             name: f"{name} came from the recordings, as {self.name} doesn't list it"
             for name in (self._schemas if lends else ())
         }
-        self._schemas |= {name: tool.schema for name, tool in self._tools.items()}
         given = (schema_of(tool) for tool in agent.tools if isinstance(tool, Mapping))
-        self._schemas |= {schema["name"]: schema for schema in given}
+        own = {name: tool.schema for name, tool in self._tools.items()} | {s["name"]: s for s in given}
+        lent, self._schemas = set(self._schemas), self._schemas | own
         # Cases with one system prompt were one agent's, so each tells of tools that the others had on offer.
         setups: dict[str, list[Case]] = {}
         for case in cases if self.agent.recorded_prompt or self.agent.recorded_tools else ():
             setups.setdefault(case.system_prompt or "", []).append(case)
         self._setups = {prompt: recorded_schemas(alike) for prompt, alike in setups.items()}
+        logged = {
+            name
+            for case in cases
+            for name, tool in (case.tool_schemas or {}).items()
+            if tool.get("parameters")
+        }
+        offered = lent.union(*self._setups.values()) if self.agent.recorded_tools else lent
+        self._inferred = offered - logged - own.keys()
 
     def __getstate__(self) -> dict[str, Any]:
         # The tools' generated classes don't pickle.
@@ -150,7 +159,8 @@ class LoopPlayer(Player):
             (case.system_prompt or "") if case and self.agent.recorded_prompt else self.agent.system_prompt
         )
         schemas = self._recorded(case) if case and self.agent.recorded_tools else self._schemas
-        toolbox = Toolbox(scene, schemas, self._tools, sandbox, self._allowed, self._notes)
+        guessed = bool(case and self.agent.recorded_tools and not lists_its_tools(case.tool_schemas))
+        toolbox = Toolbox(scene, schemas, self._tools, sandbox, self._allowed, self._notes, partial=guessed)
         for server in self._servers:
             toolbox.add(await clients.shared(server.key, partial(running, server)))
         try:
@@ -162,14 +172,17 @@ class LoopPlayer(Player):
     def _recorded(self, case: Case) -> dict[str, Json]:
         """The tools that the log says were on offer, or else all that its agent is known to have had."""
         own = recorded_schemas([case])
-        if case.tool_schemas and all(tool.get("parameters") for tool in case.tool_schemas.values()):
+        if case.tool_schemas and lists_its_tools(case.tool_schemas):
             return {name: own[name] for name in (*case.tool_schemas, *own)}
         return self._setups.get(case.system_prompt or "", own)
 
     async def _converse(self, client: Client, system: str, toolbox: Toolbox, repeat: int, turn: Turn) -> None:
         turn.system_prompt, turn.tool_kinds = system or None, dict(toolbox.kinds)
         turn.tool_schemas = {
-            name: {"description": schema["description"], "parameters": schema["parameters"]}
+            name: {
+                "description": schema["description"],
+                INFERRED if name in self._inferred else "parameters": schema["parameters"],
+            }
             for name, schema in toolbox.schemas.items()
         }
         messages, schemas = [*turn.earlier, Message("user", turn.prompt)], list(toolbox.schemas.values())

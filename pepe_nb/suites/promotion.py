@@ -107,7 +107,11 @@ def assertable_tools(trace: Trace) -> list[str]:
 
 
 def case_for(
-    source: Source, choices: Choices, setting: Setting, redact: Callable[[Entry], Entry] | None = None
+    source: Source,
+    choices: Choices,
+    setting: Setting,
+    redact: Callable[[Entry], Entry] | None = None,
+    on_offer: Callable[[Trace], Entry] = lambda run: run.tool_schemas,
 ) -> tuple[Case, list[Note]]:
     """The case, and what its keeper should be told. The caller has asked `refusal`."""
     turns, run = turns_to_keep(source), as_run(source)
@@ -131,7 +135,11 @@ def case_for(
         data["later_prompts"] = [turn.prompt for turn in turns[1:]]
     if whole or failure or choices.actions or choices.keep_tool_results:
         data["tool_results"] = recordings_of(run)
-        optional |= {key: getattr(run, key) for key in ("system_prompt", "tool_schemas", "tool_kinds")}
+        optional |= {
+            "system_prompt": run.system_prompt,
+            "tool_schemas": on_offer(run),
+            "tool_kinds": run.tool_kinds,
+        }
         optional["context"] = any(message.calls for message in run.earlier) and as_chat(run.earlier)
     data |= {key: value for key, value in optional.items() if value}
     data = redact(data) if redact else data

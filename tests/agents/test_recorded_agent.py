@@ -156,3 +156,39 @@ def test_actions_on_live_tools_are_warned_of_before_they_run(ws, server, shop):
         warnings.simplefilter("error", pn.PepeWarning)
         ws.run("s", agent=agent, progress=False)
     assert not ran and not server.requests
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_a_lone_case_from_a_log_without_schemas_is_offered_its_agents_other_tools(ws, server):
+    def did(prompt, name, **args):
+        steps = [pn.Step("tool", name, "ok", args)]
+        return pn.Trace(prompt=name, reply="Done", steps=steps, system_prompt=prompt)
+
+    booked = did("Shop.", "book", legs=[{"flight": 1}])
+    padded = did("Shop.", "book", legs=[{"flight": 2, "price": 9}])
+    ws._home.traces.add([booked, padded, did("Shop.", "cancel", order=7), did("Bank.", "pay")])
+    ws.promote(booked.id, "s", actions=True)
+
+    def replay(*calls):
+        server.script(*calls, say("Done"))
+        return ws.run("s", agent="recorded", models=[server.model()], progress=False).failures[0]
+
+    book = call("book", legs=[{"flight": 1, "price": 5}])
+    assert replay(book) == []
+    offered = {tool["function"]["name"]: tool["function"] for tool in server.requests[0]["tools"]}
+    assert list(offered) == ["book", "cancel"] and offered["cancel"]["parameters"]["required"] == ["order"]
+    for name in ("cancel", "never_logged"):
+        assert replay(book, call(name)) == [f"{name} was called, and the recorded run didn't call it"]
+
+
+def test_an_earlier_turns_lookup_answers_until_an_action_outdates_it(ws, server):
+    asked = {"id": "1", "type": "function", "function": {"name": "find", "arguments": '{"order": 7}'}}
+    context = [
+        {"role": "user", "content": "Order 7?"},
+        {"role": "assistant", "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "1", "content": "paid"},
+        {"role": "assistant", "content": "It is paid."},
+    ]
+    server.script(*(call(name, order=7) for name in ("find", "refund", "find")), say("Done"))
+    results = run(ws, "recorded", CASE | {"context": context, "tool_results": []}, models=[server.model()])
+    assert [each["status"] for each in results.calls[0]] == ["ok", "ok", "unrecorded"]

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from types import MappingProxyType
 from typing import Any
 
@@ -15,11 +16,11 @@ from pepe_nb.checks.actions import same_action, wanted_actions
 from pepe_nb.checks.matching import default_of, properties
 from pepe_nb.errors import PepeError
 from pepe_nb.recording.turn import set_result
-from pepe_nb.suites.case import Case, RecordedCall, recorded_tools
+from pepe_nb.suites.case import Case, RecordedCall, earlier_of, recorded_tools
+from pepe_nb.suites.offered import INFERRED, JSON_TYPES, inferred
 from pepe_nb.text import shorten
 from pepe_nb.traces.step import Step, as_text, reports_error
 
-_JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 _DONE = {"status": "ok"}
 
 
@@ -42,6 +43,7 @@ class StandIn:
         self._scene, self._functions, self._declared, self._schemas = scene, functions, declared, schemas
         self._calls = (scene.case and scene.case.tool_results) or []
         self._used: set[int] = set()
+        self._acted = False
 
     def runs_live(self, name: str, declared: str | None = None) -> bool:
         """Whether the real tool is to run. A guess at its kind never lets it."""
@@ -61,21 +63,33 @@ class StandIn:
 
     def answer(self, step: Step) -> RecordedCall | None:
         """Fill in the step's result."""
-        if not (same := self._matching(step)):
+        self._acted = self._acted or self._is_action(step.name)
+        if same := self._matching(step, self._calls):
+            # A repeated call gets its results in the recorded order, and then the last one again.
+            index = next((index for index in same if index not in self._used), same[-1])
+            self._used.add(index)
+            call = self._calls[index]
+        elif same := self._matching(step, looked_up := self._still_true()):
+            call = looked_up[same[-1]]
+        else:
             self._improvise(step)
             return None
-        # A repeated call gets its results in the recorded order, and then the last one again.
-        index = next((index for index in same if index not in self._used), same[-1])
-        self._used.add(index)
-        call = self._calls[index]
         set_result(step, call.result)
         step.status = "error" if call.error or reports_error(step.text) else "ok"
         step.clipped, step.cached = step.clipped or call.clipped, True
         return call
 
+    def _is_action(self, name: str | None) -> bool:
+        return _is_action(self._scene, name or "", self._declared)
+
+    def _still_true(self) -> list[RecordedCall]:
+        """The lookups of earlier turns that no action has outdated. A model may well repeat one."""
+        calls = _earlier_calls(self._scene.case) if self._scene.case and not self._acted else []
+        return [*takewhile(lambda call: not self._is_action(call.name), reversed(calls))][::-1]
+
     def _improvise(self, step: Step) -> None:
         """An action counts as done, so that checks see a wrong one. A lookup's answer can't be made up."""
-        if _is_action(self._scene, step.name or "", self._declared):
+        if self._is_action(step.name):
             set_result(step, _DONE)
             step.status, step.cached = "ok", True
             step.notes += (f"{step.name} had no recorded result, so it was told that it succeeded",)
@@ -85,7 +99,7 @@ class StandIn:
                 f"Error: there is no recorded result for {step.name} with {shorten(as_text(step.args), 200)}."
             )
 
-    def _matching(self, step: Step) -> list[int]:
+    def _matching(self, step: Step, calls: list[RecordedCall]) -> list[int]:
         if not (case := self._scene.case):
             return []
         name, args = step.name or "", step.args if isinstance(step.args, dict) else None
@@ -95,7 +109,7 @@ class StandIn:
             for key, part in properties(schemas.get(name, {}).get("parameters")).items()
             if (default := default_of(part)) is not None
         } | _defaults(self._functions.get(name))
-        named = {index: call for index, call in enumerate(self._calls) if call.name == name}
+        named = {index: call for index, call in enumerate(calls) if call.name == name}
         known = {index: call for index, call in named.items() if isinstance(call.args, dict)}
         wanted = None if args is None else _given(defaults | args)
 
@@ -149,24 +163,35 @@ def _is_action(scene: Scene, name: str, declared: Mapping[str, str]) -> bool:
 def recorded_schemas(cases: Iterable[Case]) -> dict[str, dict[str, Any]]:
     """A description of each tool that the cases know: its trace's, or one inferred from its arguments."""
     given: dict[str, dict[str, Any]] = {}
-    seen: dict[str, list[dict[str, Any]]] = {}
+    seen: dict[str, list[Any]] = {}
     for case in cases:
-        given |= case.tool_schemas or {}
-        for call in case.tool_results or []:
-            seen.setdefault(call.name, []).extend([call.args] if isinstance(call.args, dict) else [])
-    return {
-        name: schema_of(
-            {"description": given.get(name, {}).get("description"), "name": name}
-            | {"parameters": given.get(name, {}).get("parameters") or _inferred(seen.get(name, []))}
-        )
-        for name in sorted({*given, *seen})
-    }
+        for name, tool in (case.tool_schemas or {}).items():
+            given[name] = given.get(name, {}) | {key: part for key, part in tool.items() if part}
+        for call in (*(case.tool_results or []), *_earlier_calls(case)):
+            seen.setdefault(call.name, []).append(call.args)
+
+    def schema(name: str, tool: dict[str, Any]) -> dict[str, Any]:
+        kept = [tool[INFERRED]] if isinstance(tool.get(INFERRED), dict) else []
+        parameters = tool.get("parameters") or inferred(seen.get(name, []), kept)
+        return schema_of({"name": name, "description": tool.get("description"), "parameters": parameters})
+
+    return {name: schema(name, given.get(name, {})) for name in sorted({*given, *seen})}
+
+
+def _earlier_calls(case: Case) -> list[RecordedCall]:
+    """Those that succeeded before the case's prompt."""
+    calls = [call for message in earlier_of(case) for call in message.calls] if case.context else []
+    return [
+        RecordedCall(name=call.name, args=call.args, result=call.text)
+        for call in calls
+        if call.name and call.text is not None and call.status == "ok"
+    ]
 
 
 def _defaults(function: Callable[..., Any] | None) -> dict[str, Any]:
     """A default that is spelt out makes no other call. Some frameworks fill them in, and some models."""
     parameters = inspect.signature(function).parameters.values() if function else ()
-    return {p.name: p.default for p in parameters if isinstance(p.default, tuple(_JSON_TYPES))}
+    return {p.name: p.default for p in parameters if isinstance(p.default, tuple(JSON_TYPES))}
 
 
 def _as_returned(function: Callable[..., Any] | None, *results: Any) -> Any:
@@ -184,24 +209,3 @@ def _as_returned(function: Callable[..., Any] | None, *results: Any) -> Any:
 
 def _given(args: dict[str, Any]) -> dict[str, Any]:
     return {key: (value, isinstance(value, bool)) for key, value in args.items() if value is not None}
-
-
-def _inferred(calls: list[dict[str, Any]]) -> dict[str, Any]:
-    keys = list(dict.fromkeys(key for args in calls for key in args))
-    properties = {key: _type_of([args[key] for args in calls if args.get(key) is not None]) for key in keys}
-    required = [key for key in keys if all(key in args for args in calls)]
-    return {"type": "object", "properties": properties, "required": required}
-
-
-def _type_of(values: list[Any]) -> dict[str, Any]:
-    kinds = {_JSON_TYPES.get(type(value), "number") for value in values}
-    if kinds == {"array"}:
-        return {
-            "type": "array",
-            "items": _type_of([item for value in values for item in value if item is not None]),
-        }
-    if kinds == {"object"}:
-        return _inferred(values)
-    if kinds == {"integer", "number"}:
-        return {"type": "number"}
-    return {"type": kinds.pop()} if len(kinds) == 1 else {}

@@ -24,6 +24,7 @@ class Toolbox:
         schemas: Of every tool but the servers'.
         allowed: The shell and script tools that may run.
         notes: What to tell the user when one of these tools is called.
+        partial: The schemas were inferred from calls, so the recorded agent may have had any other tool.
     """
 
     def __init__(
@@ -34,11 +35,13 @@ class Toolbox:
         sandbox: Sandbox,
         allowed: Collection[str],
         notes: Mapping[str, str],
+        partial: bool = False,
     ) -> None:
         self.schemas = dict(schemas)
         self.kinds = {name: tool.kind for name, tool in tools.items() if tool.kind}
         self._tools, self._sandbox, self._allowed, self._notes = tools, sandbox, allowed, notes
         self._servers: dict[str, Running] = {}
+        self._partial = partial
         functions = {name: tool.function for name, tool in tools.items()}
         self._stand_in = StandIn(scene, functions, self.kinds, self.schemas)
 
@@ -52,7 +55,7 @@ class Toolbox:
     async def answer(self, step: Step) -> None:
         """Fill in a call's result. What goes wrong is shown to the model, unless a server has failed."""
         name = step.name or ""
-        if name not in self.schemas:
+        if name not in self.schemas and not self._partial:
             step.status = "unknown"
             step.text = f"Error: unknown tool {name}. The tools are: {', '.join(self.schemas) or 'none'}."
             return
