@@ -6,6 +6,7 @@ Both servers run in this process, so that whatever stops the command stops them 
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from pepe_nb.errors import PepeError, closest, require
 from pepe_nb.home import Home
@@ -40,6 +41,10 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
             """What the browser opens. Voilà leaves the token out, and appends a path: hence the #."""
             return f"{super().connection_url}{self.base_url[1:]}?token={self.identity_provider.token}#"
 
+        def init_settings(self) -> Any:
+            self.voila_configuration.prelaunch_hook = _let_the_page_end_its_kernel
+            return super().init_settings()
+
     opened = Home(home)
     os.environ.update(PEPE_HOME=str(opened.path), PEPE_CONFIG=str(opened.config_path.absolute()))
     print(f"The dashboard shows {opened.path}", flush=True)
@@ -52,6 +57,11 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
     }
     _serve(Dashboard, NOTEBOOKS / "dashboard.ipynb", settings, extra_args)
     return 0
+
+
+def _let_the_page_end_its_kernel(request: Any, **notebook: Any) -> None:
+    """Voilà refuses that for want of a cookie which it never sets, and a run would go on spending unseen."""
+    _ = request.xsrf_token  # reading it sets the cookie
 
 
 def missing_home(home: Path) -> str | None:

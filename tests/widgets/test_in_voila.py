@@ -4,7 +4,7 @@ import json
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import chromium, serving
+from support.browser import chromium, serving, wait_for
 from support.model_server import prompt_of, say
 
 import pepe_nb as pn
@@ -49,6 +49,8 @@ def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server)
             page.get_by_role("button", name="Run", exact=True).click()
             expect(body).to_contain_text("1 of 2 done")
             page.reload()
+            log = tmp_path / "server.log"
+            wait_for(lambda: "Kernel shutdown" in log.read_text(), log)  # or the run would go on unseen
             page.get_by_role("button", name="Open or resume it").click()
             expect(body).to_contain_text("1 of 2 passed, 1 not run")
             server.answer = lambda body: say("yes")
