@@ -67,7 +67,9 @@ class Row:
 
     @property
     def facts(self) -> list[str]:
-        return facts_of(as_one(self.item.turns, self.item.id))
+        """The log's own name for it, and then where it came from and what it took."""
+        run = as_one(self.item.turns, self.item.id)
+        return [*([shorten(run.session, 40)] if run.session else []), *facts_of(run)[1:]]
 
     def cells(self) -> list[object]:
         """Plain text under COLUMNS."""

@@ -21,6 +21,7 @@ class Filters:
     def __init__(self, home: Home, *, replays: bool) -> None:
         self._home = home
         self.form: Form = _BLANK | {"replays": replays}
+        self.stored = 0  # how many traces there are to filter
         self.choices: dict[str, list[str]] = {}
         self.fields: dict[str, list[str]] | None = None  # the keys of `meta`, and their commonest values
 
@@ -37,7 +38,8 @@ class Filters:
         traces = self._home.traces
         self.choices = traces.choices() | {"flag": list(FLAGS)}
         self.form |= {key: "" for key, names in self.choices.items() if self.form[key] not in names}
-        if fields or self.fields or traces.count(EVERYTHING) <= _FEW_TRACES:
+        self.stored = traces.count(EVERYTHING)
+        if fields or self.fields or self.stored <= _FEW_TRACES:
             self.fields = traces.meta_choices()
 
     def where(self, promoted: Iterable[str]) -> TraceFilter:
@@ -57,6 +59,5 @@ class Filters:
         if _LIKE_AN_ID.fullmatch(text):
             with suppress(PepeError):
                 return {"ids": self._home.traces.full_ids([text])}
-        return {
-            "find": f"{text}{'*' * text[-1].isalnum()}" if text else None
-        }  # the last word is still being typed
+        # The last word may still be being typed.
+        return {"find": f"{text}{'*' * text[-1].isalnum()}" if text else None}

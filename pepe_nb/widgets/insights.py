@@ -11,6 +11,7 @@ from pepe_nb.errors import PepeWarning
 from pepe_nb.front.promoting import tool_rows
 from pepe_nb.home import Home
 from pepe_nb.widgets.panel import Form
+from pepe_nb.widgets.verdicts import in_page_words
 
 SUGGESTED, COVERAGE, PATTERNS, TOOLS = "Suggested", "Coverage", "Patterns", "Tools"
 TABLES = (COVERAGE, PATTERNS, TOOLS)
@@ -40,7 +41,8 @@ class Insights:
 
     def _load(self, tab: str) -> None:
         if tab == SUGGESTED:
-            self.reasons = {row["id"]: row["why"] for row in suggest(self._home, _SUGGESTIONS, **self.form)}
+            suggested = suggest(self._home, _SUGGESTIONS, **self.form)
+            self.reasons = {row["id"]: in_page_words(row["why"]) for row in suggested}
         elif tab == COVERAGE:
             self._rows = [(self._title(gap), gap) for gap in coverage(self._home, **self.form)]
             self.members |= {title: gap.ids for title, gap in self._rows[:_ROWS]}

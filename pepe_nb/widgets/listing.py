@@ -11,10 +11,13 @@ from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.store.filters import TraceFilter
 from pepe_nb.store.traces import TraceIndex
+from pepe_nb.text import plural
 from pepe_nb.traces.conversation import Conversation, is_conversation_id
 from pepe_nb.traces.trace import Trace
 
 TURNS, CONVERSATIONS = "Turns", "Conversations"
+# Among this many traces a common word's first matches come at once, but counting them all takes a while.
+_MANY_TRACES, _FIRST_MATCHES = 100_000, 400
 
 
 @dataclass(frozen=True)
@@ -84,14 +87,24 @@ class Listing:
     Args:
         unit: TURNS or CONVERSATIONS; None for whichever each id of `only` is.
         only: List no others, and these in this order.
+        stored: How many traces the home has.
+
+    Attributes:
+        is_counted: If not, there are at least `total`.
     """
 
-    def __init__(self, home: Home, where: TraceFilter, unit: str | None, only: list[str] | None) -> None:
+    def __init__(
+        self, home: Home, where: TraceFilter, unit: str | None, only: list[str] | None, *, stored: int
+    ) -> None:
         self._traces, self.unit = home.traces, unit
         self.where = where if only is None else replace(where, ids=only)
         self._seen: list[str] = []
-        if only is None:
-            self.total = self._count(self.where)
+        self.is_counted = True
+        if only is None and where.find and stored > _MANY_TRACES:
+            self._seen = self._ids(_FIRST_MATCHES)
+            self.total, self.is_counted = len(self._seen), len(self._seen) < _FIRST_MATCHES
+        elif only is None:
+            self.count()
         else:
             places = {key: place for place, key in enumerate(only)}
             found = (
@@ -102,8 +115,12 @@ class Listing:
         self._is_whole = only is not None
 
     @property
-    def noun(self) -> str:
-        return {CONVERSATIONS: "conversation", TURNS: "turn", None: "suggestion"}[self.unit]
+    def size(self) -> str:
+        noun = {CONVERSATIONS: "conversation", TURNS: "turn", None: "suggestion"}[self.unit]
+        return plural(self.total, noun) if self.is_counted else f"{self.total:,}+ {noun}s"
+
+    def count(self) -> None:
+        self.total, self.is_counted = self._count(self.where), True
 
     def page(self, shown: slice) -> list[str]:
         if not self._is_whole and len(self._seen) < shown.stop:
@@ -112,7 +129,7 @@ class Listing:
 
     def labelled(self) -> Counter[str | None]:
         """How many are good, bad and unlabelled, whichever label is being listed."""
-        if self.unit is None:
+        if self.unit is None or not self.is_counted:
             return Counter(
                 label.label if label else None for label in self._traces.labels.of_all(self._seen).values()
             )

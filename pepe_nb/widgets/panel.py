@@ -32,6 +32,7 @@ Form = dict[str, Any]  # the text, tick or list of ticks in each field
 
 _STATIC = Path(__file__).with_name("static")
 _MODULES = ("morph", "link", "forms", "keys", "reading", "widget")
+_CUT_NAME = 59  # promotion keeps 60 characters, less a space at the end
 
 
 def _script() -> str:
@@ -49,7 +50,14 @@ def _templates() -> Environment:
     )  # fmt: skip
     environment.filters.update(plural=plural, shorten=shorten, percent=percent, count="{:,}".format)
     environment.filters["pairs"] = lambda names: [(name, name) for name in names]
+    environment.filters["uncut"] = _uncut
     return environment
+
+
+def _uncut(name: str, prompt: str) -> str:
+    """A case is named after its prompt's start, cut in mid-word, and a page has room for more."""
+    is_cut = len(name) >= _CUT_NAME and " ".join(prompt[:1000].split()).startswith(" ".join(name.split()))
+    return prompt if is_cut else name
 
 
 class Panel(AnyWidget):

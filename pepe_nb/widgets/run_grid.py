@@ -34,8 +34,8 @@ class RunGrid:
         self.columns = list(dict.fromkeys(where(result)[1] for result in results))
         self.has_several_suites = len({suite for suite, _ in self.cases}) > 1
 
-    def name(self, key: CaseKey) -> str:
-        return self.results[next(iter(self.cases[key].values()))[0]].case
+    def first(self, key: CaseKey) -> Result:
+        return self.results[next(iter(self.cases[key].values()))[0]]
 
     def heading(self, column: Column) -> str:
         variants, models = (len(set(names)) for names in zip(*self.columns, strict=True))
@@ -52,7 +52,7 @@ class RunGrid:
         results = [self.results[position] for position in positions]
         answered = [position for position in positions if self.results[position].status in _TELLING]
         reasons = (self.results[position].failures for position in answered)
-        reason = next((failures[0] for failures in reasons if failures), "Show what happened")
+        reason = next((failures[0] for failures in reasons if failures), "")
         return Cell(*_mark(results, running=self.running), reason, positions[0], answered)
 
     def most_telling(self, cell: Cell) -> int:

@@ -113,7 +113,7 @@ class RunPanel(Watching):
         for key in list(grid.cases)[: self._pager.size]:
             cells = (grid.cell(key, column) for column in grid.columns)
             rows.append(
-                [key[0], shorten(grid.name(key), 200), *(cell.mark if cell else "" for cell in cells)]
+                [key[0], shorten(grid.first(key).case, 200), *(cell.mark if cell else "" for cell in cells)]
             )
         caption = f"RunPanel: {tally(grid.counts, len(grid.results))}."
         return static_table(caption, ["Suite", "Case", *map(grid.heading, grid.columns)], rows)
@@ -171,7 +171,7 @@ class RunPanel(Watching):
                 for cell in [grid.cell(key, column)]
             ]
             shown = next((cell for cell in cells if cell and cell.is_open and cell.answered), None)
-            rows.append({"key": key, "name": grid.name(key), "cells": cells, "is_open": bool(shown)})
+            rows.append({"key": key, "first": grid.first(key), "cells": cells, "is_open": bool(shown)})
             if shown and self._opened:
                 position = self._opened[0] if self._opened[1] else grid.most_telling(shown)
                 detail = self._settling.view(grid.results[position])

@@ -1,6 +1,7 @@
 """List, add, edit, move and delete a suite's cases."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -19,9 +20,11 @@ from pepe_nb.suites.table import to_rows
 from pepe_nb.text import plural, shorten
 from pepe_nb.widgets.case_draft import CaseDraft
 from pepe_nb.widgets.panel import Form, Note, Pager, editor_for, picked_suite, static_table, workspace_for
-from pepe_nb.widgets.verdicts import outcome_of
+from pepe_nb.widgets.verdicts import in_page_words, outcome_of
 from pepe_nb.widgets.watching import RUN_OPTIONS, Watching
 from pepe_nb.workspace import Workspace
+
+_LIVE_ACTIONS = "on live tools"  # in a plan's warning that actions will really run
 
 
 class SuiteEditor(Watching):
@@ -51,6 +54,7 @@ class SuiteEditor(Watching):
         self._numbers, self._drafted = count(1), 0
         self._open: CaseDraft | None = None
         self._tried: tuple[CaseDraft, Entry] | None = None
+        self._asked: tuple[CaseDraft, Entry, list[Note]] | None = None  # a trial that waits for a choice
         self._findings: list[tuple[Entry, Note]] = []  # each lasts until its case changes
         super().__init__(ws)
         self._form("target").update(suite=None, new="")
@@ -104,7 +108,9 @@ class SuiteEditor(Watching):
         last = next(iter(self._editor.undoable()), None)
         where = last and last.swaps[-1].suite
         trying = self._tried and self._tried[0] is self._open
+        asked = self._asked
         return {
+            "asking": asked and asked[0] is self._open and asked[0].verdict.entry == asked[1] and asked[2],
             "name": self._name, "suite": suite, "suites": list(dict.fromkeys([*own, *every, self._name])),
             "about": file if suite.error else f"{plural(len(suite.cases), 'case')} · {file}",
             "picker": self._form("suite"), "target": target, "targets": targets,
@@ -132,7 +138,9 @@ class SuiteEditor(Watching):
     def _trial_view(self) -> dict[str, Any]:
         assert self._run and self._tried
         run, (draft, entry) = self._run, self._tried
-        notes: list[Note] = [("warn", text) for text in run.plan.notes]
+        notes: list[Note] = [
+            ("warn", in_page_words(text)) for text in run.plan.notes if _LIVE_ACTIONS not in text
+        ]
         done = [attempt for attempt in run.plan.attempts if attempt.result.status != "cancelled"]
         if not run.finished:
             notes, done = [("plain", "Running…")], []
@@ -277,11 +285,16 @@ class SuiteEditor(Watching):
         else:
             self._say(("good", "The audit found nothing: every case notices when its recording is spoiled."))
 
-    def _on_try(self, draft: int, after: int) -> None:
+    def _on_try(self, draft: int, after: int, tool_results: Any = None) -> None:
         if after != self._starts or not (found := self._drafts.get(draft)):
             return
         if self._going:
             raise PepeError("Another case is being tried. Wait for it, or stop it.")
         entry = found.entry()
-        self._launch(plan_run(self._home, self._options, {found.suite: [Case(**entry | {"skip": False})]}))
-        self._tried = found, entry
+        options = replace(self._options, tool_results=tool_results or self._options.tool_results)
+        plan = plan_run(self._home, options, {found.suite: [Case(**entry | {"skip": False})]})
+        harms: list[Note] = [("warn", in_page_words(text)) for text in plan.notes if _LIVE_ACTIONS in text]
+        self._asked = (found, entry, harms) if harms and not tool_results else None
+        if not self._asked:
+            self._launch(plan)
+            self._tried = found, entry

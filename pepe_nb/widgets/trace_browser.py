@@ -1,5 +1,6 @@
 """Read conversations, label them, and keep the ones that matter as cases."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,11 @@ from pepe_nb.checks.kinds import LOOKUP
 from pepe_nb.errors import PepeError
 from pepe_nb.front.exploring import TRACES
 from pepe_nb.front.ids import ids_of
-from pepe_nb.store.filters import EVERYTHING, TraceFilter
+from pepe_nb.store.filters import TraceFilter
 from pepe_nb.suites.fields import in_words
 from pepe_nb.suites.files import suite_name
 from pepe_nb.suites.table import to_rows
-from pepe_nb.text import plural, shorten
+from pepe_nb.text import shorten
 from pepe_nb.widgets.browser_row import COLUMNS, InSuite, Row
 from pepe_nb.widgets.filters import Filters
 from pepe_nb.widgets.insights import SUGGESTED, TABLES, Insights
@@ -28,6 +29,7 @@ from pepe_nb.widgets.reading import reading_html
 from pepe_nb.workspace import Workspace
 
 _TABS = (CONVERSATIONS, TURNS, SUGGESTED, *TABLES)
+_ACTION_OR_FAILURE = re.compile(r'<div class="pn-call (pn-action|[\w-]+ pn-failed)')
 
 
 class TraceBrowser(Panel):
@@ -100,7 +102,7 @@ class TraceBrowser(Panel):
             self._on_refresh()
 
     def _repr_html_(self) -> str:
-        caption = f"TraceBrowser: {len(self._items)} of {plural(self._listing.total, self._listing.noun)}."
+        caption = f"TraceBrowser: {len(self._items)} of {self._listing.size}."
         return static_table(caption, COLUMNS, (row.cells() for row in self._rows()))
 
     def _view(self) -> dict[str, Any]:
@@ -112,7 +114,7 @@ class TraceBrowser(Panel):
             "filters": self._filters, "picked": self._picked and self._picked[0], "own_id": self.model_id,
             "into": into, "broken": promotions.broken,
             "suites": list(dict.fromkeys([*self._home.suites.own(), into["suite"] or self._first_suite])),
-            "rows": rows, "pager": self._pager, "queries": self._queries, "noun": self._listing.noun,
+            "rows": rows, "pager": self._pager, "queries": self._queries, "listing": self._listing,
             "opened": None if place is None else rows[place],
             "reader": None if place is None else self._reader(rows[place], place),
             "nothing": not rows and self._nothing(), "labelling": self._labelling,
@@ -152,6 +154,7 @@ class TraceBrowser(Panel):
             "above": ids[place],
             "below": ids[place + 2],
             "has_hits": "<mark>" in self._reading,
+            "has_actions": bool(_ACTION_OR_FAILURE.search(self._reading)),
             "words": words_on(row.own) | self._form(f"label {item.id}"),
             "case": self._editing == item.id and not row.is_held and self._case_form(item).view(),
         }
@@ -163,7 +166,7 @@ class TraceBrowser(Panel):
             return "Nothing to suggest", "Nothing that can be promoted differs from the cases you have."
         if self._given is not None:
             return "No traces in this frame", "Leave the frame out to see them all."
-        if self._home.traces.count(EVERYTHING):
+        if self._filters.stored:
             return "Only eval replays so far", "Tick “Eval replays” to see them."
         return "No traces yet", (
             "Bring some in with ws.import_traces(path), ws.record(...) or ws.ask(...), then refresh. "
@@ -186,7 +189,8 @@ class TraceBrowser(Panel):
         unit: str | None = self._tab if self._tab in (CONVERSATIONS, TURNS) else CONVERSATIONS
         if self._tab == SUGGESTED:
             only, unit = list(self._insights.reasons), None
-        self._listing = Listing(self._home, self._filters.where(self._promotions.holders), unit, only)
+        where = self._filters.where(self._promotions.holders)
+        self._listing = Listing(self._home, where, unit, only, stored=self._filters.stored)
         self._labelling.counts = self._listing.labelled()
         self._queries += 1
         self._on_page(0)
@@ -232,11 +236,18 @@ class TraceBrowser(Panel):
         self._query()
 
     def _on_page(self, start: int, last: bool = False) -> None:
+        if not self._listing.is_counted and start + self._pager.size >= self._listing.total:
+            self._on_count()
         self._pager.start = start
         ids = self._listing.page(self._pager.fit(self._listing.total))
         self._items, self._read = read_items(self._home, ids), None
         if ids and self._open not in ids:
             self._open = ids[-1 if last else 0]
+
+    def _on_count(self) -> None:
+        self._listing.count()
+        self._pager.fit(self._listing.total)
+        self._labelling.counts = self._listing.labelled()
 
     def _on_open(self, id: str, start: int) -> None:
         self._open = id

@@ -31,6 +31,8 @@ _ON_A_PAGE = {
     "with ws.mark_tools(lookups=[...])": "in the trace browser, under Tools",
     'Use tool_results="safe" or "recorded" (--tool-results)': "Choose safe or recorded tool results",
     "With actions=True (--actions)": "With “Assert its actions”",
+    ", so promote this one with expect=, saying what should have happened": "",
+    "keep_tool_results=True keeps": "“Keep the tool results” keeps",
     "passes expect": "passes these checks",
     "fails expect": "fails these checks",
 }

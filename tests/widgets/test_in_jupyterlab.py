@@ -102,6 +102,24 @@ def test_the_reader_opens_at_the_chosen_turn(ws, show):
     expect(reader.locator("mark.pn-here")).to_be_in_viewport()
 
 
+def test_a_key_finds_each_action_and_the_form_leaves_it_in_sight(ws, show):
+    said = {"reply": "A long answer.\n\n" * 20, "session": "s"}
+    calls = [[], [Step("tool", "refund", "done")], [], [Step("tool", "get_order", "Error", status="error")]]
+    ws._home.traces.add(pn.Trace(prompt=f"Turn {n}", steps=steps, **said) for n, steps in enumerate(calls))
+    browser = show("pn.TraceBrowser(ws)")
+    reader = browser.get_by_role("region", name="Reader")
+    reader.focus()
+    for name in ("refund", "get_order", "refund"):
+        expect(reader.get_by_text(name)).not_to_be_in_viewport()
+        keys(browser, "a")
+        expect(reader.get_by_text(name)).to_be_in_viewport()
+    height = reader.bounding_box()["height"]
+    keys(browser, "e")
+    expect(button(browser, "Save this case")).to_be_in_viewport()
+    expect(reader.get_by_text("refund")).to_be_in_viewport()
+    assert reader.bounding_box()["height"] >= height
+
+
 def test_a_trace_in_a_cell_opens_on_its_turn(notebook):
     history = "[{'role': role, 'content': 'old'} for role in ('user', 'assistant') * 30]"
     notebook.run(1, f"pn.Trace(prompt={AWKWARD!r}, reply='It is **done**.', history={history})")

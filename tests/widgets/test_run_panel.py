@@ -62,6 +62,13 @@ def test_variants_known_failures_and_skipped_cases(ws, write):
     assert "v1 0/2 passed v2 1/2 passed" in text(panel)
 
 
+def test_a_row_with_a_cross_says_why_before_it_is_opened(ws, write):
+    write([{"prompt": word, "expect": {"contains": word}} for word in ("yes", "no")])
+    panel = pn.RunPanel(ws, agent=lambda prompt: "yes")
+    finished(panel)
+    assert [text(each) for each in rows(panel)] == ["yes ✓", 'no reply is missing "no" ✗']
+
+
 def test_a_stopped_run_is_reopened_resumed_and_compared(ws, suite, server, stuck):
     panel = pn.RunPanel(ws, models=[stuck], concurrency=1)
     press(panel, "Run")

@@ -220,6 +220,37 @@ def test_a_trial_runs_the_draft_and_stands_only_for_that(ws, path, server):
     assert "changed since it was tried" in text(editor) and "✓ says" not in text(editor)
 
 
+@pytest.mark.parametrize(
+    ("choice", "refunded"), [("safe tool results", []), ("recorded ones", []), ("Let them really run", [7])]
+)
+def test_a_trial_asks_before_an_action_really_runs(ws, add_refund, choice, refunded):
+    ws.mark_tools(lookups="get_order")
+    ws.promote(add_refund(7), "support")
+    done = []
+
+    @pn.tool
+    def refund(order, amount):
+        done.append(order)
+
+    def agent(prompt, history):
+        return str(refund(order=7, amount=20)) if history else "Shall I?"
+
+    editor = pn.SuiteEditor(ws, agent=pn.FunctionAgent(agent, tools=[refund]))
+    open_row(editor, "Order 7")
+    press_twice(editor, "Try this case")
+    assert "these will really run: refund" in text(editor) and "ws." not in text(editor) and ws.runs().empty
+    press_twice(editor, choice)
+    until(lambda: "✓ does refund" in text(editor))
+    assert done == refunded and "will really run" not in text(editor)
+
+
+def test_a_name_that_was_cut_from_the_prompt_is_listed_whole(ws, add):
+    prompt = "I would like to cancel the second of the two flights that I booked yesterday."
+    ws.promote(add(prompt), "support"), ws.promote(add(f"{prompt} Please."), "support", name="I would")
+    first, second = map(text, rows(pn.SuiteEditor(ws)))
+    assert prompt in first and "cancel" not in second
+
+
 def test_a_trial_can_be_stopped_from_anywhere(ws, path, server):
     server.answer = lambda body: server.closing.wait() and None
     editor = pn.SuiteEditor(ws, "support", models=[server.model()])

@@ -312,6 +312,32 @@ def test_filters(ws, add, typed, expected):
         assert len(rows(browser)) == 3
 
 
+@pytest.mark.parametrize("asked", [["Count them"], ["Next", "Next"]])
+def test_in_a_large_home_a_common_word_is_counted_only_when_needed(ws, add, monkeypatch, asked):
+    monkeypatch.setattr("pepe_nb.widgets.listing._MANY_TRACES", 5)
+    monkeypatch.setattr("pepe_nb.widgets.listing._FIRST_MATCHES", 6)
+    ids = [add(f"parcel {n}") for n in range(9)]
+    ws.label([ids[0], ids[-1]], "bad")
+    browser = pn.TraceBrowser(ws, page_size=2)
+    fill(browser, "Search", "parcel 3")
+    assert "1 conversation " in text(browser)
+    fill(browser, "Search", "parcel")
+    assert "6+ conversations" in text(browser) and "1 of the first 6 labelled" in text(browser)
+    assert len(browser.traces) == 9
+    for name in asked:
+        press(browser, name)
+    assert "9 conversations" in text(browser) and "2 of 9 labelled" in text(browser)
+    assert is_enabled(browser, "Next")
+
+
+def test_a_suggested_failure_is_explained_without_python(ws, add_refund):
+    ws.label(add_refund(7), "bad")
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Suggested")
+    assert "only failures" in text(browser) and "=" not in text(rows(browser)[0])
+    assert "order-7" in text(part(browser, ".pn-about"))
+
+
 def test_the_reader_marks_hits_and_can_reach_everything(ws):
     huge = Step("tool", "list_all", json.dumps(["x" * 600_000, "the very end"]))
     turns = [pn.Trace(prompt=f"question {number}", session="long") for number in range(1, 131)]

@@ -37,6 +37,14 @@ export class Reading {
     this.#scrollTo(hit, this.#pane.clientHeight / 3);
   }
 
+  /** The next action or failed call, and after the last one the first. */
+  nextAction() {
+    const calls = [...this.#pane.querySelectorAll(".pn-turn :is(.pn-action, .pn-failed)")];
+    const call = calls[(calls.findIndex((each) => each.matches(".pn-here")) + 1) % calls.length];
+    for (const other of calls) other.classList.toggle("pn-here", other === call);
+    if (call) this.#scrollTo(call, this.#pane.clientHeight / 4);
+  }
+
   #hits() {
     return [...this.#pane.querySelectorAll("mark")].filter((hit) => !hit.closest(".pn-peek"));
   }

@@ -88,7 +88,8 @@ class View {
     if (element.dataset.reveal === "list") {
       showRowOf(element);
     } else if (element.dataset.reveal === "action") {
-      const action = element.querySelector(".pn-action, .pn-failed");
+      const action =
+        element.querySelector(".pn-action:not(.pn-failed)") ?? element.querySelector(".pn-failed");
       const [call, box] = [action ?? element, element].map((part) => part.getBoundingClientRect());
       if (call.bottom > box.bottom) element.scrollTop = call.top - box.top - 8;
     } else if (this.#drawn && hadFocus) {
@@ -107,6 +108,8 @@ class View {
       insertText(field, (/[^\n]$/.test(field.value) ? "\n" : "") + button.dataset.adds, length, length);
     } else if (button.dataset.do === "next_hit") {
       this.#reading.nextHit();
+    } else if (button.dataset.do === "next_action") {
+      this.#reading.nextAction();
     } else if (button.dataset.do) {
       if (button.dataset.do === "stop") this.#link.stopRun(JSON.parse(button.dataset.with).run);
       if (event.detail && "moves" in button.dataset) this.#keys.goHome();
