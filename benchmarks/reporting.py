@@ -68,7 +68,7 @@ VALUES = {
 
 
 def means() -> bool:
-    rng, met, trials = np.random.default_rng(0), True, 1000
+    rng, met, trials = np.random.default_rng(0), True, 2000
     print("values              cases  mean covered  gap covered  equal called different")
     for (name, (draw, mean, scored)), cases in product(VALUES.items(), (10, 30, 200)):
         first, fresh = draw(rng, (2, trials, cases))
@@ -79,7 +79,7 @@ def means() -> bool:
         gap = np.mean((low <= -0.2 * mean) & (-0.2 * mean <= high))
         called = np.mean([stats.paired_means(gaps, mean)[2] < stats.ALPHA for gaps in equal - first])
         print(f"{name:18}  {cases:5}  {covered:12.1%}  {gap:11.1%}  {called:22.1%}")
-        met &= min(covered, gap) >= (0.88 if "long tail" in name else 0.93) and called <= 0.06
+        met &= min(covered, gap) >= 0.93 and called <= 0.06
     return met
 
 
@@ -106,7 +106,7 @@ def agreement() -> bool:
             share = 0.5 if balanced else rate
             cells = share * hit, share * (1 - hit), (1 - share) * false, (1 - share) * (1 - false)
             true_kappa, trials = kappa(*(round(cell * 1e9) for cell in cells))[0], []
-            for _ in range(400):
+            for _ in range(1000):
                 bad = rng.random(1000) < rate
                 failed = rng.random(1000) < np.where(bad, hit, false)
                 read = np.arange(1000) < labels
@@ -123,7 +123,7 @@ def agreement() -> bool:
         (covered, kappas), (raw, corrected) = np.min(found, axis=0)[:2], np.mean(found, axis=0)[2:]
         how, kappa_text = ("half bad", "") if balanced else ("at random", f"{kappas:.1%}")
         print(f"{labels:6}  {how:11}  {covered:17.1%}  {kappa_text:>13}  {raw:21.1%}  {corrected:11.1%}")
-        met &= covered >= 0.9
+        met &= covered >= 0.93
     return met
 
 

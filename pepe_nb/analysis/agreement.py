@@ -16,7 +16,7 @@ from pepe_nb.errors import PepeError, warn
 from pepe_nb.text import plural
 
 _FEW = 10  # labels of each kind, below which the interval is some 50 points wide
-_DRAWS = 2000
+_DRAWS = 10_000
 _RATES = ("caught", "false_alarms", "kappa")
 _COLUMNS = (
     {"labelled": "int64"}
@@ -97,7 +97,7 @@ def corrected_rate(
     """The share that is truly bad, and its interval; NaN if the verdicts tell nothing.
 
     The first four counts are of the labelled, whose truth is known. The rest, which `failed` or `passed`, get
-    Rogan and Gladen's correction. The interval draws all six shares from their Jeffreys distribution.
+    Rogan and Gladen's correction. The interval comes from draws of all six shares.
     """
     bad, good, rest = caught + missed, alarms + cleared, failed + passed
     if bad + good and not rest:
@@ -107,7 +107,8 @@ def corrected_rate(
     estimate = np.clip((failed / rest - alarms / good) / (caught / bad - alarms / good), 0, 1)
     rate = float((bad + estimate * rest) / (bad + good + rest))
     cells = np.array([caught, missed, alarms, cleared, failed, passed])
-    a, b, c, d, e, _ = np.random.default_rng(0).dirichlet(cells + 0.5, _DRAWS).T
+    # With Jeffreys' half in place of this 1, the interval is too narrow where a judge made few mistakes.
+    a, b, c, d, e, _ = np.random.default_rng(0).dirichlet(cells + 1, _DRAWS).T
     hit, false = a / (a + b), c / (c + d)
     # In a draw where the verdicts tell nothing, the rate could be anything.
     useful = hit > false

@@ -13,7 +13,7 @@ from pepe_nb.analysis import agents, stats
 from pepe_nb.analysis.assertions import observations
 from pepe_nb.analysis.frames import build_frame
 from pepe_nb.analysis.metrics import Metric
-from pepe_nb.analysis.table import UNANSWERED, By, Row, case_versions, names_in, rows_of
+from pepe_nb.analysis.table import ANSWERED, UNANSWERED, By, Row, case_versions, names_in, rows_of
 from pepe_nb.errors import PepeError, unknown, warn
 from pepe_nb.text import plural
 
@@ -76,6 +76,11 @@ class Match:
     against: str
     row: Row
     gaps: "pd.Series[float]"  # by `_case`
+
+    def pass_gaps(self) -> "pd.Series[float]":
+        """The rival's pass rate less the baseline's for each `_case`, among the attempts with an answer."""
+        rival, base = (side[side["status"].isin(ANSWERED)] for side in (self.rival, self.base))
+        return _gaps(rival, base, "passed")
 
     def shared(self, column: str) -> Any:
         """The rival's value in a column; several are listed."""

@@ -158,6 +158,12 @@ class Pair:
         """Whether it fails a gate. A case that is marked as a known failure never does."""
         return self.change == "regressed" and not self.latest["known_failure"]
 
+    @property
+    def fails_since_edited(self) -> bool:
+        """Whether it stopped passing, and either the edit or the agent may be why."""
+        before, after = self.before, self.after
+        return bool(self.change == "edited" and before and before.passes and after and after.failure)
+
     def _broke(self, before: Tries, after: Tries) -> bool:
         if after.rate == 1 or (self.edited and _asks_otherwise(before, after)):
             return False

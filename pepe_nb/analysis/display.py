@@ -38,7 +38,9 @@ def dollars(value: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    return MISSING if seconds is None else f"{_rounded(seconds)} s"
+    if seconds is None:
+        return MISSING
+    return f"{_rounded(seconds * 1000)} ms" if 0 < seconds < 0.1 else f"{_rounded(seconds)} s"
 
 
 def number(value: float | None) -> str:

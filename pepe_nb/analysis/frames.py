@@ -7,11 +7,6 @@ from typing import Any
 import pandas as pd
 
 # `str` is the installed pandas' own text dtype; `time` is UTC, built from Unix seconds.
-TRACES = {
-    "id": "str", "at": "time", "agent": "str", "source": "str", "session": "str", "prompt": "str",
-    "reply": "str", "tools": "object", "outcome": "str", "seconds": "float64", "tokens_in": "Int64",
-    "tokens_out": "Int64", "project": "str", "model": "str", "error": "str",
-}  # fmt: skip
 RESULTS = {
     "run_id": "str", "suite": "str", "case": "str", "case_id": "str", "agent": "str", "model": "str",
     "repeat": "int64", "status": "str", "passed": "bool", "failures": "object", "checks": "object",

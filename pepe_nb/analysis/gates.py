@@ -10,7 +10,16 @@ from pepe_nb.analysis import agents, stats
 from pepe_nb.analysis.diff import Pair, agent_of, pair_up, why_not
 from pepe_nb.analysis.display import percent
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import UNANSWERED, By, Row, detailed, names_in, require_columns, rows_of
+from pepe_nb.analysis.table import (
+    UNANSWERED,
+    By,
+    Row,
+    detailed,
+    names_in,
+    own_checks,
+    require_columns,
+    rows_of,
+)
 from pepe_nb.errors import PepeError
 from pepe_nb.text import plural, shorten
 
@@ -75,15 +84,10 @@ def notices(table: pd.DataFrame, pairs: list[Pair]) -> list[str]:
     mended = known.groupby(["_case", "_agent"])["passed"].transform("all").astype(bool)
     present = {pair.before.shown["_case"] for pair in pairs if pair.before and pair.after}
     removed = [pair.latest for pair in pairs if not pair.after and pair.latest["_case"] not in present]
-    unsure = [
-        pair.latest
-        for pair in pairs
-        if pair.change == "edited"
-        and pair.before
-        and pair.before.passes
-        and pair.after
-        and pair.after.failure
-    ]
+    unsure = [pair.latest for pair in pairs if pair.fails_since_edited]
+    passes = table[table["passed"] & ~table["_no_checks"] & table["case_hash"].notna()]
+    unchecked = passes[[not own_checks(checks) for checks in passes["checks"]]] if len(passes) else passes
+    mixed = table[table.groupby(["_case", "_agent"])["case_hash"].transform("nunique") > 1]
     found = [
         _listed(removed, "in the baseline was|were removed or not in this run, so nothing tests it|them now"),
         _listed(unsure, "passed in the baseline, and fails|fail since being edited"),
@@ -91,6 +95,8 @@ def notices(table: pd.DataFrame, pairs: list[Pair]) -> list[str]:
             rows_of(known[mended]),
             "marked known_failure now passes,|pass, so remove the mark to guard it|them",
         ),
+        _listed(rows_of(unchecked), "passed with no checks, as any reply would"),
+        _listed(rows_of(mixed), "was|were edited between these runs, and both versions count as repeats"),
         _listed(rows_of(known[known["status"] == "failed"]), "marked known_failure still fails|fail"),
         _listed(rows_of(table[table["flaky"]]), "failed and then passed when tried again, so is|are flaky"),
         _listed(rows_of(table[table["status"] == "skipped"]), "was|were skipped"),

@@ -50,6 +50,8 @@ def mean_interval(values: Floats, *, scored: bool = False) -> tuple[float, float
             missed = 1 - (ALPHA / 2) ** (1 / cases)
             low, high = min(low, mean * (1 - missed)), max(high, mean + (1 - mean) * missed)
         high = min(high, 1.0)
+    else:  # a small sample often lacks the tail, and then shows no skew: allow for two more like its largest
+        high += 2 * (values.max() - mean) / cases
     return float(max(low, 0) if values.min() >= 0 else low), float(high)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pepe_nb.analysis.compare import Match
 from pepe_nb.analysis.diff import Pair, unit_of, why_not
-from pepe_nb.analysis.table import ANSWERED, UNANSWERED, Row, rows_of
+from pepe_nb.analysis.table import UNANSWERED, Row, rows_of
 from pepe_nb.reports.decision import change_label
 from pepe_nb.text import shorten
 
@@ -126,11 +126,7 @@ def cards_of(table: pd.DataFrame, pairs: list[Pair]) -> dict[int, Card]:
 
 def switch(match: Match) -> tuple[list[int], list[int]]:
     """The cases that switching to the rival would break, and those it would fix, the surest first."""
-    ours, theirs = (
-        side[side["status"].isin(ANSWERED)].groupby(["_case", "_version"])["passed"].mean()
-        for side in (match.rival, match.base)
-    )
-    gaps = ours.sub(theirs).dropna().groupby(level="_case").mean()
+    gaps = match.pass_gaps()
     broken, fixed = (part[part < 0].sort_values(kind="stable").index.tolist() for part in (gaps, -gaps))
     return broken, fixed
 

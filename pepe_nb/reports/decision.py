@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from pepe_nb.analysis import stats
 from pepe_nb.analysis.compare import Contest, Match, excludes_zero
 from pepe_nb.analysis.diff import Pair
 from pepe_nb.analysis.display import percent
@@ -30,7 +31,7 @@ def about_cases(table: pd.DataFrame) -> Decision:
     """For results in which nothing is compared. `_who` names each row's agent."""
     run = table[table["status"] != "skipped"]
     if run.empty:
-        return Decision("unsure", "Nothing was tested", "every case was skipped")
+        return Decision("bad", "Nothing was tested", "every case was skipped")
     (row,) = rows_of(summary(run, by=None))
     cases, names = row["cases"], run["_who"].unique()
     who = _name(names[0]) if len(names) == 1 else f"{len(names)} agents, each on its own cases,"
@@ -58,12 +59,14 @@ def candidate(contest: Contest) -> Match | None:
     """The rival that the decision is about; None if no rival shares a case with the baseline."""
 
     def rank(match: Match) -> tuple[int, bool, float]:
-        gain = (match.row["delta"] or 0) * contest.metric.sign
-        if match.row["verdict"] == "as good":  # then the cheapest is the one to take
+        verdict, gain = match.row["verdict"], (match.row["delta"] or 0) * contest.metric.sign
+        if verdict == "as good":  # then the cheapest is the one to take
             gain = _saving(match, "cost") or _saving(match, "seconds") or 0
-        return _ORDER.index(match.row["verdict"]), not match.row["cases"], -gain
+        if verdict in ("better", "as good") and contest.metric.name and _passes_less(match):
+            verdict = "inconclusive"
+        return _ORDER.index(verdict), not match.row["cases"], -gain
 
-    rivals = [match for match in contest.matches if match.rival["_case"].isin(match.base["_case"]).any()]
+    rivals = [match for match in contest.matches if _ran(match.rival) & _ran(match.base)]
     return min(rivals, key=rank, default=None)
 
 
@@ -84,6 +87,11 @@ def about_rivals(contest: Contest, best: Match, lost: int, gained: int) -> Decis
     aside = f"; it would break {plural(lost, 'case')} and fix {gained:,}" if lost else ""
     if waiting := verdicts["run again"]:
         aside += f"; run again to judge {plural(waiting, f'other {noun}')} that errors left undecided"
+    if verdict in ("better", "as good") and metric.name and _passes_less(best):
+        grounds = f"its mean {metric.name} is {verdict} ({_interval(best, metric)}){aside}"
+        return Decision("bad", f"{other} passes fewer cases than {name}", grounds)
+    if verdict == "as good" and not metric.name and not pd.concat([best.rival, best.base])["passed"].any():
+        return Decision("bad", f"Neither {other} nor {name} passed a case", "look at the failures first")
     if verdict == "better":
         among = f", the largest gain of {verdicts['better']} better {noun}s" if verdicts["better"] > 1 else ""
         return Decision("good", f"Switch to {other}", f"it is better than {name} by {gap}{among}{aside}")
@@ -121,6 +129,8 @@ def about_changes(table: pd.DataFrame, pairs: list[Pair]) -> Decision:
     grounds = f"{plural(len(pairs), noun)} against the baseline ({', '.join(others)})"
     if failing := sum(bool(pair.after.failure) for pair in pairs if pair.after):
         grounds += f", though {failing:,} did not pass"
+    if unsure := sum(pair.fails_since_edited for pair in pairs):
+        return Decision("unsure", f"{plural(unsure, f'edited {noun}')} stopped passing", grounds)
     if removed := counts["removed"]:
         return Decision("unsure", f"No regressions, but {plural(removed, noun)} removed", grounds)
     return Decision("good", "No regressions", grounds)
@@ -147,6 +157,16 @@ def _unsettled(contest: Contest, best: Match, gap: str) -> str:
     if contest.margin is None and not row["delta"]:
         return f"{standing}; give a margin to learn whether it is as good"
     return standing + (f"; about {needed:,} cases would settle it" if needed else "")
+
+
+def _ran(side: pd.DataFrame) -> set[int]:
+    return set(side.loc[side["status"] != "skipped", "_case"])
+
+
+def _passes_less(match: Match) -> bool:
+    """Whether the rival's pass rate is lower beyond chance. A quick wrong answer is no reason to switch."""
+    gaps = match.pass_gaps().to_numpy(float)
+    return bool(gaps.sum() < 0) and stats.sign_flip_test(gaps) < stats.ALPHA
 
 
 def _saving(match: Match, column: str) -> float | None:

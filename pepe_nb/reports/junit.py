@@ -17,6 +17,8 @@ def to_junit(results: pd.DataFrame) -> bytes:
     table = detailed(results)
     if table.empty:
         raise PepeError("There are no results, and CI would show an empty JUnit file as a pass.")
+    if (table["status"] == "skipped").all():
+        raise PepeError("Every case was skipped, and CI would show that JUnit file as a pass.")
     repeated = table["repeat"].nunique() > 1
     root = Element("testsuites", _totals(rows_of(table)), name="pepe-nb")
     for suite, part in table.groupby("suite", sort=False):

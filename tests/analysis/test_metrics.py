@@ -62,6 +62,12 @@ def test_an_unknown_metric_is_named():
         pn.summary(scored([1]), metric="reply")
 
 
+def test_a_means_interval_covers_a_long_tail_from_ten_cases():
+    times = np.random.default_rng(0).lognormal(0, 1, (2000, 10))
+    low, high = np.array([stats.mean_interval(values) for values in times]).T
+    assert np.mean((low <= np.exp(0.5)) & (np.exp(0.5) <= high)) >= 0.93
+
+
 @pytest.mark.parametrize("cases", [10, 50])
 def test_intervals_cover_skewed_values(cases):
     rng, mean = np.random.default_rng(0), np.exp(0.125)

@@ -124,6 +124,11 @@ def test_junit_has_a_test_per_attempt_and_a_cancelled_one_is_no_skip(results, tm
     assert [failure.text for failure in root.iter("failure")][:4] == AWKWARD[:4]
 
 
+def test_junit_of_skipped_cases_alone_is_refused(tmp_path):
+    with pytest.raises(pn.PepeError, match="Every case was skipped"):
+        pn.export(run("S S"), tmp_path / "a.xml")
+
+
 def test_junit_counts_skips_and_keeps_known_and_flaky_failures_green(tmp_path):
     results = pd.concat([run("S"), run("F E", known_failure=True), run("F", flaky=True, variant="v2")])
     root = ElementTree.parse(pn.export(results, tmp_path / "a.xml")).getroot()

@@ -50,6 +50,8 @@ def comment(tmp_path):
         (pd.concat([run("F " * 8), run("P " * 8, model="b", case_hash="2")]), "a", "These results can't be"),
         (run("S"), None, "Nothing was tested"),
         (run("S"), run("P"), "Nothing was tested"),
+        (models(a="S", b="S"), None, "Nothing was tested"),
+        (run("F P", case_hash="2", prompt="Other"), run("P P"), "1 edited case stopped passing"),
         (run("P S"), None, "Everything that ran passed"),
         (run("P F", known_failure=True), None, "No new failures"),
         (run("P"), run("P P P"), "No regressions, but 2 cases removed"),
@@ -62,6 +64,25 @@ def comment(tmp_path):
 )
 def test_it_opens_with_the_decision(comment, results, baseline, opening):
     assert comment(results, baseline).replace("**", "").startswith(opening)
+
+
+def test_a_quick_wrong_answer_is_no_reason_to_switch(comment):
+    results = models(a="P " * 12, b="F " * 12, c="P " * 12)
+    results["seconds"] = results.model.map({"a": 9.0, "b": 1.0, "c": 5.0})
+    assert comment(results, metric="seconds").startswith("**Switch to c")
+    assert comment(results[results.model != "c"], metric="seconds").startswith(
+        "**b passes fewer cases than a"
+    )
+
+
+def test_passing_nothing_is_not_good_enough(comment):
+    assert comment(models(a="F " * 30, b="F " * 30), margin=0.2).startswith("**Neither b nor a passed a case")
+
+
+def test_it_says_when_a_pass_proves_nothing(comment):
+    assert "2 cases passed with no checks" in comment(run("P P", checks=[]))
+    assert "1 case was edited between these runs" in comment(pd.concat([run("F"), run("P", case_hash="2")]))
+    assert "⚠" not in comment(run("P P")) + comment(run("P P").drop(columns="checks"))
 
 
 def test_the_page_states_its_facts_and_sets_replies_side_by_side(page):
