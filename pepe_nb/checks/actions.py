@@ -139,7 +139,12 @@ def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     wanted = wanted_actions(with_results(as_json(value), run.calls))
     named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
     lines: list[str] = []
-    notes = []
+    hosted = dict.fromkeys(step.name or "" for step in run.steps if step.kind == "server_tool")
+    notes = [
+        f"{name} ran at the provider, and so is not counted as an action"
+        for name in hosted
+        if setting.kind_of(name, run).kind == ACTION
+    ]
     by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}
     for call in run.calls:
         if (name := call.name or "") in named or setting.kind_of(name, run).kind == ACTION:

@@ -49,7 +49,7 @@ def replies(run: Trace) -> list[str]:
 
 def is_silent(run: Trace) -> bool:
     """Whether there is no reply, or a replayed turn with neither words nor calls. A log may just end."""
-    if not replies(run)[-1].strip():
+    if not plain(replies(run)[-1]).strip():
         return True
     if run.source != "eval" or not is_conversation_id(run.id):
         return False

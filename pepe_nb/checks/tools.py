@@ -36,6 +36,11 @@ def tool_called(name: str, run: Trace) -> bool | str:
     return any(call.ran for call in calls) or f"tool {name} was not called ({why})"
 
 
+def _asked_for(run: Trace) -> list[str]:
+    """Its own tools, and those that the provider ran for it."""
+    return [*run.tools, *(step.name or "" for step in run.steps if step.kind == "server_tool")]
+
+
 def _several_names(name: str) -> str | None:
     if "," in name or name.startswith("["):
         return f'{name!r:.80} is read as one name, so it would forbid nothing. Write ["one", "two"]'
@@ -45,7 +50,7 @@ def _several_names(name: str) -> str | None:
 @builtin('["bash"]', many=True, tools=True, forbids=True, problem=_several_names)
 def tool_not_called(name: str, run: Trace) -> bool | str:
     """The model asked for none of these tools."""
-    return name not in run.tools or f"tool {name} should not have been called"
+    return name not in _asked_for(run) or f"tool {name} should not have been called"
 
 
 def includes(actual: Any, wanted: Any) -> bool:
@@ -114,8 +119,9 @@ def tool_order(names: list[str], run: Trace) -> bool | str:
 @builtin("2", tools=True, forbids=True)
 def max_tool_calls(limit: Count, run: Trace) -> bool | str:
     """The model asked for at most this many calls; 0 means none."""
-    made, names = plural(len(run.tools), "tool call"), shorten(", ".join(run.tools), 200)
-    return len(run.tools) <= limit or f"made {made}, over the limit of {limit}: {names}"
+    asked = _asked_for(run)
+    made, names = plural(len(asked), "tool call"), shorten(", ".join(asked), 200)
+    return len(asked) <= limit or f"made {made}, over the limit of {limit}: {names}"
 
 
 @builtin("1", tools=True)

@@ -167,6 +167,7 @@ class _Call:
             self._fits = named is not None
             self._step.args = jsonable(_from_the_model(kwargs if named is None else named))
         self._step.at, self._began = datetime.now(UTC), time.monotonic()
+        self._step.notes = (f"{name} was still running when the turn ended",)  # until it returns
         turn.steps.append(self._step)
         turn.called[name] = function
         if kind:
@@ -197,7 +198,7 @@ class _Call:
             return
         _place.set(self._place)
         step = self._step
-        step.seconds = time.monotonic() - self._began
+        step.seconds, step.notes = time.monotonic() - self._began, step.notes[1:]
         if error is not None and step.text is None:
             never_ran = isinstance(error, TypeError) and not self._fits
             step.status, step.reason = ("invalid", None) if never_ran else ("error", "raised")

@@ -94,6 +94,8 @@ def _listed(items: list[Any], prompt: str) -> Returned:
         )
     start = _start(messages, prompt)
     trace = _turn(messages, start)
+    if fields(items[-1]).get("type") == "mcp_approval_request":
+        _fail(trace, _WAITING)
     for item in map(fields, items):
         if item.get("object") == "response":  # it repeats what the request offered
             trace.tool_schemas |= read_schemas(jsonable(item.get("tools")))

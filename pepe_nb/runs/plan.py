@@ -154,7 +154,7 @@ def plan_run(home: Home, options: Options, unsaved: dict[str, list[Case]] | None
 def waiting(result: Result, case: Case) -> Result:
     """A row as it stands until it is done."""
     if why := skip_reason(case):
-        return unanswered(result, case, f"skipped: {why}", "skipped")
+        return unanswered(result, case, why, "skipped")
     return unanswered(result, case, NOT_RUN, "cancelled")
 
 

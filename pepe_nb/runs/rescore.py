@@ -83,6 +83,8 @@ def plan_rescore(home: Home, key: str | None, options: Options) -> Plan:
         if heir := heirs.get((old.suite, old.case_id)):
             case = current[heir]
             result = old.but(**run, **case_columns(case, heir[1]))
+            if result.case_hash != old.case_hash:  # the extra tries were graded by other checks
+                result = result.but(flaky=False, retries=[])
             same = heir[1] == old.case_id or _same_question(old, case)
             attempts.append(
                 _regrading(home, result, case) if same else Attempt(case, unanswered(result, case, _CHANGED))

@@ -44,8 +44,8 @@ def scored(
         system_prompt=trace.system_prompt or result.system_prompt,
         turns=1 + sum(step.kind == "user" for step in trace.steps) if whole else 1,
         transcript=cleaned(as_chat(trace.messages())) if whole else [],
-        flaky=False,
-        retries=[],
+        flaky=result.flaky and bool(reasons) and not error,
+        retries=result.retries if reasons and not error else [],
     )
 
 

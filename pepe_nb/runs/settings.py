@@ -57,9 +57,13 @@ def settings_for(plan: Plan, home: Path) -> dict[str, Any]:
 
 
 def surroundings(plan: Plan) -> dict[str, str]:
-    """Hashes of what decides a verdict beside the cases and the agents."""
+    """Hashes of what decides a verdict beside those of the cases and the agents."""
     user = model_hash(plan.user) if isinstance(plan.user, Model) else plan.user and code_of(plan.user)
+    # A case's hash leaves out its recorded prompt, so that a baseline still guards it after an edit.
+    prompts = {(a.result.suite, a.result.case_id): a.case.system_prompt for a in plan.attempts if a.player}
+    hashed = {prompt: digest(prompt) for prompt in set(prompts.values())}
     return {
+        "a case's system prompt has": digest(sorted((key, hashed[p]) for key, p in prompts.items() if p)),
         "its simulated user has": digest(user),
         "its judge has": digest(sorted(str(model.name) for model in plan.judges.values())),
         "the tool kinds have": digest(dict(plan.kinds.marks)),

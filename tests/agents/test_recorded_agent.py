@@ -192,3 +192,11 @@ def test_an_earlier_turns_lookup_answers_until_an_action_outdates_it(ws, server)
     server.script(*(call(name, order=7) for name in ("find", "refund", "find")), say("Done"))
     results = run(ws, "recorded", CASE | {"context": context, "tool_results": []}, models=[server.model()])
     assert [each["status"] for each in results.calls[0]] == ["ok", "ok", "unrecorded"]
+
+
+def test_resume_notices_a_case_that_took_another_cases_prompt(ws, server):
+    cases = [CASE | {"system_prompt": prompt} for prompt in ("A", "B", "B")]
+    first = run(ws, "recorded", *cases, models=[server.model()])
+    cases[1] = cases[0]
+    with pytest.raises(pn.PepeError, match="system prompt has changed"):
+        run(ws, "recorded", *cases, models=[server.model()], resume=first.run_id[0])

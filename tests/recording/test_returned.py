@@ -350,3 +350,39 @@ def test_an_unknown_frameworks_result_may_hold_calls(ws):
         with ws.record("Hi") as turn:
             turn.reply = value
         assert (turn.trace.tools_visible, turn.trace.outcome) == (visible, "ok")
+
+
+@pytest.mark.parametrize(
+    ("items", "expect", "status"),
+    [
+        (
+            [{"type": "web_search_call", "id": "1"}, {"role": "assistant", "content": "Hi"}],
+            {"max_tool_calls": 0},
+            "failed",
+        ),
+        (
+            [{"role": "assistant", "content": "Hi"}, {"type": "mcp_approval_request", "name": "pay"}],
+            {},
+            "error",
+        ),
+        ([{"role": "assistant", "content": "\u200b"}], {"not_contains": "sorry"}, "failed"),
+    ],
+)
+def test_a_hosted_call_an_awaited_approval_and_an_invisible_reply_do_not_pass(ws, items, expect, status):
+    assert result(ws, lambda prompt: [*asked(prompt), *items], expect).status == status
+
+
+def test_a_call_that_outlasts_its_turn_is_noted(ws):
+    @pn.tool
+    async def pay():
+        await asyncio.Event().wait()
+
+    async def agent(prompt):
+        tasks.append(asyncio.create_task(pay()))
+        await asyncio.sleep(0)
+        return find(7)
+
+    tasks = []
+    assert result(ws, agent, {}).notes == ["pay was still running when the turn ended"]
+    if not (loop := tasks[0].get_loop()).is_closed():
+        loop.call_soon_threadsafe(tasks[0].cancel)

@@ -73,7 +73,9 @@ def test_confirm_tries_only_failures_again_and_keeps_the_first_try(ws):
     assert list(results.flaky) == [False, True, False]
     assert list(results.retries) == [[], ["failed", "passed"], ["failed"] * 3]
     assert asked == {"Q0": 1, "Q1": 3, "Q2": 4}
-    assert list(ws.results().flaky) == [False, True, False]
+    assert list(ws.results().flaky) == list(ws.rescore().flaky) == [False, True, False]
+    ws.save_cases("s", ws.cases("s").assign(contains="other"))
+    assert not ws.rescore().flaky.any()
 
 
 def test_with_a_baseline_confirm_passes_over_what_failed_before(ws):
@@ -91,6 +93,7 @@ def test_an_extra_try_is_not_answered_from_the_cache(ws, server):
 def test_a_skipped_case_is_counted_and_not_run(ws, server):
     results = run(ws, plain_agent(server), HELLO, HELLO | {"skip": "the sandbox is down"})
     assert (list(results.status), len(server.requests)) == (["passed", "skipped"], 1)
+    assert results.failures[1] == ["skipped: the sandbox is down"]
     assert ws.runs()[["skipped", "pass_rate"]].values.tolist() == [[1, 1]]
     with pytest.raises(pn.PepeError, match="Every case is skipped"):
         run(ws, plain_agent(server), HELLO | {"skip": True})
