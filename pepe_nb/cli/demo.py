@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from pepe_nb import limits
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import choose_agent, import_checks, split_commas
 
@@ -50,9 +51,13 @@ def lab(
 def dashboard(
     args: Annotated[list[str] | None, Argument(metavar="ARG", help="Voila's flags.")] = None,
     agent: flags.Agent = None,
+    models: Annotated[
+        list[str] | None, Option("--models", "--model", metavar="A,B", help="Connections or provider:model.")
+    ] = None,
     allow_tools: flags.AllowTools = None,
     tool_results: flags.ToolResults = "live",
     judge_model: flags.JudgeModel = None,
+    timeout: flags.Timeout = limits.CASE_SECONDS,
     checks: flags.Checks = None,
     allow_exec: flags.AllowExec = False,
     home: flags.Home = None,
@@ -68,7 +73,7 @@ def dashboard(
         "folder": str(Path.cwd()), "agent": agent, "checks": checks, "allow_exec": allow_exec,
         "options": {
             "allow_tools": split_commas(allow_tools) or [], "tool_results": tool_results,
-            "judge_model": judge_model,
+            "models": split_commas(models), "judge_model": judge_model, "timeout": timeout,
         },
     }  # fmt: skip
     Options(**_run_options(given))  # a mistake is reported here, and not on the page

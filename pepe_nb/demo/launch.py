@@ -42,7 +42,7 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
             return f"{super().connection_url}{self.base_url[1:]}?token={self.identity_provider.token}#"
 
         def init_settings(self) -> Any:
-            self.voila_configuration.prelaunch_hook = _let_the_page_end_its_kernel
+            self.voila_configuration.prelaunch_hook = _prepare_page
             return super().init_settings()
 
     opened = Home(home)
@@ -59,9 +59,12 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
     return 0
 
 
-def _let_the_page_end_its_kernel(request: Any, **notebook: Any) -> None:
-    """Voilà refuses that for want of a cookie which it never sets, and a run would go on spending unseen."""
-    _ = request.xsrf_token  # reading it sets the cookie
+def _prepare_page(request: Any, notebook: Any, cwd: str) -> None:
+    notebook.metadata.title = "pepe_nb"
+    # Voilà's template would fetch an icon font, which we don't use, from a CDN.
+    request.add_header("Content-Security-Policy", "style-src 'self' 'unsafe-inline' blob:")
+    # Reading this sets a cookie. Without it a closed page can't end its kernel, where a run goes on spending.
+    _ = request.xsrf_token
 
 
 def missing_home(home: Path) -> str | None:

@@ -108,10 +108,8 @@ class _Header(Watching):
         if start + len(piece) < size:
             self._say(("plain", f"Uploading {name}… {100 * start // size}%"))
             return
-        with self._uploads.pop(name) as folder, self._with_warnings():
-            try:
-                summary = self._ws.import_traces(path, progress=False).attrs["summary"]
-            except PepeError as error:
-                raise PepeError(str(error).replace(str(Path(folder, name)), name)) from None
-        self._say(("good", summary.replace(str(path), name).removeprefix("✓ ")))
+        with self._uploads.pop(name), self._reporting(), self._with_warnings():
+            summary = self._ws.import_traces(path, progress=False).attrs["summary"]
+            self._say(("good", summary.removeprefix("✓ ")))
+        self._said = [(tone, text.replace(str(path), name)) for tone, text in self._said]
         self._on_tab(_PROMOTE)

@@ -240,6 +240,8 @@ class RunPanel(Watching):
     def _on_start(self, after: int) -> None:
         if after == self._starts and not self._going:
             self._on_add_model()
+            if not self._setup.size:
+                raise PepeError(self._setup.notes[0][1])
             self._launch(plan := self._ws._plan(self._setup.options()))
             self._on_show(plan.run_id)
 

@@ -6,7 +6,7 @@ from typing import Any
 from pepe_nb.agents.server import PepeServer
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
-from pepe_nb.models.model import Model
+from pepe_nb.models.model import WAYS_TO_GET_A_MODEL, Model
 from pepe_nb.runs.background import model_calls
 from pepe_nb.runs.options import Options, listed
 from pepe_nb.runs.plan import Plan, plan_run
@@ -90,10 +90,16 @@ class RunSetup:
         try:
             plan = plan_run(self._home, self.options())
         except PepeError as error:
-            self.size, self.notes = "", [("warn", str(error))]
+            self.size, self.notes = "", [("warn", _on_this_page(error))]
         else:
             self.size = _size(plan)
             self.notes = [("plain", self.size), *(("warn", in_page_words(text)) for text in plan.notes)]
+
+
+def _on_this_page(error: PepeError) -> str:
+    """This page has a field for what the error would have passed in Python."""
+    ways = WAYS_TO_GET_A_MODEL.splitlines()[1:-1]
+    return str(error).replace(WAYS_TO_GET_A_MODEL, "\n".join(["Add one beside Models, such as:", *ways]))
 
 
 def _labelled(suites: list[dict[str, Any]]) -> list[tuple[str, str]]:

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.widgets import buttons, press, rows, text, value_of
+from support.widgets import buttons, open_row, press, rows, text, until, value_of
 
 import pepe_nb as pn
 from pepe_nb.cli.demo import dashboard_page
@@ -25,9 +25,30 @@ def test_an_empty_home_takes_a_log_and_names_a_likely_folder(tmp_path):
     assert "Did you mean" in text(header) and "support-logs" in text(header) and "ws." not in text(header)
     upload(header, "notes.jsonl", "not a log")
     assert "notes.jsonl" in text(header) and "pepe_nb-upload" not in text(header) and len(page.children) == 1
-    upload(header, "../chat.jsonl", LOG)
+    upload(header, "../chat.jsonl", f"{LOG}\nbroken")
+    assert "line 2" in text(header) and "pepe_nb-upload" not in text(header)
     assert "read 1 trace from chat.jsonl" in text(header) and "does not exist" not in text(header)
     assert len(rows(page.children[1])) == 1
+    press(header, "Dismiss")
+    assert "chat.jsonl" not in text(header)
+
+
+def test_a_missing_model_is_asked_for_in_ways_that_the_page_has(ws, write, server, monkeypatch):
+    write([{"prompt": "q", "expect": {"contains": ["Hello"]}}])
+    panel = pn.RunPanel(ws)
+    press(panel, "Run")
+    assert text(panel).count("Add one beside Models") == 1 and "models=" not in text(panel)
+
+    monkeypatch.setenv("PEPE_HOME", str(ws.home))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setattr(launch, "dashboard", lambda home, extra: len(extra))
+    assert run("dashboard", "--models", "openai:a", "--timeout", "77") == 0
+    page = dashboard_page()
+    press(page.children[0], "Edit")
+    open_row(editor := page.children[1], "q")
+    press(editor, "Try this case")
+    until(lambda: "✓ says “Hello”" in text(editor))
+    assert server.requests[0]["model"] == "a" and ws.run_config()["options"]["timeout"] == 77
 
 
 def test_the_demo_opens_beside_the_home(ws):

@@ -9,7 +9,7 @@ from support.model_server import prompt_of, say
 
 import pepe_nb as pn
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # a server and two kernels start
 expect.set_options(timeout=90_000)
 
 
@@ -30,10 +30,13 @@ def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server)
     flags = ["--home", "suport", "--agent", "mine:agent", "--allow-tools", "bash", "--tool-results", "safe"]
 
     with chromium() as page:
-        body = page.locator("body")
+        body, refused = page.locator("body"), []
+        page.on("requestfailed", lambda request: refused.append((request.url, request.failure)))
         with serving(tmp_path, "dashboard", *flags, "--no-browser") as url:
             page.goto(url)
             expect(body).to_contain_text(f"Did you mean {tmp_path / 'support'}?")
+            assert {why for address, why in refused if "127.0.0.1" not in address} <= {"csp"}  # never sent
+            expect(page.locator(".pn").first).to_have_css("border-radius", "10px")
             page.get_by_role("button", name="Open the demo").click()
             page.locator(".pn-row").first.wait_for()
             page.get_by_role("button", name="Leave the demo").click()
