@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import combinations, islice, pairwise
 from typing import Any, NamedTuple
 
 from pepe_nb.checks.kinds import ACTION, ToolKinds
@@ -26,8 +27,9 @@ FLAGS = {
     "unsupported": "The reply has an amount or a code that nothing before it supports.",
     "empty_claim": "The reply says that something was done, and no action succeeded.",
 }
-_VERSION = 1  # raise it when a rule changes, since stores keep their answers
+_VERSION = 2  # raise it when a rule changes, since stores keep their answers
 _RECENT = 300  # an amount may be worked out from any two of the last so many numbers
+_SHOWN = 5  # or in more steps, from the last so many amounts of the reply itself
 
 _DECLINES = re.compile(
     r"^.{0,40}\b(?:I|we)(?: (?:can ?not|can't|won't|will not)|(?:'m|'re| am| are) (?:unable|not able) to)"
@@ -49,6 +51,7 @@ _HEDGE = re.compile(
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
 _EXAMPLE = re.compile(r"\be\.g\.|\b(?:example|such as|like|format)\b", re.I)
 _CODE = re.compile(r"(?<![\w-])(?![AP]M-)(?=[\w-]{0,30}\d)[A-Z][A-Z\d_-]{4,30}(?![\w-])")
+_ENDING = re.compile(r"\b(?:ending|ends)(?: in| with)?[ *]{1,5}([0-9]{3,4})\b", re.I)
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]{1,15}(?:,[0-9]{3}){0,4}(?:\.[0-9]{1,9})?")
 _AMOUNT = re.compile(rf"(?<![\w.,:/-])([$€£¥] ?)?({_NUMBER.pattern})(?![\w:/-]|[.,]\d)")
@@ -160,6 +163,9 @@ class _Known:
             for other in islice(reversed(self.numbers), _RECENT)
         )
 
+    def unless_it_ends_an_id(self, ending: re.Match[str]) -> str:
+        return "" if any(word.endswith(ending[1]) for word in self.words) else ending[0]
+
     def note(self, amount: float) -> None:
         self.numbers.pop(amount, None)
         self.numbers[amount] = None
@@ -209,16 +215,27 @@ def _silence(turn: Trace, calls: list[Step]) -> str:
 
 
 def _unsupported(sentences: list[str], known: _Known) -> Iterator[str]:
+    stated: deque[float] = deque(maxlen=_SHOWN)
     for sentence in (each for each in sentences if not _EXAMPLE.search(each)):
         for code in _CODE.findall(sentence):
             if not (known.words.issuperset(parts := _WORD.findall(code)) or "".join(parts) in known.words):
                 yield f"{code}, in: {sentence}"
-        for sign, digits in _AMOUNT.findall(sentence):
+        for sign, digits in _AMOUNT.findall(_ENDING.sub(known.unless_it_ends_an_id, sentence)):
             amount = _value(digits)
             is_year = digits.isdigit() and 1900 <= amount < 2100
-            if (sign or (amount > 100 and not is_year)) and amount and not known.supports(amount):
-                yield f"{sign}{digits}, in: {sentence}"
+            if (sign or (amount > 100 and not is_year)) and amount:
+                if not (known.supports(amount) or _is_worked_out(amount, stated)):
+                    yield f"{sign}{digits}, in: {sentence}"
+                stated.append(amount)
             known.note(amount)  # a total may build on it
+
+
+def _is_worked_out(amount: float, stated: Sequence[float]) -> bool:
+    """Whether it is a few times the sum of some amounts in a row, or the difference of two."""
+    terms = list(stated)
+    bases = [sum(terms[start:end]) for start, end in combinations(range(len(terms) + 1), 2)]
+    bases += [abs(one - other) for one, other in pairwise(terms)]
+    return any(round(base * times, 2) == amount for base in bases for times in range(1, 10))
 
 
 def _acted(calls: list[Step], known: _Known, acts: Callable[[Step], bool]) -> bool:

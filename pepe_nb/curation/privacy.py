@@ -13,7 +13,7 @@ from pepe_nb.suites.files import Entry
 from pepe_nb.text import known_secrets
 
 EMAIL, PHONE, CARD, KEY = "an e-mail address", "a phone number", "a card number", "a key-like string"
-SSN, IBAN = "a social security number", "a bank account number"
+SSN, CPF, IBAN = "a social security number", "a CPF number", "a bank account number"
 _MAIL_HOST, _KEY_MARK = "@redacted.example", "redacted-"
 
 # Every repeat is bounded or starts only at a word's edge, so a search takes linear time.
@@ -26,7 +26,10 @@ _PHONES = re.compile(
             [1-9] (?:[ .()-]{0,2}\d){7,14}                        # +44 20 7946 0958
       | (?:1[ -]?)? \(\d{2,5}\) [ ]? \d{3,5} [ .-]? \d{4}         # (11) 91234-5678
       | (?:1[.-])? [2-9]\d\d (?P<us>[.-]) \d{3} (?P=us) \d{4}     # 415-555-0132
+      | (?<!\d[ ]) [2-9]\d\d [ ] \d{3} [ -] \d{4} (?![ ]\d{3})    # 415 555 0132
       | 0[1-9]\d{0,3} [ ] (?:\d{3,4}[ ]\d{3,4} | \d{6,8})         # 020 7946 0958
+      | 0[1-9]\d{0,2} - \d{3,4} - \d{4}                           # 090-1234-5678
+      | [1-9]{2} [ ] 9\d{4} - \d{4}                               # 11 91234-5678
       | 0[1-9] (?:[ .]\d\d){4}                                    # 06 12 34 56 78
     ) (?![A-Za-z\d_] | [.-]\d)
   # Bare digits could be anything, so they count only after a word that says what they are.
@@ -40,13 +43,17 @@ _PHONES = re.compile(
 _CARDS = re.compile(
     r"""(?<![A-Za-z\d_+-]) (?<!\d\.) (?=[2-6])
     (?: \d{13,19} | \d{4} (?P<gap>[ .-]) (?: \d{4} (?P=gap) \d{4} (?P=gap) \d{4} | \d{6} (?P=gap) \d{4,5} ) )
-    (?![A-Za-z\d_] | [.-]\d)""",
+    (?![A-Za-z\d_] | [.-]\d(?!\d/))""",
     re.X,
 )
 _SSNS = re.compile(
     r"""(?<![A-Za-z\d_-]) (?P<plain>\d{3}-\d\d-\d{4}) (?![A-Za-z\d_]|-\d)
     | (?<![a-z]) (?:ssn | social[ _]security) \D{0,24} (?P<named>\d{3}[ .-]?\d\d[ .-]?\d{4}) (?!\d)""",
     re.X | re.I,
+)
+_NO_SSN = re.compile(r"000|666|9|...-00|.{7}0000")  # never issued
+_CPFS = re.compile(
+    r"(?<![\w.-]) \d{3}\.\d{3}\.\d{3}-\d\d (?!\d) | \bcpf \D{0,12} (?P<named>\d{11}) (?!\d)", re.X | re.I
 )
 _IBANS = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){2,7}(?: ?[A-Z\d]{1,3})?\b")
 _ORDER = re.compile(r"\b(?:order|invoice|ticket|tracking|sku|ref)(?:[ _:#.]|number|no|id|is){1,6}\Z", re.I)
@@ -67,8 +74,11 @@ _KEYS = re.compile(
     """,
     re.X,
 )
-_GAP = r"[ .()\xa0\u202f\u2010-\u2015-]{0,2}"
-_AS_TYPED = str.maketrans("\xa0\u202f\u2010\u2011\u2012\u2013", "  ----")
+_GAP = r"[ .()\xa0\u202f\u2010-\u2015\uff0d\u3000-]{0,2}"
+_WIDE_DIGITS = "".join(map(chr, range(0xFF10, 0xFF1A)))  # as Japanese keyboards type them
+_AS_TYPED = str.maketrans("\xa0\u202f\u2010\u2011\u2012\u2013", "  ----") | str.maketrans(
+    _WIDE_DIGITS + "\uff0d\u3000", "0123456789- "
+)
 # What makes a case work, and says nothing of a person.
 _CASE_PLUMBING = ("from_trace", "accepted_from", "agent", "tool_kinds")
 _PLUMBING = {
@@ -93,7 +103,7 @@ class _Found(NamedTuple):
 def sensitive_in(case: Case) -> list[str]:
     """What the case holds that may not belong in git, such as `["an e-mail address"]`. Never the values."""
     kinds = {found.kind for found in _all_in(case.to_dict())}
-    return [kind for kind in (EMAIL, PHONE, CARD, SSN, IBAN, KEY) if kind in kinds]
+    return [kind for kind in (EMAIL, PHONE, CARD, SSN, CPF, IBAN, KEY) if kind in kinds]
 
 
 def redacted(case: Case, redact: bool | Callable[[str], str] = True) -> Case:
@@ -175,10 +185,15 @@ def _swapper(found: list[_Found]) -> Callable[[str], str]:
 def _spellings(found: _Found) -> str:
     if found.kind == KEY:
         return re.escape(found.value)
-    if found.kind == EMAIL:  # also as a pattern has it
-        return "(?i:" + "".join(c if c.isalnum() else rf"\\?{re.escape(c)}" for c in found.value) + ")"
+    if found.kind == EMAIL:  # also as a pattern or a link has it
+        return (
+            "(?i:"
+            + "".join(c if c.isalnum() else rf"(?:\\?{re.escape(c)}|%{ord(c):02x})" for c in found.value)
+            + ")"
+        )
+    characters = (f"[{c}{_WIDE_DIGITS[int(c)]}]" if c.isdecimal() else c for c in found.value)
     # A country's code may stand before a phone number.
-    return ("" if found.kind == PHONE else r"(?<!\d)") + _GAP.join(found.value) + r"(?!\d)"
+    return ("" if found.kind == PHONE else r"(?<!\d)") + _GAP.join(characters) + r"(?!\d)"
 
 
 def _stand_in(found: _Found, count: int) -> str:
@@ -232,7 +247,7 @@ def _json_in(text: str) -> Any:
 
 @lru_cache(maxsize=4096)  # the turns of a conversation repeat its prompt and results
 def _found_in(text: str) -> tuple[_Found, ...]:
-    text = text.translate(_AS_TYPED)
+    text = text.translate(_AS_TYPED).replace("%40", "@")
     found = []
     for host in _EMAILS.finditer(text) if "@" in text else ():
         mailbox = _MAILBOX.search(
@@ -249,7 +264,7 @@ def _found_in(text: str) -> tuple[_Found, ...]:
 
 def _numbers_in(text: str) -> Iterator[_Found]:
     from stdnum import iban, luhn
-    from stdnum.us import ssn
+    from stdnum.br import cpf
 
     def candidates(pattern: re.Pattern[str]) -> Iterator[tuple[str, bool]]:
         for match in pattern.finditer(text):
@@ -261,13 +276,18 @@ def _numbers_in(text: str) -> Iterator[_Found]:
         if luhn.is_valid(digits := _digits(written)):
             yield _Found(CARD, digits)
     for written, named in candidates(_SSNS):
-        if (named or ssn.is_valid(written)) and not _digits(written).startswith("9000"):
+        if (named or not _NO_SSN.match(written)) and not _digits(written).startswith("9000"):
             yield _Found(SSN, _digits(written))
+    for written, _ in candidates(_CPFS):
+        if cpf.is_valid(written) and not _digits(written).startswith("900000"):
+            yield _Found(CPF, _digits(written))
     for written, _ in candidates(_IBANS):
-        if iban.is_valid(written, check_country=False):
-            yield _Found(IBAN, iban.compact(written))
+        for part in (written, written.rpartition(" ")[0]):  # a short word in capitals may follow it
+            if len(iban.compact(part)) > 14 and iban.is_valid(part, check_country=False):
+                yield _Found(IBAN, iban.compact(part))
+                break
     for written, _ in candidates(_PHONES):
-        if (national := _national(written)) and "90000" not in national:
+        if (national := _national(written)) and not re.match(r"\d{0,3}90000", national):  # a stand-in
             yield _Found(PHONE, national)
 
 

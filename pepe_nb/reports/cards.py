@@ -16,11 +16,13 @@ from pepe_nb.text import shorten
 
 # What differs between two failures of one kind: a call's arguments, quoted phrases and numbers.
 _PARTICULARS = (
-    (r": \S+ was .*, expected .*", ": an argument is not as expected"),
+    (r": \S+ (?:was|had) .*, expected .*", ": an argument is not as expected"),
     (r" with \{.*", ""),
     (r'"(?:[^"\\]|\\.)*"', '"…"'),
     (r"\b\d+(\.\d+)?\b", "N"),
 )
+_ARGUMENTS = re.compile(r"\S+: \S+ (?:was|had) ")
+_NEXT_ARGUMENT = re.compile(r"; (?=[\w.\[\]-]+ (?:was|had) )")
 
 
 @dataclass
@@ -46,6 +48,15 @@ class Failure:
         """The reason, with each failed check and each difference between actions on a line of its own."""
         texts = (self.row["status"] == "failed" and self.row["failures"]) or [self.reason]
         return list(dict.fromkeys(line for text in texts for line in str(text).splitlines() if line.strip()))
+
+    @property
+    def differences(self) -> list[str]:
+        """`lines`, with each wrong argument of an action on a line of its own."""
+        found = []
+        for line in self.lines:
+            first, *rest = _NEXT_ARGUMENT.split(line) if _ARGUMENTS.match(line) else [line]
+            found += [first, *(f"{first.partition(':')[0]}: {part}" for part in rest)]
+        return found
 
 
 @dataclass

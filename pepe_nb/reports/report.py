@@ -152,6 +152,11 @@ def _in_html(text: str) -> Markup:
     return Markup(to_html(shorten(text, 600)).replace("@", "@&#8203;").replace("$", "$&#8203;"))
 
 
+def _bolded(text: str) -> Markup:
+    """Text with Markdown's bold applied, which is most of what makes an agent's messages hard to read raw."""
+    return Markup(re.sub(r"\*\*(?=\S)([^*\n]+)\*\*", r"<strong>\1</strong>", to_html(text)))
+
+
 def _fenced_diff(lines: list[Line]) -> Markup:
     text = "\n".join(
         f"{sign} {_cut(printable(''.join(part for part, _ in parts)), 1000)}" for sign, parts in lines
@@ -184,7 +189,8 @@ def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
         "cut": _cut,
         "label": lambda key: agents.label(key if isinstance(key, tuple) else [key]),
         "call_line": transcript.call_line,
-        "calls_of": transcript.calls_of,
+        "telling_calls": transcript.telling_calls,
+        "bolded": _bolded,
         "lines_of": transcript.lines_of,
         "in_html": _in_html,
         "fenced_diff": _fenced_diff,

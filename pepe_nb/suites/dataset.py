@@ -9,7 +9,7 @@ from typing import Any
 from pepe_nb.checks.checks import CHECKS
 from pepe_nb.checks.grading import asserts_nothing
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import try_json
+from pepe_nb.jsonio import digest, try_json
 from pepe_nb.suites import cells, promptfoo
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.cells import plain_name
@@ -165,12 +165,23 @@ class _Reader:
         if marked:
             raise PepeError(unknown("check", name, CHECKS))
         if name in Case.model_fields and name != "prompt":
-            return "case", name
+            return "meta" if self._only_shares_a_name(column, name) else "case", name
         return "case" if self._exported else "meta", column
+
+    def _only_shares_a_name(self, column: str, key: str) -> bool:
+        """Whether no cell fits the case's key of that name, as with passages under `context`."""
+        if self._exported or key in ("expect", "meta"):
+            return False
+        given = [row[column] for row in self._table.values() if not cells.is_blank(row[column])]
+        try:
+            return bool(given) and all(_is_foreign(key, cells.read_cell(key, c, check=False)) for c in given)
+        except PepeError:  # reading the row will say where
+            return False
 
     def read_into(self, dataset: Dataset) -> None:
         gaps: dict[str, list[str]] = defaultdict(list)
         unsupported: dict[str, list[str]] = defaultdict(list)
+        asked: dict[str, Any] = {}
         for place, row in self._table.items():
             try:
                 entry, gap = self._read(row)
@@ -181,6 +192,9 @@ class _Reader:
             else:
                 dataset.cases += [entry] if entry else []
                 gaps[gap].append(place)
+                answer = entry["expect"].get(self._check) if entry and self._expected else None
+                if entry and answer is not None and asked.setdefault(_question(entry), answer) != answer:
+                    gaps["repeated an earlier prompt, with another answer"].append(place)
         if unsupported:
             named = (f"{name} ({_places(places)})" for name, places in unsupported.items())
             head = (
@@ -233,6 +247,8 @@ class _Reader:
         for column, (part, key) in self._roles.items():
             if part != "nowhere":
                 self._put(entry, part, key, row[column])
+        if self._promptfoo and any(str(row[column]).startswith("file://") for column in parts):
+            raise promptfoo.Unsupported("a variable from a file")
         promptfoo.apply(row, entry, lambda text: self._fill(text, row))
         answer = self._answer(row, self._expected) if self._expected else None
         if answer is not None:
@@ -273,6 +289,11 @@ class _Reader:
             return None
         if CHECKS[check].custom:
             answer = cell
+        elif check == "equals" and isinstance(cell, dict):
+            raise PepeError(
+                f'column {column!r} holds an object. Give a column of texts, or use check="json_field" '
+                "for a reply in JSON with those values."
+            )
         elif check in ("similar", "judge") or (check == "equals" and not isinstance(cell, list)):
             answer = self._text(row, column)
         else:
@@ -318,6 +339,11 @@ def _is_foreign(key: str, value: Any) -> bool:
         return key in (Case(prompt="?", **{key: value}).model_extra or {})
     except PepeError:
         return True
+
+
+def _question(entry: Entry) -> str:
+    """All that the agent gets of a case."""
+    return digest([entry.get(key) for key in ("prompt", "agent", "history", "context", "later_prompts")])
 
 
 def _is_numbering(column: Iterable[Any]) -> bool:

@@ -210,6 +210,18 @@ def test_a_conversation_shows_each_difference_between_actions(page, comment, tmp
     assert "result: paid" in pn.export(results, tmp_path / "a.xml").read_text("utf-8")
 
 
+def test_among_many_calls_those_that_went_wrong_stand_out(page):
+    reason = 'pay: amount was 200, expected 20; to[0].name was "a; b", expected "c"'
+    calls = [{"name": "think", "args": {"thought": "hm"}, "status": "ok"}] * 5
+    calls += [{"name": "pay", "args": {"amount": 200}, "status": "ok"}]
+    said = [{"role": "assistant", "content": "**<i>Paid</i>** it"}]
+    soup = page(run("F", failures=[reason], calls=calls, transcript=said))
+    lines = ["pay: amount was 200, expected 20", 'pay: to[0].name was "a; b", expected "c"']
+    assert [line.text for line in soup.select(".why")] == lines
+    assert [line.text for line in soup.select("section pre")] == ['pay {"amount": 200}', "also think x5"]
+    assert soup.select_one(".talk strong").text == "<i>Paid</i>"
+
+
 def test_a_bare_table_is_enough(page):
     soup = page(models(a="P F", b="F F")[["suite", "case", "model", "passed"]])
     assert len(soup("section")) == 3

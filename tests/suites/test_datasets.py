@@ -171,6 +171,7 @@ def test_importing_again_updates_in_place_and_keeps_what_was_added_by_hand(ws, l
     assert "1 new, 1 updated, 1 unchanged. It also holds 2" in capsys.readouterr().out
 
 
+@pytest.mark.filterwarnings("ignore:.*repeated an earlier prompt")
 def test_rows_with_one_prompt_stay_apart(load):
     first = load("question,answer,language\nHi,Hallo,de\nHi,Hola,es\nHi,Hola,es")
     again = load("question,answer,language\nHi,Salut,fr\nHi,Hola,es\nHi,Hola,es\nHi,Tag,de")
@@ -295,3 +296,17 @@ def test_a_missing_number_in_json_lines_is_no_answer(ws, tmp_path):
     (path := tmp_path / "a.jsonl").write_text('{"input": "a", "ideal": NaN}\n{"input": "b", "ideal": 1}')
     with pytest.warns(pn.PepeWarning, match="no expected answer.*line 1"):
         assert list(ws.import_cases(path, "s").prompt) == ["b"]
+
+
+def test_it_says_that_the_agent_never_sees_a_passage_and_that_rows_disagree(load, capsys):
+    with pytest.warns(pn.PepeWarning, match="1 row repeated an earlier prompt, with another answer.*row 3"):
+        cases = load("question,context,answer\nWho?,Ana did.,Ana\nWho?,Bo did.,Bo\n")
+    assert cases[0]["meta"] == {"context": "Ana did."}
+    assert "the agent doesn't see: 'context'" in capsys.readouterr().out
+
+
+def test_what_no_reply_could_equal_is_refused(ws, load):
+    with pytest.raises(pn.PepeError, match="json_field"):
+        ws.import_cases(pd.DataFrame({"question": ["Where?"], "answer": [{"city": "Paris"}]}), "s")
+    with pytest.raises(pn.PepeError, match="a variable from a file"):
+        load("text,__expected\nfile://long.txt,yes\n", prompt="Sum up {{text}}")
