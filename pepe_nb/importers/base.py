@@ -26,6 +26,9 @@ class Shelf(Protocol):
     def without_notes(self, times: list[datetime], unless: str) -> list[Trace]:
         """The stored traces of these times that have no notes; none if a trace has the id `unless`."""
 
+    def turn(self, trace_id: str, conversation: str, number: int) -> Trace | None:
+        """The stored trace with this id, or else the one in this place."""
+
     def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
         """Call it just before giving out the trace. `replaces` are the ids of what is now part of it."""
 

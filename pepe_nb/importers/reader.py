@@ -128,11 +128,12 @@ class Import:
         add_estimate(trace)
         if not place:
             return
-        if trace.turn is None:
+        if trace.turn is None and (trace.conversation or trace.session):
+            session, said = None if trace.conversation else trace.session, (trace.prompt, trace.reply)
             sessions = self._job.shared(Sessions)
-            if trace.conversation is None and trace.session:
-                trace.conversation = sessions.conversation(trace.session, trace.id)
-            trace.turn = sessions.turn(trace.conversation, trace.id) if trace.conversation else 1
+            trace.conversation, trace.turn = sessions.place(session, trace.id, said, trace.conversation)
+        elif trace.turn is None:
+            trace.turn = 1
         trace.conversation = trace.conversation or conversation_id(trace.id)
 
     def _read(self) -> Iterator[Trace]:

@@ -11,19 +11,47 @@ class Sessions:
         self._job, self._known = job, Ledger()
         self.close = self._known.close
 
-    def conversation(self, session: str, trace_id: str) -> str:
-        """A name such as "1" means something only in its file, so there the first trace tells which it is."""
-        if is_unique(session):
-            return conversation_id(session)
-        key = f"{self._job.file} {session}"
-        if (found := self._known.get(key)) is None:
-            self._known.put(key, found := conversation_id(trace_id))
-        return str(found)
+    def place(
+        self,
+        session: str | None,
+        trace_id: str,
+        said: tuple[str | None, str | None],
+        conversation: str | None = None,
+        at_least: int = 1,
+    ) -> tuple[str, int]:
+        """A turn's conversation and number. `said` is its prompt and reply.
 
-    def turn(self, conversation: str, trace_id: str, at_least: int = 1) -> int:
-        """The next number in the conversation, or the one that this trace already has."""
-        if (number := self._known.get(f"turn {trace_id}")) is None:
-            number = max(at_least, (self._known.get(conversation) or 0) + 1)
-            self._known.put(conversation, number)
-            self._known.put(f"turn {trace_id}", number)
-        return int(number)
+        A name such as "1" means something only in its file, so there the first turn tells which it is.
+        Two that open alike share those turns, and the later one goes on as a conversation of its own.
+        """
+        known, local = self._known, session is not None and not is_unique(session)
+        here = f"{self._job.file} " if local else ""
+        if conversation is None:
+            conversation = known.get(f"{here}{session}") if local else session and conversation_id(session)
+        conversation = conversation or conversation_id(trace_id)
+        if (place := known.get(f"turn {trace_id}")) is None:
+            number = max(at_least, (known.get(here + conversation) or 0) + 1)
+            if local and number > 1 and self._is_taken(conversation, number, trace_id, said):
+                conversation = conversation_id(trace_id)
+            known.put(f"turn {trace_id}", place := (conversation, number))
+        conversation, number = place
+        known.put(here + conversation, max(number, known.get(here + conversation) or 0))
+        if local:
+            known.put(f"{here}{session}", conversation)
+        return conversation, number
+
+    def _is_taken(
+        self, conversation: str, number: int, trace_id: str, said: tuple[str | None, str | None]
+    ) -> bool:
+        """Whether that turn is another, and not this one before it had ended."""
+        mine, shelf = _hashes(said), self._job.shelf
+        if (theirs := self._known.get(key := f"{conversation} {number}")) is None:
+            stored = shelf and shelf.turn(trace_id, conversation, number)
+            if stored and stored.id == trace_id:
+                return stored.conversation == conversation_id(trace_id)
+            self._known.put(key, theirs := _hashes((stored.prompt, stored.reply)) if stored else mine)
+        return any(one != other for one, other in zip(mine, theirs, strict=True) if one and other)
+
+
+def _hashes(said: tuple[str | None, str | None]) -> tuple[int, ...]:
+    return tuple(hash(text or "") for text in said)

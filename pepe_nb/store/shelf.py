@@ -21,6 +21,8 @@ class Shelf:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[str, _Entry] = {}
+        with database.read() as db:
+            self._was_empty = db.execute("SELECT 1 FROM traces").fetchone() is None
 
     def find(self, keys: list[str]) -> dict[str, str]:
         """The text that was put with any of these keys, by trace id."""
@@ -37,6 +39,18 @@ class Shelf:
         with self._database.read() as db:
             found = [n for at in times for (n,) in db.execute(query, (at.timestamp(), unless))]
             return list(map(Unpacker(db).turn, found))
+
+    def turn(self, trace_id: str, conversation: str, number: int) -> Trace | None:
+        """The stored trace with this id, or else the one in this place."""
+        if self._was_empty:  # spares a first import a query for each turn
+            return None
+        query = """
+            SELECT n FROM traces WHERE id = ? UNION ALL
+            SELECT t.n FROM traces t JOIN conversations c ON c.n = thread WHERE c.id = ? AND turn = ?
+        """
+        with self._database.read() as db:
+            found = db.execute(query, (trace_id, conversation, number)).fetchone()
+            return Unpacker(db).turn(found[0]) if found else None
 
     def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
         """Keep a text for the trace that comes next. `replaces` are other traces that are now part of it."""

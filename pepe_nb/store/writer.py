@@ -115,7 +115,9 @@ class _Batch:
             self._gone[trace.id] = whole.id
             return False
         olds = [old] if old else []
-        olds += [self._traces[key] for key in replaces if key in self._traces and key != trace.id]
+        olds += [
+            self._traces[key] for key in dict.fromkeys(replaces) if key in self._traces and key != trace.id
+        ]
         was_stored = any(each.id in self._stored or each.id == trace.id for each in olds)
         if olds:
             self._succeed(trace, olds)

@@ -52,6 +52,7 @@ def responses(link):
         {
             "request": {"model": "m", "input": [items[n]], **link(n)},
             "response": {"id": f"resp_{n}", "object": "response", "output": [items[n + 1]], "usage": usage},
+            "timestamp": 1750000000 + n,
         }
         for n in range(0, len(items), 2)
     ]
@@ -102,11 +103,36 @@ def test_a_log_in_two_parts(tmp_path, kind, cut):
     assert stored(tmp_path, "parts", *parts, *parts) == stored(tmp_path, "whole", log)
 
 
-@pytest.mark.parametrize("cut", [7, 11])
-def test_a_claude_code_session_in_two_parts(tmp_path, cut):
-    text = (Path(__file__).parents[1] / "data/shapes/claude_code.jsonl").read_text()
-    log = list(map(json.loads, text.splitlines()))
-    assert stored(tmp_path, "parts", log[:cut], log[cut:]) == stored(tmp_path, "whole", log)
+@pytest.mark.parametrize(("kind", "cut"), [("chain", 1), ("chain", 4), ("thread", 2), ("thread", 3)])
+def test_the_whole_log_mends_a_later_part_that_came_first(tmp_path, kind, cut):
+    log = LOGS[kind]
+    assert stored(tmp_path, "parts", log[cut:], log) == stored(tmp_path, "whole", log)
+
+
+def session(name):
+    text = (Path(__file__).parents[1] / f"data/shapes/{name}.jsonl").read_text()
+    return list(map(json.loads, text.splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("name", "cut"), [("claude_code", 7), ("claude_code", 11), ("codex_rollout", 8), ("codex_rollout", 7)]
+)
+def test_a_coding_session_in_two_parts_in_any_order(tmp_path, name, cut):
+    log = session(name)
+    whole, start, rest = stored(tmp_path, "whole", log), log[:cut], log[cut:]
+    assert stored(tmp_path, "parts", start, rest) == whole
+    assert stored(tmp_path, "backwards", rest, start, rest) == whole
+    assert stored(tmp_path, "mended", rest, log, start) == whole
+
+
+def test_codex_lines_that_do_not_fit_the_last_rollout_are_not_joined_to_it(tmp_path):
+    log, ws = session("codex_rollout"), pn.Workspace(tmp_path / "home")
+    for name, lines in (("whole", log), ("other", [line | {"timestamp": "2026-03-01"} for line in log[6:]])):
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    ws.import_traces(tmp_path / "whole.jsonl")
+    with pytest.warns(pn.PepeWarning, match="lacks its first lines"):
+        ws.import_traces(tmp_path / "other.jsonl")
+    assert ws.conversations()["turns"].tolist() == [1, 1]
 
 
 def test_a_conversation_that_was_saved_mid_turn(tmp_path):
@@ -126,6 +152,28 @@ def test_two_files_with_a_session_of_one_name_are_two_conversations(read):
     (one, two), (other,) = read(turn("a"), turn("c")), read(turn("x"))
     assert one.conversation == two.conversation != other.conversation
     assert (one.turn, two.turn, other.turn) == (1, 2, 1)
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["files", "folder"])
+@pytest.mark.parametrize("shape", ["whole", "lines", "rows"])
+def test_sessions_of_one_name_that_open_alike_part_ways(tmp_path, shape, together):
+    ws, folder = pn.Workspace(tmp_path / "home"), tmp_path / "logs"
+    folder.mkdir()
+    for name, prompts in (("a", ["Hi", "a2"]), ("b", ["Hi", "b2", "b3"])):
+        rows = [{"prompt": prompt, "reply": "Yes."} for prompt in prompts]
+        said = [
+            {"role": r, "content": t}
+            for row in rows
+            for r, t in zip(("user", "assistant"), row.values(), strict=True)
+        ]
+        records = {"whole": [{"messages": said}], "lines": said, "rows": rows}[shape]
+        (folder / f"{name}.jsonl").write_text(
+            "\n".join(json.dumps(one | {"session_id": "1"}) for one in records)
+        )
+    for source in ([folder] if together else sorted(folder.iterdir())) * 2:
+        ws.import_traces(source)
+    found = [[turn.prompt for turn in ws.conversation(key).turns] for key in ws.conversations()["id"]]
+    assert sorted(found) == [["Hi", "a2"], ["b2", "b3"]]
 
 
 def test_a_chain_of_responses_shares_one_list_of_messages(read):

@@ -73,7 +73,7 @@ def _log(record: Record) -> Log:
         usage = {"input_tokens": read + sum(cached), "cached_tokens": cached[0]}
         log.usage = usage | {"output_tokens": answered.get("outputTokenCount")}
     if asked and answered:
-        log.replaces = (row_id(record),)  # 0.1.0 took the line for a table's row
+        log.replaces = {0: row_id(record)}  # 0.1.0 took the line for a table's row
     return log
 
 

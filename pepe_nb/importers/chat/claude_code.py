@@ -6,7 +6,6 @@ Each line holds one block of a message, and repeats that message's usage.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 from pepe_nb.importers import files
@@ -14,7 +13,7 @@ from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.claude_turns import Thread
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, marks_of
-from pepe_nb.importers.chat.parts import Parts
+from pepe_nb.importers.chat.parts import Parts, Whole
 from pepe_nb.importers.chat.records import system_text
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.shapes.parts import add_gap
@@ -86,21 +85,26 @@ class ClaudeCode(LogReader):
             self._put_off.append(path)  # it belongs inside a call of its session, if that is imported too
             return
         for session, lines in sessions.items():
-            parent = next((line["parentUuid"] for line in lines if "parentUuid" in line), None)
-            before = self.job.shared(Parts).before(f"claude-code {session}", lines, partial(_holds, parent))
-            yield from self._read_session(session, before + lines, path)
+            whole = self.job.shared(Parts).whole(f"claude-code {session}", lines, _follows)
+            yield from self._read_session(session, whole, path)
 
     def end(self) -> Iterator[Trace]:
         for path in self._put_off:
             if path not in self._used and (lines := self._lines_of(path)):
-                yield from self._read_session(next(filter(None, map(_session, lines)), None), lines, path)
+                session = next(filter(None, map(_session, lines)), None)
+                yield from self._read_session(session, Whole(lines), path)
 
-    def _read_session(self, session: str | None, lines: list[Record], path: Path | None) -> Iterable[Trace]:
+    def _read_session(self, session: str | None, whole: Whole, path: Path | None) -> Iterable[Trace]:
+        def read() -> Log:
+            log = self._log(session, whole.lines, path)
+            log.replaces = whole.replaces(log, lambda lines: self._log(session, lines, None))
+            return log
+
         self.job.where = str(path or "the table")
-        if any(line["type"] in ("assistant", "result") for line in lines):
-            return self.add_or_skip(self._log, session, lines, path)
+        if any(line["type"] in ("assistant", "result") for line in whole.lines):
+            return self.add_or_skip(read)
         # Opening Claude Code and leaving it writes a file too.
-        thread = Thread(lines)
+        thread = Thread(whole.lines)
         self.job.count_unread(thread.messages)
         self.job.unanswered += sum(message.starts_turn for message in thread.messages)
         return ()
@@ -197,8 +201,11 @@ def _session(line: Record) -> str | None:
     return label(line, "sessionId", "session_id")
 
 
-def _holds(uuid: str | None, lines: list[Record]) -> bool:
-    return uuid is not None and any(line.get("uuid") == uuid for line in lines)
+def _follows(before: list[Record], lines: list[Record]) -> bool:
+    parent = next(
+        (first(line, "parentUuid", "logicalParentUuid") for line in lines if "parentUuid" in line), None
+    )
+    return parent is not None and any(line.get("uuid") == parent for line in before)
 
 
 def _threads(lines: list[Record]) -> dict[str | None, list[Record]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, own_fields
+from pepe_nb.importers.chat.parts import Parts
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.parts import add_gap, describe, hints_call
@@ -65,7 +66,37 @@ class Codex(LogReader):
 
     def _take(self) -> Iterable[Trace]:
         lines, self._lines = self._lines, []
-        return self.add_or_skip(lambda: _Rollout(lines).log) if lines else ()
+        return self.add_or_skip(self._log, lines) if lines else ()
+
+    def _log(self, lines: list[Record]) -> Log:
+        # Only a rollout's first line names it, so the latest one is all that a part can be tried against.
+        whole = self.job.shared(Parts).whole("codex rollout", lines, _follows)
+        log = _Rollout(whole.lines).log
+        log.replaces = whole.replaces(log, lambda part: _Rollout(part).log)
+        if whole.apart:
+            self.job.note(f"Codex lines with no header were taken for the rest of the session {log.session}.")
+        elif whole.lines[0]["type"] != "session_meta":
+            self.job.note("A Codex rollout lacks its first lines. Import those next, to complete it.")
+        return log
+
+
+def _follows(before: list[Record], lines: list[Record]) -> bool:
+    """Lines with no header go on from others if their times, folder and count of tokens all fit."""
+    began, ended = (moment(line.get("timestamp")) for line in (lines[0], before[-1]))
+    if lines[0]["type"] == "session_meta" or (began and ended and began < ended):
+        return False
+    old, new = ([line["payload"] for line in part] for part in (before[::-1], lines))
+    if (
+        len({next(filter(None, (label(one, "cwd") for one in part)), None) for part in (old, new)} - {None})
+        > 1
+    ):
+        return False
+    was, now = (next((fields(one["info"]) for one in part if one.get("info")), {}) for part in (old, new))
+    had, has, added = (
+        count(fields(info.get(f"{key}_token_usage")).get("total_tokens")) or 0
+        for info, key in ((was, "total"), (now, "total"), (now, "last"))
+    )
+    return not added or had in (has, has - added)
 
 
 def _is_old_header(record: Record) -> bool:

@@ -1,7 +1,8 @@
 """Inspect's evaluation logs, and lists of their samples."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+import re
+from collections.abc import Callable, Iterator
+from itertools import pairwise, takewhile
 from typing import Any
 
 from pepe_nb.errors import PepeError
@@ -17,11 +18,14 @@ from pepe_nb.traces.shapes.read import read_all, set_usage
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.turns import steps_in
 from pepe_nb.traces.values import Record, count, error_text, fields, label, listed, moment, number
 from pepe_nb.traces.verdicts import score_verdict
 
 _KEPT = ("id", "epoch", "uuid", "target", "choices", "metadata")
 _NEVER_RAN = {"parsing": "invalid", "approval": "denied"}
+_NUDGE = re.compile(r"\s*(Please proceed to the next step using your best|Your submission was incorrect\.)")
+_BACK = re.compile(r"The .{1,100} agent has completed its work\.")
 _INPUT = ("input_tokens", "input_tokens_cache_read", "input_tokens_cache_write")
 
 
@@ -63,19 +67,24 @@ def _sample(sample: Record, task: Record) -> Log:
                 label(fault, "message"),
                 _NEVER_RAN.get(str(fault.get("type")), "error"),
             )
+    _mark_nudges(messages)
     output = fields(sample.get("output"))
     log.model = label(task, "model") or label(output, "model")
     log.agent = label(task, "task")
     log.time, log.seconds = sample.get("started_at") or task.get("created"), number(sample.get("total_time"))
     log.usage = _usage(fields(sample.get("model_usage")).get(log.model or ""))
-    for event, said in _model_calls(sample, by_id, log.model):
+    events = list(takewhile(_is_before_scoring, map(fields, listed(sample.get("events")))))
+    shown = set()
+    for event, said in _model_calls(events, by_id, log.model):
         _read_model_call(event, said)
         log.tool_schemas |= read_schemas(whole(event.get("tools")))
-    log.inside = _inner_calls(
-        [whole(event) for event in listed(sample.get("events")) if _is_call(event)], messages
-    )
+        shown.add(id(event))
+    log.inside = _inner_steps([event for event in events if id(event) not in shown], messages, whole)
     if final := by_id.get(_answer_id(sample)):
         final.finish = label(fields(output["choices"][0]), "stop_reason")
+    if answer := _submitted(messages):
+        messages.append(Message("assistant", answer, id_text=False))
+        log.marks = log.marks and [*log.marks, log.marks[-1]]
     log.error, limit = None, label(fields(sample.get("limit")), "type")
     if error := error_text(sample.get("error")) or (limit and f"the sample reached its {limit} limit"):
         log.errors = {max(len(messages) - 1, 0): error}
@@ -84,6 +93,27 @@ def _sample(sample: Record, task: Record) -> Log:
     log.meta |= {key: task[key] for key in ("task", "run_id") if key in task}
     log.verdict = _verdict(scores)
     return log
+
+
+def _mark_nudges(messages: list[Message]) -> None:
+    """Inspect's agents speak in the user's name to keep the model going, and to relay another agent's work."""
+    handed_off = False
+    for message in messages:
+        if message.starts_turn and (handed_off or _NUDGE.match(message.text or "")):
+            message.commentary = True
+        if any((call.name or "").startswith("transfer_to_") for call in message.calls):
+            handed_off = any(_BACK.fullmatch(later.text or "") for later in messages)
+        handed_off = handed_off and not _BACK.fullmatch(message.text or "")
+
+
+def _submitted(messages: list[Message]) -> str | None:
+    """The answer, where the agent ended by giving it to a tool."""
+    calls = next((message.calls for message in reversed(messages) if message.role == "assistant"), [])
+    return label(fields(calls[-1].args), "answer") if calls and calls[-1].name == "submit" else None
+
+
+def _is_before_scoring(event: Record) -> bool:
+    return event.get("event") not in ("span_begin", "step") or event.get("type") not in ("scorers", "scorer")
 
 
 def _plain(item: Any) -> Any:
@@ -131,10 +161,10 @@ def _usage(usage: Any) -> Record | None:
 
 
 def _model_calls(
-    sample: Record, by_id: dict[Any, Message], model: str | None
+    events: list[Record], by_id: dict[Any, Message], model: str | None
 ) -> Iterator[tuple[Record, Message]]:
-    """Each event of a model call, with the message that it gave. A scorer's calls gave none."""
-    events = [event for event in map(fields, listed(sample.get("events"))) if _answer_id(event)]
+    """Each event of a model call, with the message that it gave. A sub-agent's calls gave none."""
+    events = list(filter(_answer_id, events))
     answers = set(map(_answer_id, events))
     said = [key for key, message in by_id.items() if message.role == "assistant"]
     after = dict(pairwise([None, *said]))
@@ -154,17 +184,20 @@ def _read_model_call(event: Record, said: Message) -> None:
     said.at, said.finish = moment(event.get("timestamp")), label(fields(output["choices"][0]), "stop_reason")
 
 
-def _is_call(event: Any) -> bool:
-    return fields(event).get("event") == "tool"
-
-
-def _inner_calls(events: list[Record], messages: list[Message]) -> dict[str, list[Step]]:
+def _inner_steps(
+    events: list[Record], messages: list[Message], whole: Callable[[Record], Record]
+) -> dict[str, list[Step]]:
     """The calls that the events show and the messages don't: a sub-agent's, or those trimmed away."""
     own = {call.id for message in messages for call in message.calls}
     inside: dict[str, list[Step]] = {}
     outer = None
     for event in events:
-        if (key := label(event, "id")) in own:
+        if outer and _answer_id(event):
+            _read_model_call(event, said := Message("assistant", model=label(event, "model")))
+            inside.setdefault(outer, []).extend(steps_in(said))
+        if event.get("event") != "tool":
+            continue
+        if (key := label(event := whole(event), "id")) in own:
             outer = key
         elif event.get("function") == "submit":
             continue  # Inspect's agent turns this call into its reply

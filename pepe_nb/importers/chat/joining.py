@@ -17,7 +17,7 @@ from pepe_nb.jsonio import digest
 from pepe_nb.traces.conversation import conversation_id
 from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turns import answer_calls
+from pepe_nb.traces.turns import answer_calls, reply_of
 from pepe_nb.traces.values import MALFORMED, Record
 
 # How many later turns an unfinished one waits for, in case a later request continues it.
@@ -74,7 +74,7 @@ class Joiner:
             unread = [name for message in log.messages for name in message.unread]
             why = f" that could be read: it has a {unread[0]}" if unread else ""
             raise PepeError(f"the conversation has no answer from the assistant{why}.")
-        turn.replaces += log.replaces
+        turn.replaces += self._links.read_too_soon(log, start)
         if log.asked is not None or log.session:
             self._links.leave(log, start, turn)
         ready, done = self._ready, []
@@ -142,9 +142,11 @@ class Joiner:
             continues = first < start.known and link.open_id is not None
             if anew:  # every turn before it was taken back
                 conversation, number, anew = conversation_id(key), 0, False
-            if log.session:
-                conversation = conversation or self._sessions.conversation(log.session, key)
-                number = number if continues else self._sessions.turn(conversation, key, number + 1)
+            if log.session and not (continues and conversation):
+                # A reply that a later line may add to says nothing of which turn this is.
+                ended = end < len(messages) or not log.grows
+                said = messages[first].text, reply_of(messages[first:end]) if ended else None
+                conversation, number = self._sessions.place(log.session, key, said, conversation, number + 1)
             else:
                 conversation, number = conversation or conversation_id(key), number + (not continues)
             turn = Turn(log, messages, first, end, key, session, conversation, number, error, media)
@@ -156,6 +158,9 @@ class Joiner:
                 turn.replaces += _ids_so_far(log, start, first, spoke, key)
             elif start.local is not None and start.local != start.mark(start.known):
                 turn.replaces.append(trace_id(log, marks_of(log.messages, start.local)[-1]))
+            if log.replaces:
+                later = range(len(messages) - end, len(messages) - first)
+                turn.replaces += filter(None, map(log.replaces.get, later))
             self._ready[key] = turn
         return turn
 

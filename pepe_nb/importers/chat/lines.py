@@ -5,7 +5,7 @@ from functools import partial
 
 from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.joining import LogReader
-from pepe_nb.importers.chat.log import Log, marks_of, own_fields, trace_id
+from pepe_nb.importers.chat.log import Log, own_fields
 from pepe_nb.importers.chat.parts import Parts
 from pepe_nb.importers.chat.records import SESSION_KEYS, TIME_KEYS, read_record
 from pepe_nb.importers.chat.responses import is_response
@@ -49,10 +49,15 @@ class Lines(LogReader):
             yield from self.add_or_skip(self._log, session, lines)
 
     def _log(self, session: str | None, lines: list[Record]) -> Log:
-        before = self.job.shared(Parts).before(session or "", lines, partial(_follows, session, lines[0]))
-        opening, raw = [*before, *lines][0], [_said(line) for line in (*before, *lines)]
+        whole = self.job.shared(Parts).whole(session or "", lines, partial(_follows, session))
+        log = self._read(whole.lines)
+        log.replaces = whole.replaces(log, self._read)
+        return log
+
+    def _read(self, lines: list[Record]) -> Log:
+        opening, raw = lines[0], [_said(line) for line in lines]
         messages: list[Message] = []
-        for line in (*before, *lines):
+        for line in lines:
             if message := read_message(_said(line)):
                 message.at = self.job.shared(Clock).read(first(line, *TIME_KEYS))
                 messages.append(message)
@@ -61,18 +66,15 @@ class Lines(LogReader):
         about = {key: opening[key] for key in (*SESSION_KEYS, *TIME_KEYS) if key in opening}
         log = read_record(about | {"messages": raw}, self.job.format, messages)
         log.grows, log.meta = True, own_fields(opening, _OF_THE_MESSAGE)
-        if before:  # what this part gave when it was read alone
-            alone = read_record(about | {"messages": raw[len(before) :]})
-            log.replaces = tuple(trace_id(alone, mark) for mark in marks_of(alone.messages)[1:])
         return log
 
 
-def _follows(session: str | None, line: Record, before: list[Record]) -> bool:
+def _follows(session: str | None, before: list[Record], lines: list[Record]) -> bool:
     """A name such as "1" may be another session's, unless these lines take up an unfinished turn."""
-    began, ended = (moment(first(one, *TIME_KEYS)) for one in (line, before[-1]))
+    began, ended = (moment(first(one, *TIME_KEYS)) for one in (lines[0], before[-1]))
     if began and ended and began < ended:
         return False
-    said, last = read_message(_said(line)), read_message(_said(before[-1]))
+    said, last = read_message(_said(lines[0])), read_message(_said(before[-1]))
     if not (said and last) or is_unique(session or ""):
         return is_unique(session or "")
     return bool(said.results and (last.calls or last.results)) or (

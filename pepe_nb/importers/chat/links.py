@@ -15,7 +15,7 @@ from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.shapes.parts import hints_call
 from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.turns import answer_calls
-from pepe_nb.traces.values import is_unique
+from pepe_nb.traces.values import is_unique, moment
 
 _ALIKE = 20  # conversations with the same messages so far that are told apart
 _AT_HAND = 5000  # named conversations whose messages are held; others are read again from their items
@@ -124,6 +124,17 @@ class Links:
         if log.asked is not None:
             turn.links.update(links)
 
+    def read_too_soon(self, log: Log, start: Start) -> list[str]:
+        """The stored traces that were made from this request before the ones that it follows had come."""
+        key, shelf = f"response {log.response_id}", self._job.shelf
+        stored = shelf.find([key]) if shelf and start.link.key else {}
+        links = {trace_id: Link(*json.loads(text)[key]) for trace_id, text in stored.items()}
+        return [
+            trace_id
+            for trace_id, link in links.items()
+            if link.identity == log.identity and link.depth <= start.link.depth
+        ]
+
     def _by_repeat(self, log: Log, start: Start) -> None:
         """Find the longest start of the request that earlier records have already given."""
         messages = log.messages
@@ -180,15 +191,18 @@ class Links:
 
     def _last_in_thread(self, log: Log) -> str | None:
         key = f"thread {log.thread}"
-        if (again := self._saved(f"response {log.response_id}")) and again.identity == log.identity:
-            return again.before
         held, mid_turn = self._named.get(key), log.messages and log.messages[0].results
+        again = self._saved(f"response {log.response_id}")
+        if again and again.identity == log.identity and (again.before or not held or held[1] == again.key):
+            return again.before
         if not (mid_turn or is_unique(log.thread or "") or (held and held[0] == self._job.file)):
             return None  # another file's "conv_1" is another conversation
         if held:
             return str(held[1])
         shelved = (Link(*links[key]) for links in self._from_shelf([key]))
-        return max(shelved, key=lambda link: link.depth, default=Link()).key
+        last = max(shelved, key=lambda link: link.depth, default=Link()).key
+        ended = moment(link.charges[0][-1]) if last and (link := self._saved(last)) else None
+        return None if log.at and ended and log.at < ended else last  # an earlier part has come late
 
     def _name(self, log: Log, start: Start, turn: Turn, link: Link, answer: int) -> dict[str, Link]:
         key = f"response {log.response_id}"

@@ -33,7 +33,7 @@ class Log:
         errors: Why a turn failed, by the position of one of its messages.
         rewinds: How many turns the user took back, by the position of the next message.
         inside: The steps that happened inside a call, by its id.
-        replaces: Other ids that it was stored under, when less of it was known.
+        replaces: The ids that its turns had when less was known, by how many messages follow one of theirs.
         marks: Where trace ids are not made from `messages` as they stand, `marks_of` what they are made from.
     """
 
@@ -68,7 +68,7 @@ class Log:
     rewinds: dict[int, int] | None = None
     inside: dict[str, list[Step]] | None = None
     marks: list[bytes] | None = None
-    replaces: tuple[str, ...] = ()
+    replaces: dict[int, str] | None = None
 
 
 def marks_of(messages: Iterable[Message], mark: bytes = b"", *, exact: bool = False) -> list[bytes]:

@@ -171,7 +171,7 @@ def _origin(record: Record, raw: list[Any], response: Any) -> Any:
 def _instructions(messages: list[Message]) -> list[str | None]:
     """The system's messages, as trace ids take them."""
     return [
-        message.id_text if isinstance(message.id_text, str) else message.text
+        (message.id_text or None) if isinstance(message.id_text, str) else message.text
         for message in messages
         if message.role == "system" and message.id_text is not False
     ]

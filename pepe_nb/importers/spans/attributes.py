@@ -20,6 +20,7 @@ _CONTENT_EVENTS = (
     "gen_ai.content.prompt",
     "gen_ai.content.completion",
 )
+_ELIDED = "<elided>"  # what ADK logs where it may not log the content
 # MLflow copies a request's and a response's fields to attributes of the same names.
 _MLFLOW = {"model": "gen_ai.request.model", "id": "gen_ai.response.id", "status": "gen_ai.response.status"}
 
@@ -109,6 +110,11 @@ def _add_events(span: Span, attributes: Record) -> None:
     outputs: list[Record] = []
     for name, event in sorted(span.events, key=lambda pair: pair[1].get("event.time") or 0) + kept:
         body = fields(decoded(event.get("gen_ai.event.content"))) or event
+        if body.get("content") == _ELIDED:
+            continue
+        content = fields(body.get("content"))
+        if "parts" in content:  # ADK logs Gemini's own message, and as the user's whoever said it
+            body = {"finish_reason": body.get("finish_reason")} | present(content)
         if name in _CONTENT_EVENTS:
             attributes.update(present(event))
         elif role := _MESSAGE_EVENT.fullmatch(name):

@@ -21,6 +21,8 @@ _PARENT_ID = ("parentSpanId", "parent_span_id", "parent_id", "parentId", "parent
 _START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp", "Timestamp")
 _END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
 _LOGGED = ("timeUnixNano", "time_unix_nano", "timestamp", "observedTimeUnixNano", "observed_timestamp")
+_OF_A_LOG = ("body", "eventName", "event_name", "timeUnixNano", "time_unix_nano", "observedTimeUnixNano")
+_EVENT_NAME = ("event.name", "otel.event.name")
 _DEPLOYMENT = ("service.name", "service.version", "deployment.environment.name", "deployment.environment")
 _ATTRIBUTES = ("attributes", "tags", "span_attributes", "SpanAttributes")
 
@@ -39,7 +41,7 @@ def read_spans(record: Record) -> Iterator[Span | PepeError]:
     if record.keys().isdisjoint(_RESOURCES):
         yield from _with_children([record], {})
         return
-    for resource in map(fields, listed(first(record, *_RESOURCES))):
+    for resource in (fields(one) for key in _RESOURCES for one in listed(record.get(key))):
         about = _attributes(fields(resource.get("resource")).get("attributes"))
         for scope in map(fields, listed(first(resource, *_SCOPES))):
             yield from _with_children([*map(fields, listed(first(scope, *_ITEMS)))], about)
@@ -55,10 +57,10 @@ def read_span(item: Record, resource: Record | None = None) -> Span | PepeError:
     ids = _context(item)
     trace_id, span_id = _id(first(ids, *_TRACE_ID)), _id(first(ids, *_SPAN_ID, "id"))
     if trace_id is None or span_id is None:
-        return PepeError("a span has no trace id or no span id.")
+        return PepeError("a span or log record has no trace id or no span id.")
     attributes = _attributes(first(item, *_ATTRIBUTES))
-    if "body" in item or "eventName" in item:  # a log record, which is an event of its span
-        event = label(item, "eventName", "event_name") or label(attributes, "event.name") or ""
+    if not item.keys().isdisjoint(_OF_A_LOG):  # a log record, which is an event of its span
+        event = label(item, "eventName", "event_name") or label(attributes, *_EVENT_NAME) or ""
         body = fields(decoded(_value(item.get("body"))))
         time = {"event.time": nanoseconds(first(item, *_LOGGED))}
         return Span("otel", trace_id, span_id, events=[(event, attributes | body | time)])
