@@ -163,16 +163,92 @@ def test_a_result_alone_does_not_show_the_tools(read):
     assert (trace.reply, trace.tools_visible) == ("4", False)
 
 
+def test_the_python_sdks_dataclasses(read):
+    def message(content, **more):
+        return {"content": content, "parent_tool_use_id": None, **more}
+
+    (trace,) = read(
+        message("List the files"),
+        message([{"thinking": "Hm."}, {"id": "a", "name": "Bash", "input": {}}], model="claude-x"),
+        message([{"tool_use_id": "a", "content": "no shell", "is_error": True}]),
+        message([{"text": "I can't."}], model="claude-x"),
+        {"subtype": "success", "num_turns": 2, "session_id": None, "usage": {"input_tokens": 7}},
+    )
+    assert (trace.prompt, trace.reply, trace.tokens_in) == ("List the files", "I can't.", 7)
+    assert [(call.name, call.status) for call in trace.calls] == [("Bash", "error")]
+
+
+def contexts(traces):
+    return [(trace.turn, [said["content"] for said in trace.context]) for trace in traces]
+
+
+def test_a_rewound_turn_is_no_part_of_the_later_ones_context(read):
+    lines = []
+    for prompt, parent in (("a", None), ("b", "A"), ("c", "A"), ("d", None)):
+        lines.append(line("user", prompt, uuid=prompt, parentUuid=parent))
+        lines.append(line("assistant", prompt.upper(), uuid=prompt.upper(), parentUuid=prompt))
+    traces = read(*lines)
+    assert contexts(traces) == [(1, []), (2, ["a", "A"]), (3, ["a", "A"]), (1, [])]
+    assert traces[3].conversation != traces[0].conversation
+
+
+def test_a_session_that_repeats_another_is_pointed_out(read):
+    lines = [line("user", "a"), line("assistant", "b", requestId="req_1")]
+    with pytest.warns(PepeWarning, match="repeats another's turns"):
+        read(*lines, *(one | {"sessionId": "t"} for one in lines))
+
+
+def item(kind, **payload):
+    return {"type": "response_item", "payload": {"type": kind, **payload}}
+
+
+def event(kind, **payload):
+    return {"type": "event_msg", "payload": {"type": kind, **payload}}
+
+
+def said(role, text, **more):
+    return item("message", role=role, content=[{"type": "input_text", "text": text}], **more)
+
+
+def header(**more):
+    return {"type": "session_meta", "payload": {"id": "s", **more}}
+
+
+def test_codex_rolls_turns_back_and_takes_words_mid_task(read):
+    traces = read(
+        *(header(), said("user", "a"), said("assistant", "A"), said("user", "b"), said("assistant", "B")),
+        *(event("thread_rolled_back", num_turns=1), event("task_started"), said("user", "c")),
+        *(said("assistant", "On it.", phase="commentary"), said("user", "Hurry"), said("assistant", "C")),
+    )
+    assert contexts(traces) == [(1, []), (2, ["a", "A"]), (3, ["a", "A"])]
+    assert (traces[2].reply, [step.text for step in traces[2].steps if step.kind == "user"]) == (
+        "C",
+        ["Hurry"],
+    )
+
+
+def test_codexs_first_rollouts_have_bare_items(read):
+    lines = said("user", "a")["payload"], {"record_type": "state"}, said("assistant", "A")["payload"]
+    (trace,) = read({"id": "s", "timestamp": "2025-06-01T09:00:00Z", "instructions": "Be brief."}, *lines)
+    assert (trace.source, trace.prompt, trace.reply, trace.system_prompt) == ("codex", "a", "A", "Be brief.")
+
+
+@pytest.mark.parametrize(
+    ("about", "work", "warning", "visible"),
+    [
+        ({}, [item("function_call", name="spawn_agent", call_id="a")], "rollout of its own", False),
+        ({}, [event("exec_command_end", call_id="a")], "only its exec_command_end event", False),
+        ({"forked_from_id": "p"}, [], "repeats its parent's turns", True),
+        ({"history_base": {"thread_id": "p"}}, [], "lacks that context", True),
+    ],
+)
+def test_what_a_codex_rollout_leaves_out_is_named(read, about, work, warning, visible):
+    with pytest.warns(PepeWarning, match=warning):
+        (trace,) = read(header(**about), said("user", "a"), *work, said("assistant", "A"))
+    assert trace.tools_visible is visible
+
+
 def test_a_codex_rollout(read):
-    def item(kind, **payload):
-        return {"type": "response_item", "payload": {"type": kind, **payload}}
-
-    def event(kind, **payload):
-        return {"type": "event_msg", "payload": {"type": kind, **payload}}
-
-    def said(role, text, **more):
-        return item("message", role=role, content=[{"type": "input_text", "text": text}], **more)
-
     def used(total):
         last = {"input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 5}
         return event(

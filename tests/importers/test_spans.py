@@ -343,3 +343,54 @@ def test_openllmetry_wraps_a_langchain_tools_result(read):
     assert [(call.text, call.status) for call in read(agent(input="Hi"), ran)[0].calls] == [
         ("No such order.", "error")
     ]
+
+
+def test_a_call_that_waits_for_approval_has_a_span_but_never_ran(read):
+    (trace,) = read(agent(), model("m", 1, asks("pay")), tool("t", 4, called="pay", n=1))
+    assert [(call.name, call.status) for call in trace.calls] == [("pay", "unanswered")]
+
+
+@pytest.mark.parametrize(
+    ("asked", "turns"),
+    [
+        (["Hi", {"role": "assistant", "content": "Hello."}, "More"], [("Hi", "Hello."), ("More", "Done.")]),
+        (["Rate this: Hello."], [("Hi", "Done.")]),
+    ],
+    ids=["conversation", "pipeline"],
+)
+def test_two_runs_that_share_only_a_trace(read, asked, turns):
+    first = agent("a"), model("m", 1, "Hello.", parent="a", given=["Hi"])
+    traces = read(*first, agent("b"), model("n", 5, "Done.", parent="b", given=asked))
+    assert [(trace.prompt, trace.reply) for trace in traces] == turns
+    assert (traces[0].id, traces[-1].turn, traces[-1].conversation) == (
+        TRACE,
+        len(turns),
+        traces[0].conversation,
+    )
+
+
+def with_logs(spans, *events):
+    """One OTLP document that holds both spans and their log records."""
+    about = {"traceId": TRACE, "spanId": "m", "timeUnixNano": "1"}
+    logs = [about | {"attributes": {"otel.event.name": name}, "body": body} for name, body in events]
+    return {
+        "resourceSpans": [{"scopeSpans": [{"spans": spans}]}],
+        "resourceLogs": [{"scopeLogs": [{"logRecords": logs}]}],
+    }
+
+
+def test_adks_log_records_in_the_same_document_as_the_spans(read):
+    def said(role, text):
+        return json.dumps({"content": {"role": role, "parts": [{"text": text}]}})
+
+    asked = [("gen_ai.user.message", said(*one)) for one in (("user", "a"), ("model", "b"), ("user", "c"))]
+    call = span("m", None, 1, 2, {"gen_ai.operation.name": "generate_content"})
+    (trace,) = read(with_logs([call], *asked, ("gen_ai.choice", said("model", "d"))))
+    assert (trace.prompt, trace.reply, trace.tools_visible) == ("c", "d", True)
+    assert [said["role"] for said in trace.context] == ["user", "assistant"]
+
+
+def test_content_that_adk_elided_is_no_reply(read):
+    call = span("m", None, 1, 2, {"gen_ai.operation.name": "chat", "input.value": "a", "output.value": "b"})
+    (trace,) = read(with_logs([call], ("gen_ai.choice", '{"content": "<elided>"}')))
+    assert trace.reply == "b"

@@ -17,7 +17,7 @@ from pepe_nb.traces.shapes.read import finish_reason, set_usage
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.values import Record, either, fields, label, listed, moment
+from pepe_nb.traces.values import Record, decoded, either, fields, label, listed, moment
 
 _VERDICTS = {1: "good", "PASSED": "good", 2: "bad", "FAILED": "bad"}
 
@@ -99,6 +99,8 @@ def _session(record: Record) -> Log:
             messages.append(Message("system"))
     unwrap_results(messages)
     _keep_last_results(messages)
+    if _set_requests_apart(messages):
+        errors.setdefault(len(messages) - 1, "it stopped to wait for a person's answer")
     authors = (label(fields(event), "author") for event in record["events"])
     identity = digest("adk", record.get("id"), fields(record["events"][0]).get("id"))
     log = Log(
@@ -125,6 +127,24 @@ def _keep_last_results(messages: list[Message]) -> None:
             retell(message, message.text)
             message.commentary = True
         message.results = fresh
+
+
+def _set_requests_apart(messages: list[Message]) -> bool:
+    """ADK asks for a confirmation or a sign-in by a call, which is not the agent's. Says if one is open."""
+    waiting = None
+    for message in messages:
+        for call in message.calls:
+            if (call.name or "").startswith("adk_request_"):
+                call.kind, waiting = "server_tool", call.id
+        for result in message.results:
+            answer = fields(decoded(result.text))
+            if answer.get("error") == "This tool call is rejected.":
+                result.status = "denied"
+            elif answer.get("status") == "error":  # as ADK's guide has tools report a failure
+                result.status = "error"
+            waiting = None if result.id == waiting else waiting
+        waiting = None if message.starts_turn else waiting
+    return waiting is not None
 
 
 def _said(event: Any) -> list[Message]:

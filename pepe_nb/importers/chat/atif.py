@@ -52,11 +52,11 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
         for one in map(fields, listed(trajectory.get("subagent_trajectories")))
     }
     messages: list[Message] = []
-    aside: list[Record] = []  # a sub-agent's steps, which Claude Code's trajectories have among the others
+    aside: dict[str | None, list[Record]] = {}  # Claude Code's sub-agents have their steps among the others
     summarised = False
     for step in listed(trajectory.get("steps")):
-        if fields(fields(step).get("extra")).get("is_sidechain"):
-            aside.append(step | {"extra": None})
+        if (extra := fields(fields(step).get("extra"))).get("is_sidechain"):
+            aside.setdefault(label(extra, "agent_id"), []).append(step | {"extra": None})
             continue
         if (role := _ROLES.get(label(fields(step), "source") or "")) is None:
             messages.append(Message("system"))
@@ -88,13 +88,17 @@ def _messages(trajectory: Record, inside: dict[str, list[Step]]) -> list[Message
             if reply := said.text or stated:  # the call only says that the words beside it are the last
                 messages.append(Message("assistant", reply, model=said.model, at=said.at))
                 said.text = None
-    if aside:
-        askers = [(said, call.id) for said in messages for call in said.calls if call.name in _DELEGATES]
-        if len(askers) == 1:
-            _add_sub_agent(*askers[0], trajectory | {"steps": aside}, inside)
-        elif messages:
+    askers = [(said, call) for said in messages for call in said.calls if call.name in _DELEGATES]
+    for steps in aside.values():
+        fit = [one for one in askers if fields(one[1].args).get("prompt") == steps[0].get("message")]
+        works = any(step.get("tool_calls") for step in steps)
+        if len(fit := fit or (askers if works else [])) == 1 and (len(askers) == 1 or None not in aside):
+            _add_sub_agent(fit[0][0], fit[0][1].id, trajectory | {"steps": steps}, inside)
+        elif works:
             for said in [said for said, _ in askers] or messages[-1:]:
                 add_gap(said, "sub-agent whose steps don't name the call that they belong to")
+    if messages and trajectory.get("continued_trajectory_ref"):
+        add_gap(messages[-1], "trajectory that goes on in another file")
     return messages
 
 

@@ -57,6 +57,7 @@ class ClaudeCode(LogReader):
         self._last: str | None = None
         self._put_off: list[Path] = []
         self._used: set[Path] = set()
+        self._owners: dict[str, str | None] = {}  # each session, by the id of its first response
 
     def recognises(self, record: Record) -> bool:
         if not isinstance(kind := record.get("type"), str):
@@ -85,6 +86,9 @@ class ClaudeCode(LogReader):
             self._put_off.append(path)  # it belongs inside a call of its session, if that is imported too
             return
         for session, lines in sessions.items():
+            answers = (label(line, "requestId") for line in lines if line["type"] == "assistant")
+            if (answer := next(answers, None)) and self._owners.setdefault(answer, session) != session:
+                self.job.note("A resumed Claude Code session repeats another's turns, which count in both.")
             whole = self.job.shared(Parts).whole(f"claude-code {session}", lines, _follows)
             yield from self._read_session(session, whole, path)
 

@@ -9,7 +9,7 @@ from pepe_nb.traces.values import Record, fields, label, listed, moment, number
 
 _ADDED = re.compile(
     r"\A(?:\s*<(ide_\w+|system-reminder|local-command-\w+|bash-\w+|session-start-hook|user-prompt-submit-hook"
-    r"|user-memory-input|task-notification)>.*?</\1>)+\s*",
+    r"|post-tool-use-hook|user-memory-input|task-notification)>.*?</\1>)+\s*",
     re.DOTALL,
 )
 _COMMAND = re.compile(

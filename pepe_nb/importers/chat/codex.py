@@ -73,6 +73,12 @@ class Codex(LogReader):
         whole = self.job.shared(Parts).whole("codex rollout", lines, _follows)
         log = _Rollout(whole.lines).log
         log.replaces = whole.replaces(log, lambda part: _Rollout(part).log)
+        if log.meta.get("history_base"):
+            self.job.note(
+                "A forked Codex rollout leaves its earlier turns in its parent's, so lacks that context."
+            )
+        elif log.meta.get("forked_from_id"):
+            self.job.note("A forked Codex rollout repeats its parent's turns, which count again with it.")
         if whole.apart:
             self.job.note(f"Codex lines with no header were taken for the rest of the session {log.session}.")
         elif whole.lines[0]["type"] != "session_meta":
@@ -173,6 +179,8 @@ class _Rollout:
                 self._close()
         elif message.role == "assistant":
             message.model, self._finished = self._model, False
+            if any(call.name == "spawn_agent" for call in message.calls):
+                add_gap(message, "sub-agent, whose calls are in a rollout of its own")
             self._calls |= {call.id: call for call in message.calls if call.id}
         for result in message.results:
             _read_output(result)

@@ -96,7 +96,7 @@ def _sample(sample: Record, task: Record) -> Log:
 
 
 def _mark_nudges(messages: list[Message]) -> None:
-    """Inspect's agents speak in the user's name to keep the model going, and to relay another agent's work."""
+    """Inspect's agents speak in the user's name to keep the model going, and to relay another's work."""
     handed_off = False
     for message in messages:
         if message.starts_turn and (handed_off or _NUDGE.match(message.text or "")):

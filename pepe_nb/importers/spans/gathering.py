@@ -7,6 +7,7 @@ and an import that brings more of them reads the trace again from both.
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate
 
 from pepe_nb.importers.base import Job
@@ -14,12 +15,14 @@ from pepe_nb.importers.pepe_home import export_id
 from pepe_nb.importers.spans import conventions
 from pepe_nb.importers.spans.about import CREDENTIAL
 from pepe_nb.importers.spans.assemble import assemble
+from pepe_nb.importers.spans.exchanges import exchanges
 from pepe_nb.importers.spans.ids import is_older_reading
 from pepe_nb.importers.spans.joining import Piece, join, loose_ends, piece_of, together
 from pepe_nb.importers.spans.sessions import Sessions
 from pepe_nb.importers.spans.span import TRACE_LEVEL, Event, Span, merged
 from pepe_nb.importers.spans.spool import Spool, values_of
 from pepe_nb.jsonio import digest
+from pepe_nb.traces.conversation import conversation_id
 from pepe_nb.traces.prices import add_estimate
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import MALFORMED, is_unique, moment
@@ -71,9 +74,12 @@ class Gathering:
             trace_id = self._spool.traces[turn[0]][0]
             if turn[0] in self._originals:
                 yield self._originals[turn[0]]
-            elif trace_id not in self._exports and (trace := self._trace(turn, sessions, fresh)):
-                if trace.conversation is None:
-                    trace.conversation, trace.turn = places.get(turn[0], (None, None))
+                continue
+            traces = [] if trace_id in self._exports else self._traces(turn, sessions, fresh)
+            for position, trace in enumerate(traces):
+                if trace.conversation is None and (turn[0] in places or len(traces) > 1):
+                    trace.conversation, first = places.get(turn[0], (conversation_id(trace_id), 1))
+                    trace.turn = first + position
                 yield trace
 
     def close(self) -> None:
@@ -123,27 +129,29 @@ class Gathering:
         except MALFORMED:
             return None
 
-    def _trace(self, turn: list[int], sessions: Sessions, fresh: int) -> Trace | None:
+    def _traces(self, turn: list[int], sessions: Sessions, fresh: int) -> list[Trace]:
         names = [self._spool.traces[number][0] for number in turn]
         parts = [self._spool.spans(number) for number in turn]
         if events := self._session_scores.get(sessions.names.get(turn[0], "")):
             parts[0].append(Span(parts[0][0].source, names[0], TRACE_LEVEL, events=events))
         try:
-            trace = assemble(names[0], together(parts), self._job.unread)
+            each = exchanges(parts[0]) if len(parts) == 1 and is_unique(names[0]) else [together(parts)]
+            ids = [names[0], *(digest(names[0], position) for position in range(1, len(each)))]
+            traces = list(filter(None, map(partial(assemble, unread=self._job.unread), ids, each)))
         except MALFORMED as error:
             self._job.skip(f"trace {names[0]} is malformed ({type(error).__name__}: {error}).", "trace")
-            return None
-        if trace is None:
+            return []
+        if not traces:
             self._job.skip(f"trace {names[0]} {_lack(parts[0])}.", "trace")
-        else:
+        for trace in traces:
             add_estimate(trace, conventions.provider(parts[0]))
             if trace.meta.get("resumed"):
                 self._job.note(
                     "Where a LangGraph graph was resumed, the prompt is the answer that resumed it."
                 )
-        if trace or (is_unique(names[0]) and not _EDGE <= turn[0] < fresh - _EDGE):
-            self._shelve(trace, names, parts, self._ends.get(turn[0], []))
-        return trace
+        if traces or (is_unique(names[0]) and not _EDGE <= turn[0] < fresh - _EDGE):
+            self._shelve(next(iter(traces), None), names, parts, self._ends.get(turn[0], []))
+        return traces
 
     def _shelve(
         self, trace: Trace | None, names: list[str], parts: list[list[Span]], ends: list[str]

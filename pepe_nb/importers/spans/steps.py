@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import takewhile
 from typing import Any
 
 from pepe_nb import limits
@@ -24,6 +25,10 @@ def read_steps(nodes: list[Node], reported: list[Message], *, concluded: bool) -
     if not tools and not any(asked.values()) and any(message.calls for message in reported):
         return steps_of(reported)
     unspanned = _without_spans(asked, tools, concluded)
+    if not concluded:
+        # A call that waits for approval has a span too, with its arguments and no result.
+        last = takewhile(lambda node: node.kind != "model", reversed(nodes)) if asked else ()
+        mark_unanswered(node.call for node in last if node.call and node.call.args is not None)
     for node in nodes:
         if node.call:
             _time(node.call, node)
