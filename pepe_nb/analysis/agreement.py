@@ -156,6 +156,7 @@ def _by_id(labels: pd.DataFrame) -> dict[str, tuple[str, str | None]]:
             "The labels should be a DataFrame with the columns id and label, as from ws.labels()."
         )
     given: dict[str, tuple[str, str | None]] = {}
+    same_as = labels.attrs.get("same_as", {})  # a conversation of one turn, and that turn
     # ws.labels() lists people's first; a file of labels marks a source's.
     for row in sorted(rows_of(labels), key=lambda row: row.get("from_source") is True):
         label = "" if is_missing(row["label"]) else str(row["label"]).strip().lower()
@@ -164,7 +165,9 @@ def _by_id(labels: pd.DataFrame) -> dict[str, tuple[str, str | None]]:
                 f"A label is good or bad, not {row['label']!r}. Map the column label to those words."
             )
         if label:
-            given.setdefault(str(row[key]), (label, row.get("note")))
+            for each in (str(row[key]), same_as.get(row[key])):
+                if each:
+                    given.setdefault(each, (label, row.get("note")))
     return given
 
 

@@ -90,6 +90,12 @@ def _blind_spots(
     if reasons and good:
         yield "fails as recorded", f"What it was recorded from fails it: {'; '.join(reasons)}."
         return
+    if reasons and not any(clashes(case.expect, case.expect)):  # every copy would fail, and prove nothing
+        yield (
+            "not audited",
+            f"It has no good recording, and calls made up from its checks fail it: {reasons[0]}.",
+        )
+        return
     missed = _missed(
         spoiled_calls(case, _answered(run), setting, tools), expect if has_text else on_calls, setting
     )

@@ -30,8 +30,15 @@ def needed_calls(expect: Expect) -> list[Step]:
     """Calls that satisfy the checks that ask for one, as few as can easily be found."""
     calls = [Step("tool", each.name, args=_example(each.args)) for each in _required(expect)]
     pinned = {call.name for call in calls}
-    for value in values_of(expect, "tool_args"):
-        calls += [Step("tool", name, args=args) for name, args in wanted_calls(value) if name not in pinned]
+    for name, args in (pair for value in values_of(expect, "tool_args") for pair in wanted_calls(value)):
+        if name in pinned:
+            continue
+        # One call can satisfy several, as long as they don't differ on an argument.
+        fits = (c for c in calls if c.name == name and all(c.args.get(k, v) == v for k, v in args.items()))
+        if call := next(fits, None):
+            call.args = call.args | args
+        else:
+            calls.append(Step("tool", name, args=args))
     ordered = []
     for name in expect.get("tool_order") or []:
         place = next((place for place, call in enumerate(calls) if call.name == name), None)

@@ -16,6 +16,7 @@ from pepe_nb.home import Home
 from pepe_nb.store.filters import TRAFFIC, Names, TraceFilter, facts_of, listed
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.verdicts import VERDICT_KEYS
 
 _FEWEST = 3  # conversations that must have a trait for it to be tried
 _FEW_VALUES = 4  # a number with more values than this is also cut at its quartiles
@@ -52,6 +53,8 @@ def patterns(home: Home, where: TraceFilter = TRAFFIC, ignore: Names = None) -> 
     labels = store.labels.all(every=True)
     # A verdict's copies and details go with it, such as `info.reward_info.reward` with `reward`.
     left_out = {f"*{key}*" for label in labels for key in label.made_from} | {*listed(ignore or [])}
+    if any(label.made_from for label in labels):  # a source often says it twice, as `reward` and `success`
+        left_out |= VERDICT_KEYS
     tags: dict[str, list[str]] = defaultdict(list)
     for label in labels:
         tags[label.id] += label.tags

@@ -11,6 +11,7 @@ from pepe_nb.front.filters import filtered
 from pepe_nb.front.ids import Ids, ids_of
 from pepe_nb.front.part import Part
 from pepe_nb.store.filters import EVERYTHING, TraceFilter
+from pepe_nb.store.traces import TraceIndex
 from pepe_nb.store.verdicts import Label
 from pepe_nb.text import shorten
 
@@ -65,7 +66,10 @@ class Labelling(Part):
             else:
                 counted = store.labels.of_all(keys).items()
                 found = store.labels.matching([replace(each, id=key) for key, each in counted if each], where)
-        return build_frame(map(label_row, found[:limit]), LABELS)
+        frame = build_frame(map(label_row, found[:limit]), LABELS)
+        # pn.agreement has no store in which to learn that two ids name the same thing.
+        frame.attrs["same_as"] = _other_ids(store, list(frame["id"]))
+        return frame
 
     def export_labels(self, path: str | os.PathLike[str], ids: "Ids | None" = None) -> Path:
         """Write every person's and source's labels to a file that `import_labels` reads, and return its path.
@@ -113,6 +117,14 @@ class Labelling(Part):
         warn(notes)
         rows = (label_row(label) | {"change": change} for label, change in changes)
         return build_frame(rows, LABELS | {"change": "str"})
+
+
+def _other_ids(store: TraceIndex, ids: list[str]) -> dict[str, str]:
+    """For each of these that is a conversation of one turn, the turn's id, and the other way round."""
+    lone = [row["id"] for row in store.conversation_rows(TraceFilter(ids=ids)) if row["turns"] == 1]
+    pairs = {row["id"]: row["conversation"] for row in store.rows(TraceFilter(ids=lone))}
+    pairs |= {whole: turn for turn, whole in pairs.items()}
+    return {key: pairs[key] for key in ids if key in pairs}
 
 
 def label_row(label: Label) -> dict[str, Any]:

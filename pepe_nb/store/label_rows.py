@@ -56,7 +56,7 @@ def merge_labels(traces: TraceIndex, rows: Iterable[tuple[str, dict[str, Any]]],
             )
     changes = [(label, _change(label, stored.get((*key, True)))) for key, (_, label) in merged.items()]
     traces.labels.put([label for label, change in changes if change in ("added", "changed")])
-    notes = []
+    notes = [] if given else ["The table has no labels, notes or tags, so nothing was stored."]
     if strangers:
         notes.append(
             f"No trace or conversation here has {plural(len(strangers), 'id')} of the table, such as "

@@ -11,7 +11,7 @@ _KEYS = (
     *("reward", "success", "passed", "resolved", "correct", "is_correct", "thumbs", "thumbs_up"),
     *("feedback", "user_feedback", "rating", "verdict", "label", "score"),
 )
-_ANY_KEY = frozenset(_KEYS)
+VERDICT_KEYS = frozenset(_KEYS)
 _WORDS = {
     **dict.fromkeys(("good", "up", "thumbs_up", "thumbsup", "👍", "like", "liked", "helpful"), "good"),
     **dict.fromkeys(("true", "yes", "pass", "passed", "correct", "success"), "good"),
@@ -33,7 +33,7 @@ _FAULT = re.compile(
 
 def read_verdict(record: Record, whole: bool = False) -> SourceVerdict | None:
     """The verdict in a record's own fields, if one of them clearly says good or bad."""
-    if _ANY_KEY.isdisjoint(record):
+    if VERDICT_KEYS.isdisjoint(record):
         return None
     for key in _KEYS:
         value, note = record.get(key), None

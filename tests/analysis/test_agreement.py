@@ -99,3 +99,15 @@ def test_the_corrected_rates_interval_covers_where_the_raw_rate_is_far_off():
         raw.append(failed.mean())
     assert np.mean(covered) >= 0.9
     assert np.mean(raw) > 0.27
+
+
+@pytest.mark.parametrize("labelled", ["traces", "conversations"])
+@pytest.mark.parametrize("scored", ["traces", "conversations"])
+def test_a_conversation_of_one_turn_is_that_turn(ws, labelled, scored):
+    ws._home.traces.add([pn.Trace(prompt=f"Ask {n}", reply=["no", "yes"][n % 2]) for n in range(20)])
+    table = getattr(ws, labelled)()
+    ws.label(table[table.reply == "no"], "bad")
+    ws.label(table[table.reply == "yes"], "good")
+    results = ws.score(getattr(ws, scored)(), {"contains": ["yes"]}, progress=False)
+    row = pn.agreement(results, ws.labels()).iloc[0]
+    assert (row.labelled, row.caught, row.false_alarms) == (20, 1, 0)

@@ -180,3 +180,8 @@ def test_twins_that_expect_other_actions_or_answers(ws):
     cases = [{"prompt": prompt, "expect": expect} for prompt, pair in pairs.items() for expect in pair]
     table = audit(ws, *cases, {"prompt": "a", "later_prompts": ["More"], "expect": {"equals": "No"}})
     assert table.finding[table.finding.isin(["duplicate", "contradiction"])].size == 4
+
+
+def test_a_case_that_could_not_be_spoiled_is_not_called_sound(ws):
+    expect = {"actions": [{"name": "refund", "args": {"order": {"$matches": "^A"}}}]}
+    assert audit(ws, {"expect": expect}).finding.tolist() == ["not audited"]

@@ -36,6 +36,7 @@ def test_what_the_label_was_made_from_is_left_out(ws, tmp_path):
         return {
             "messages": turns * (3 if bad else 1), "model": "old" if bad else "new", "reward": float(not bad),
             "info": {"reward_info": {"db": not bad}, "region": "eu" if bad else "us"}, "wait": 100.5 - n,
+            "success": not bad,
         }  # fmt: skip
 
     (log := tmp_path / "log.jsonl").write_text("\n".join(json.dumps(record(n)) for n in range(30)))

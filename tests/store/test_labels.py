@@ -139,6 +139,11 @@ def test_to_a_file_and_into_another_home(ws, tmp_path, ending):
     assert other.labels(every=True).equals(ws.labels(every=True))
 
 
+def test_a_sheet_that_nobody_filled_in_is_pointed_out(ws, tmp_path):
+    with pytest.warns(pn.PepeWarning, match="no labels"):
+        assert ws.import_labels(ws.export_labels(tmp_path / "sheet.csv", ["b2"])).empty
+
+
 def test_a_colleague_fills_in_a_sheet(ws, tmp_path):
     ws.label("c1", "good", by="ana")
     path = ws.export_labels(tmp_path / "sheet.csv", ["conv-a", "conv-b", "b2", "c1"])
