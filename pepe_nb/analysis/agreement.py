@@ -1,5 +1,6 @@
 """How well checks or a judge agree with labels, and the failure rate once their mistakes are allowed for."""
 
+import json
 import math
 from collections import Counter
 from typing import Any
@@ -156,7 +157,7 @@ def _by_id(labels: pd.DataFrame) -> dict[str, tuple[str, str | None]]:
             "The labels should be a DataFrame with the columns id and label, as from ws.labels()."
         )
     given: dict[str, tuple[str, str | None]] = {}
-    same_as = labels.attrs.get("same_as", {})  # a conversation of one turn, and that turn
+    same_as = json.loads(labels.attrs.get("same_as", "{}"))  # a conversation of one turn, and that turn
     # ws.labels() lists people's first; a file of labels marks a source's.
     for row in sorted(rows_of(labels), key=lambda row: row.get("from_source") is True):
         label = "" if is_missing(row["label"]) else str(row["label"]).strip().lower()

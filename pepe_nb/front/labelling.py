@@ -1,5 +1,6 @@
 """Labels on traces and conversations."""
 
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -68,7 +69,8 @@ class Labelling(Part):
                 found = store.labels.matching([replace(each, id=key) for key, each in counted if each], where)
         frame = build_frame(map(label_row, found[:limit]), LABELS)
         # pn.agreement has no store in which to learn that two ids name the same thing.
-        frame.attrs["same_as"] = _other_ids(store, list(frame["id"]))
+        # As text, since pandas would copy a dict at every step.
+        frame.attrs["same_as"] = json.dumps(_other_ids(store, list(frame["id"])))
         return frame
 
     def export_labels(self, path: str | os.PathLike[str], ids: "Ids | None" = None) -> Path:
