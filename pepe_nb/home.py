@@ -43,6 +43,10 @@ class Home:
 
         return Config(self.config_path, self.path, allow_exec=self.allow_exec)
 
+    def declared_kinds(self) -> dict[str, str]:
+        """What tools declared in any trace. It holds for a log of the same tools, which can't say."""
+        return {tool.name: tool.declared for tool in self.traces.tools() if tool.declared}
+
     def kinds(self) -> ToolKinds:
         """The tool kinds as they are now."""
         return read_kinds(self.path)

@@ -151,7 +151,8 @@ def _found(home: Home, sources: list[str | Source]) -> list[Source]:
 class _Drafter:
     def __init__(self, home: Home, choices: Choices) -> None:
         self._home, self._choices = home, choices
-        self._setting, self._secrets = Setting(home.kinds()), known_secrets()
+        self._setting = Setting(home.kinds(), declared=home.declared_kinds())
+        self._secrets = known_secrets()
         self._calls: dict[str | None, dict[str | None, dict[str, list[Any]]]] = {}
 
     def draft(self, source: Source) -> Draft:

@@ -38,6 +38,8 @@ def plan_score(
         )
     case = _as_case(case)
     run, columns = run_columns(options), case_columns(case, "")
+    if "actions" in case.expect:
+        case = case.model_copy(update={"tool_kinds": home.declared_kinds() | (case.tool_kinds or {})})
     attempts, seen = [], Counter[str]()
     for trace in map(whole, sources):
         seen[trace.id] += 1

@@ -134,11 +134,13 @@ def case_for(
     if whole:
         data["later_prompts"] = [turn.prompt for turn in turns[1:]]
     if whole or failure or choices.actions or choices.keep_tool_results:
-        data["tool_results"] = recordings_of(run)
+        data["tool_results"], schemas = recordings_of(run), on_offer(run)
+        kinds = {name: kind for name, kind in setting.declared.items() if name in (*run.tools, *schemas)}
+        kinds |= run.tool_kinds
         optional |= {
             "system_prompt": run.system_prompt,
-            "tool_schemas": on_offer(run),
-            "tool_kinds": run.tool_kinds,
+            "tool_schemas": schemas,
+            "tool_kinds": kinds,
         }
         optional["context"] = any(message.calls for message in run.earlier) and as_chat(run.earlier)
     data |= {key: value for key, value in optional.items() if value}

@@ -90,3 +90,15 @@ def test_a_near_miss_of_a_name_warns(ws):
     use(ws, "transfer_to_human")
     with pytest.warns(pn.PepeWarning, match="Did you mean 'transfer_to_human'"):
         ws.mark_tools(lookups="transfer_to_humans")
+
+
+@pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
+def test_a_declaration_in_one_trace_holds_for_a_log_that_has_none(ws):
+    declared = {"weather": "lookup", "get_ticket": "action"}
+    use(ws, *declared, tool_kinds=declared)
+    steps = [pn.Step("tool", name, "ok", {}) for name in declared]
+    logged = pn.Trace(prompt="Hi", reply="Hello", steps=steps)
+    case = ws.promote(logged, actions=True)
+    assert (case.expect["actions"], case.tool_kinds) == ([{"name": "get_ticket", "args": {}}], declared)
+    (failures,) = ws.score([logged], {"actions": []}, progress=False).failures
+    assert failures == ["get_ticket was called, and the recorded run didn't call it"]
