@@ -2,24 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.grading import UNSEEN, Verdict, failures, grade, models_needed, without_models
 from pepe_nb.errors import PepeError
+from pepe_nb.front.offered import Offered
 from pepe_nb.home import Home
-from pepe_nb.store.filters import TraceFilter
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import BUNDLED, Entry, dump, suite_name, without_keys
 from pepe_nb.suites.notes import Note, summed_up
-from pepe_nb.suites.offered import INFERRED, inferred, lists_its_tools
 from pepe_nb.suites.promotion import SAY_WHAT_SHOULD, Choices, Source, as_run, case_for, refusal, updated
 from pepe_nb.text import known_secrets, plural, shorten
 from pepe_nb.traces.conversation import is_conversation_id
 from pepe_nb.traces.secrets import without_secrets
 from pepe_nb.traces.trace import Trace
 
-_SAMPLE = 40  # traces that are read for each tool, to describe it
 _PERSONAL = (
     "Suites are meant for git, and the case holds {}. To swap in stand-ins, remove it and promote "
     "with redact=True (--redact)."
@@ -153,7 +151,7 @@ class _Drafter:
         self._home, self._choices = home, choices
         self._setting = Setting(home.kinds(), declared=home.declared_kinds())
         self._secrets = known_secrets()
-        self._calls: dict[str | None, dict[str | None, dict[str, list[Any]]]] = {}
+        self._offered = Offered(home.traces)
 
     def draft(self, source: Source) -> Draft:
         from pepe_nb.curation.privacy import sensitive_in
@@ -162,34 +160,12 @@ class _Drafter:
             raise Refused(source, why)
         try:
             case, notes = case_for(
-                self._hidden(source), self._choices, self._setting, self._cleaned, self._on_offer
+                self._hidden(source), self._choices, self._setting, self._cleaned, self._offered.to
             )
             dump([case.expect, case.to_dict().get("tool_results")])  # a model's arguments can hold NaN
         except PepeError as error:
             raise Refused(source, str(error).removesuffix(".")) from error.__cause__
         return Draft(case, notes, sensitive_in(case))
-
-    def _on_offer(self, run: Trace) -> Entry:
-        """The run's own list or else, so as not to give the answer away, all that its agent has called."""
-        if lists_its_tools(run.tool_schemas) or not run.system_prompt:
-            return run.tool_schemas
-        if run.agent not in self._calls:
-            self._calls[run.agent] = self._sampled(run.agent)
-        calls = self._calls[run.agent].get(None if run.agent else run.system_prompt, {})
-        guessed = {name: {INFERRED: inferred(calls[name])} for name in sorted(calls)}
-        return guessed | {name: guessed.get(name, {}) | tool for name, tool in run.tool_schemas.items()}
-
-    def _sampled(self, agent: str | None) -> dict[str | None, dict[str, list[Any]]]:
-        """Each tool's arguments. Where no agent is named, they are kept apart by system prompt."""
-        traces, where = self._home.traces, TraceFilter(agent=agent, replays=False)
-        some = (traces.ids(replace(where, tool=tool.name), _SAMPLE) for tool in traces.tools(where))
-        found: dict[str | None, dict[str, list[Any]]] = {}
-        for trace in traces.stream(TraceFilter(ids={key for ids in some for key in ids})):
-            calls = found.setdefault(None if agent else trace.system_prompt, {})
-            for call in trace.calls:
-                if call.name and call.ran and not call.nested:
-                    calls.setdefault(call.name, []).append(call.args)
-        return found
 
     def _hidden(self, source: Source) -> Source:
         """As the store would hold it, so that a key among the arguments is left free."""
