@@ -292,9 +292,10 @@ def _frame(results: list[Result]) -> DataFrame:
 
 def _stored_view(row: dict[str, Any]) -> dict[str, Any]:
     left = f", {row['cancelled']:,} not run" if row["cancelled"] else ""
+    tried = ", ".join(name for name in (*row["variants"], *row["models"]) if name != "default")
     return {
         "id": row["run_id"],
-        "title": shorten(row.get("name") or f"{', '.join(row['suites'])} on {', '.join(row['models'])}", 70),
+        "title": shorten(row["name"] or ", ".join(row["suites"]) + f": {tried}" * bool(tried), 70),
         "when": f"{datetime.fromtimestamp(row['at'], UTC):%Y-%m-%d %H:%M:%S} UTC",
         "tally": f"{row['passed']:,} of {row['attempts']:,} passed{left}",
         "tone": {"passed": "good", "failed": "bad"}.get(row["status"], "warn"),

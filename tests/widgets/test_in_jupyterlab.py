@@ -103,7 +103,7 @@ def test_the_reader_opens_at_the_chosen_turn(ws, show):
 
 
 def test_a_key_finds_each_action_and_the_form_leaves_it_in_sight(ws, show):
-    said = {"reply": "A long answer.\n\n" * 20, "session": "s"}
+    said = {"reply": "A long answer. " * 400, "session": "s"}
     calls = [[], [Step("tool", "refund", "done")], [], [Step("tool", "get_order", "Error", status="error")]]
     ws._home.traces.add(pn.Trace(prompt=f"Turn {n}", steps=steps, **said) for n, steps in enumerate(calls))
     browser = show("pn.TraceBrowser(ws)")
@@ -142,6 +142,27 @@ def test_labelling_and_promoting_with_the_keyboard_alone(ws, add, show, notebook
     assert list(ws.traces().label.fillna("")) == ["", "bad", "good", "", ""]
     assert list(ws.labels().note.dropna()) == ["paid up"]
     assert prompts(ws) == ["question 2"] and notebook.sources() == cells
+
+
+def test_filters_and_the_tables_rows_choose_what_is_listed(ws, add, show):
+    failed = [Step("tool", "refund", "Error: late", status="error")]
+    ws.label([add(f"late {n}", steps=failed, meta={"desk": f"d{n}"}) for n in range(4)], "bad")
+    ws.label([add(f"fine {n}") for n in range(5)], "good")
+    browser = show("pn.TraceBrowser(ws)")
+    listed = browser.locator(".pn-row")
+    browser.get_by_label("Label", exact=True).select_option("good")
+    expect(listed).to_have_count(5)
+    button(browser, "Clear the filters").click()
+    expect(listed).to_have_count(9)
+    browser.get_by_label("Flag", exact=True).select_option("tool_error")
+    expect(listed).to_have_count(4)
+    browser.get_by_label("Meta field").select_option("desk")
+    browser.get_by_label("Meta value").fill("d2")
+    expect(listed).to_have_text([re.compile("late 2")])
+    for tab, words, count in (("Coverage", "read_file", 5), ("Patterns", "refund", 4)):
+        button(browser, tab).click()
+        browser.locator("tr", has_text=words).first.click()  # anywhere on the row
+        expect(listed).to_have_count(count)
 
 
 def test_a_click_behind_a_running_cell_does_what_it_showed(ws, add, show, notebook):
@@ -324,6 +345,8 @@ def test_a_cell_tells_the_truth_and_an_accept_stays_undoable(ws, add, server, sh
     button(panel, "✓ 3/3").click()
     expect(panel.locator(".pn-side").first).to_contain_text("It is $35.")
     expect(panel.locator(".pn-side").first).not_to_contain_text("read_file")
+    panel.get_by_label("Compare with").select_option(index=1)
+    expect(panel).to_contain_text("Against the other run: 1 edited")
     button(panel, "Undo").click()
     expect(button(panel, "Undo")).to_have_count(0)
     assert (ws.home / "evals/s.json").read_bytes() == before

@@ -62,6 +62,12 @@ def test_variants_known_failures_and_skipped_cases(ws, write):
     assert "v1 0/2 passed v2 1/2 passed" in text(panel)
 
 
+def test_a_stored_run_is_named_after_what_it_compared(ws, write):
+    write([{"prompt": "q", "expect": {"contains": "q"}}])
+    ws.run("s", agents={"old": lambda prompt: "q", "new": lambda prompt: "q"}, progress=False)
+    assert "✓ s: old, new 20" in text(pn.RunPanel(ws))
+
+
 def test_a_row_with_a_cross_says_why_before_it_is_opened(ws, write):
     write([{"prompt": word, "expect": {"contains": word}} for word in ("yes", "no")])
     panel = pn.RunPanel(ws, agent=lambda prompt: "yes")

@@ -25,6 +25,17 @@ export class Reading {
     else pane.scrollTop = 0;
   }
 
+  /** Keep to the same words through a change that may wrap them anew, as when a form opens beside them. */
+  keepingPlace(change) {
+    const pane = this.#pane;
+    const box = pane?.getBoundingClientRect();
+    const steps = [...(pane?.querySelectorAll(".pn-turn > *") ?? [])];
+    const first = steps.find((step) => step.getBoundingClientRect().bottom > box.top);
+    const margin = first && first.getBoundingClientRect().top - box.top;
+    change();
+    if (first && pane.getBoundingClientRect().width !== box.width) this.#scrollTo(first, margin);
+  }
+
   nextHit() {
     const hits = this.#hits();
     this.#hit = Math.max(0, this.#hit + 1) % hits.length || 0;

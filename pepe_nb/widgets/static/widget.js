@@ -67,7 +67,7 @@ class View {
     const hadFocus = this.#root.contains(document.activeElement);
     const fresh = document.createElement("template");
     fresh.innerHTML = this.#model.get("_page");
-    morph(this.#page, fresh.content, this.#forms.isAhead);
+    this.#reading.keepingPlace(() => morph(this.#page, fresh.content, this.#forms.isAhead));
     for (const event of this.#link.waiting) event.control?.setAttribute("aria-busy", "true");
     this.#reading.draw(this.#page.querySelector("[data-reading]"), this.#model.get("_reading"));
     const focus = document.activeElement;
