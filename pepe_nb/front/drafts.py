@@ -12,7 +12,16 @@ from pepe_nb.home import Home
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import BUNDLED, Entry, dump, suite_name, without_keys
 from pepe_nb.suites.notes import Note, summed_up
-from pepe_nb.suites.promotion import SAY_WHAT_SHOULD, Choices, Source, as_run, case_for, refusal, updated
+from pepe_nb.suites.promotion import (
+    SAY_WHAT_SHOULD,
+    Choices,
+    Source,
+    as_run,
+    case_for,
+    refusal,
+    turns_to_keep,
+    updated,
+)
 from pepe_nb.text import known_secrets, plural, shorten
 from pepe_nb.traces.conversation import is_conversation_id
 from pepe_nb.traces.secrets import without_secrets
@@ -114,8 +123,15 @@ def promote(home: Home, sources: Iterable[str | Source], suite: str, choices: Ch
     if len(found) > 1 and (choices.name or choices.prompt):
         raise PepeError("name= and prompt= are for one case, so promote that one by itself.")
     drafter, drafts, refused = _Drafter(home, choices), [], {}
+    # A listing holds earlier runs' replays too, and one of those may be a failure.
+    replays = {source.id for source in found if any(turn.source == "eval" for turn in turns_to_keep(source))}
+    mixed = any(source.id not in replays for source in found)
     for source in found:
         try:
+            if mixed and source.id in replays:
+                raise Refused(
+                    source, "it is an eval replay among real traffic; promote replays by themselves"
+                )
             drafts.append(drafter.draft(source))
         except Refused as error:
             refused[source.id] = error.why

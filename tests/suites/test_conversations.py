@@ -448,3 +448,12 @@ def test_an_idle_agent_fails_where_the_recording_only_tried_an_action(ws):
 def test_an_unknown_amount_is_no_failure_to_promote(ws, key):
     with pytest.raises(pn.PepeError, match="no knowing"):
         ws.promote(acted("send", {}), expect={key: 1})
+
+
+def test_replays_that_a_listing_holds_beside_real_traffic_are_passed_over(ws, load):
+    (key,) = load(log("a"))
+    ws.promote(key, "s")
+    replayed = replay(ws, clerk(200)).trace_id[0]
+    cases, (summary,) = warned(lambda: ws.promote(ws.conversations(), "t"))
+    assert [case.from_trace for case in cases] == [key] and "eval replay" in summary
+    assert len(ws.promote([replayed], "t")) == 1
