@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pepe_nb.front.part import Part
@@ -11,7 +12,7 @@ from pepe_nb.runs.printing import say
 from pepe_nb.runs.progress import bar
 from pepe_nb.store.filters import TraceFilter
 from pepe_nb.store.traces import trace_row
-from pepe_nb.text import plural
+from pepe_nb.text import hide, map_text, may_hold, plural
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -56,6 +57,9 @@ class Importing(Part):
 
         source = Import(path, format, agent, columns, dayfirst)
         rows = (trace_row(trace) | {"added": added} for trace, added in self._import(source, progress))
+        if secrets := self._home.traces.secrets():  # the rows show what was stored
+            hidden = partial(hide, secrets=secrets)
+            rows = (map_text(row, hidden) if may_hold(repr(row), secrets) else row for row in rows)
         frame = build_frame(rows, TRACES | {"added": "bool"})
         for word in ("good", "bad"):  # a person's label counts before the source's
             frame.loc[frame["id"].isin(self._home.traces.ids(TraceFilter(label=word))), "label"] = word

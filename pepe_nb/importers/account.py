@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from pepe_nb.importers.base import Job
-from pepe_nb.text import plural
+from pepe_nb.text import hide, known_secrets, plural
 from pepe_nb.traces.trace import Trace
 
 _NAMED = 20  # kinds of unread part that the warning lists
@@ -66,7 +66,7 @@ class Account:
         if self.no_prompt:
             traces = plural(self.no_prompt, "trace")
             said.append(f"{traces} came with no prompt: the source did not capture the content.")
-        return list(filter(None, said))
+        return [hide(sentence, known_secrets()) for sentence in said if sentence]
 
     def totals(self) -> dict[str, object]:
         counts = ("records", "conversations", "calls", "failed", "unfinished", "tokens_in", "tokens_out")

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from pepe_nb.text import clean
+from pepe_nb.text import clean, hide, known_secrets
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record
@@ -65,7 +65,7 @@ class Job:
 
     def skip(self, reason: str, noun: str = "record") -> None:
         self.skips[noun] += 1
-        self.first_reason = self.first_reason or clean(reason)
+        self.first_reason = self.first_reason or hide(clean(reason), known_secrets())
 
     def note(self, sentence: str) -> None:
         """Add a sentence to the import's warning, once."""
@@ -100,6 +100,9 @@ class Reader:
     def read(self, record: Record) -> Iterable[Trace]:
         """The traces that are ready. A `PepeError` skips the record, with that reason."""
         raise NotImplementedError
+
+    def miss(self) -> None:
+        """A line of the file was not JSON. In a session that is written a line at a time, it leaves a gap."""
 
     def end_file(self) -> Iterable[Trace]:
         return ()

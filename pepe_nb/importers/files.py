@@ -19,6 +19,8 @@ from pepe_nb.jsonio import parse_json, try_json
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
 _CHUNK_CHARS = 256 * 1024
+# No log packs this tightly: each of its lines has something new in it, or at least some length.
+_MANY_LINES, _LINES_PER_BYTE = 200_000, 10
 _JSON_START = re.compile(rb"\s*(\{|\[\s*[{\[\]])")
 _FIRST_LINE = re.compile(rb"\S.*")
 # Indented documents in a row, as a console exporter prints them. One valid document never holds this.
@@ -104,7 +106,7 @@ def _chunks(
     stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     if file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
         raise PepeError(f"{path} is compressed with Zstandard. Unpack it first, with `zstd -d`.")
-    size = 0
+    size = lines = 0
     with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "surrogateescape") as text:
         while chunk := text.read(_CHUNK_CHARS).encode(errors="surrogateescape"):
             size += len(chunk)
@@ -113,7 +115,14 @@ def _chunks(
                     f"{path} unpacks to more than the limit of {limits.UNPACKED_BYTES // limits.MB:,} MB. "
                     "Split it, or unpack it yourself."
                 )
-            advance(file.tell() if file.seekable() else size)
+            position = file.tell() if file.seekable() else size
+            lines += 0 if stream is file else chunk.strip().count(b"\n")
+            if lines > max(_MANY_LINES, _LINES_PER_BYTE * position):
+                raise PepeError(
+                    f"Gave up on {path}, which unpacks to the same few short lines over and over. "
+                    "If it does hold traces, unpack it yourself."
+                )
+            advance(position)
             yield chunk
 
 

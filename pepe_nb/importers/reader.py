@@ -196,7 +196,12 @@ class Import:
             self.account.done = before + position
             self.on_progress()
 
-        return self._records(files.read_values(path, self._skip, advance), path)
+        def miss(reason: str) -> None:
+            self._skip(reason)
+            for reader in self._readers:
+                reader.miss()
+
+        return self._records(files.read_values(path, miss, advance), path)
 
     def _from_pepe(self, read: Callable[[Path, list[str]], Iterator[Trace]], path: Path) -> Iterator[Trace]:
         problems: list[str] = []

@@ -243,6 +243,8 @@ def _plain_number(cell: Any, *, whole: bool) -> Any:
     text = "".join(cell.split()).removeprefix("$")
     if whole and re.fullmatch(r"\d{1,3}([,.']\d{3})+", text):
         return re.sub(r"\D", "", text)
+    if found := re.fullmatch(r"(\d{1,3}(?:([,.'])\d{3})+)(?!\2)[,.](\d+)", text):  # 1,234.5 or 1.234,5
+        return f"{found[1].replace(found[2], '')}.{found[3]}"
     return text if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else text.replace(",", ".")
 
 

@@ -81,9 +81,10 @@ class Packer:
         )  # fmt: skip
         if shape not in self._shapes:
             key, names = digest(shape), (name and hide(clean(name), self._secrets) for name in shape[:4])
+            tools, kinds = (safe_dumps(value, self._secrets) for value in (shape[4], trace.tool_kinds))
             self._db.execute(
                 "INSERT OR IGNORE INTO shapes VALUES (NULL, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (key, *names, dumps(shape[4]), dumps(shape[5]), dumps(trace.tool_kinds), shape[7]),
+                (key, *names, tools, dumps(shape[5]), kinds, shape[7]),
             )
             [self._shapes[shape]] = self._db.execute("SELECT n FROM shapes WHERE key = ?", (key,)).fetchone()
         return self._shapes[shape]

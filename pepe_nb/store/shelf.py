@@ -21,12 +21,14 @@ class Shelf:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._waiting: dict[str, _Entry] = {}
+        self._secrets = database.secrets()
         with database.read() as db:
             self._was_empty = db.execute("SELECT 1 FROM traces").fetchone() is None
 
     def find(self, keys: list[str]) -> dict[str, str]:
         """The text that was put with any of these keys, by trace id."""
         query = f"SELECT id, text FROM shelf WHERE id IN (SELECT id FROM shelf_keys WHERE key {AMONG})"
+        keys = [hide(key, self._secrets) for key in keys]
         with self._database.read() as db:
             return {key: zlib.decompress(text).decode() for key, text in db.execute(query, among(keys))}
 
@@ -54,11 +56,11 @@ class Shelf:
 
     def put(self, trace_id: str, keys: list[str], text: str, replaces: list[str]) -> None:
         """Keep a text for the trace that comes next. `replaces` are other traces that are now part of it."""
-        self._waiting[trace_id] = keys, text, replaces
+        self._waiting[trace_id] = [hide(key, self._secrets) for key in keys], text, replaces
 
     def write(self, traces: list[Trace]) -> list[bool]:
         """Store traces along with what was put for them."""
-        secrets = self._database.secrets()
+        secrets = self._secrets
         put = {trace.id: entry for trace in traces if (entry := self._waiting.pop(trace.id, None))}
         replaces = {key: olds for key, (_, _, olds) in put.items() if olds}
         with self._database.write() as db:
@@ -68,7 +70,7 @@ class Shelf:
         """Keep the parts that are no trace yet, such as a lone root span."""
         if put := {key: entry for key, entry in self._waiting.items() if entry[1]}:
             with self._database.write() as db:
-                _shelve(db, put, self._database.secrets())
+                _shelve(db, put, self._secrets)
         self._waiting.clear()
 
 

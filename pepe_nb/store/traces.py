@@ -77,6 +77,9 @@ class TraceIndex:
         finally:
             shelf.close()
 
+    def secrets(self) -> list[str]:
+        return self._database.secrets()
+
     def get(self, key: str) -> Trace:
         """The trace with this id, with the conversation before it as its context."""
         tables, thread, n = self._one(key)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from pepe_nb.text import hide, map_text, may_hold
@@ -10,8 +11,18 @@ from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
 
-_OF_TRACE = ("prompt", "reply", "error", "session", "system_prompt", "meta", "tool_schemas")
-_OF_STEP = ("text", "args", "data", "reason", "notes")
+_OF_TRACE = (
+    "prompt",
+    "reply",
+    "error",
+    "session",
+    "system_prompt",
+    "meta",
+    "tool_schemas",
+    "media",
+    "finish",
+)
+_OF_STEP = ("name", "id", "parent", "text", "args", "data", "reason", "notes")
 
 
 def without_secrets(trace: Trace, secrets: Iterable[str], *, context: bool = True) -> Trace:
@@ -47,7 +58,7 @@ def message_without_secrets(message: Message, secrets: list[str]) -> Message:
 
 
 def _written(steps: list[Step]) -> list[Any]:
-    return [(step.text, step.args, step.data, step.reason, step.notes) for step in steps]
+    return list(map(attrgetter(*_OF_STEP), steps))
 
 
 def _step(step: Step, secrets: list[str]) -> Step:

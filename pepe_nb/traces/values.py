@@ -194,8 +194,10 @@ _TOKENS_OUT = (
 _INPUT_APART = (
     *("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens"),
     *("cacheWriteInputTokens", "tool_use_prompt_token_count", "toolUsePromptTokenCount"),
+    *("cacheReadInputTokenCount", "cacheWriteInputTokenCount"),
 )
 _CACHED = (
     *("cache_read_input_tokens", "cacheReadInputTokens", "cached_content_token_count"),
+    "cacheReadInputTokenCount",
     *("cachedContentTokenCount", "cache_read_tokens", "cached_input_tokens", "cached_tokens"),
 )

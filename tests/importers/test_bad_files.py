@@ -76,8 +76,10 @@ except PepeError as error:
         ("blank.jsonl.gz", RUN, b"\n", "over the limit of 256 MB"),
         ("document.json.gz", b"[\n", b'"' + b"a" * 500 + b'",\n', "over the limit of 256 MB"),
         ("junk.jsonl.gz", b"", b"{}\n", "Gave up"),
+        ("empty.jsonl.gz", RUN, b'{"batches":[]}\n', "same few short lines"),
+        ("cells.csv.gz", b"prompt,reply\n", b",\n", "same few short lines"),
     ],
-    ids=["line", "blank", "document", "junk"],
+    ids=["line", "blank", "document", "junk", "empty records", "empty rows"],
 )
 def test_a_gzip_bomb_is_refused_under_a_memory_cap(tmp_path, name, start, filler, cause):
     megabyte = gzip.compress(filler * (limits.MB // len(filler)))

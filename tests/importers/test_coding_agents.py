@@ -248,6 +248,18 @@ def test_what_a_codex_rollout_leaves_out_is_named(read, about, work, warning, vi
     assert trace.tools_visible is visible
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [[line("user", "a"), line("assistant", "A")], [said("user", "a"), said("assistant", "A")]],
+    ids=["claude code", "codex"],
+)
+def test_a_damaged_line_may_have_been_a_call(tmp_path, lines):
+    (tmp_path / "s.jsonl").write_text('\n{"type": "assi\n'.join(map(json.dumps, lines)))
+    with pytest.warns(PepeWarning, match="Skipped 1 record"):
+        (trace,) = read_traces(tmp_path / "s.jsonl")
+    assert (trace.reply, trace.tools_visible) == ("A", False)
+
+
 def test_a_codex_rollout(read):
     def used(total):
         last = {"input_tokens": 100, "cached_input_tokens": 60, "output_tokens": 5}

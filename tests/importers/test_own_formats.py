@@ -136,6 +136,40 @@ def test_coheres_chat_on_bedrock(read):
     assert calls(trace) == [("find", {"n": 7}, None, "unanswered")]
 
 
+def invoked(model, response):
+    asked = {"inputBodyJson": {"messages": [says("user", "Hi")]}}
+    about = {"schemaType": "ModelInvocationLog", "modelId": model}
+    return about | {"input": asked, "output": {"outputBodyJson": response}}
+
+
+def test_a_reply_that_bedrocks_guardrail_replaced_is_not_ok(read):
+    (trace,) = read(
+        invoked("m", says("assistant", "Blocked.") | {"amazon-bedrock-guardrailAction": "INTERVENED"})
+    )
+    assert "filtered" in trace.problem
+
+
+def test_gpt_oss_on_bedrock_reasons_in_its_reply(read):
+    said = {"choices": [{"message": says("assistant", "<reasoning>Hm.</reasoning>Hello.")}]}
+    assert read(invoked("openai.gpt-oss-20b-1:0", said))[0].reply == "Hello."
+
+
+def test_novas_cached_tokens_count(read):
+    usage = {"inputTokens": 1, "outputTokens": 5, "cacheReadInputTokenCount": 10}
+    assert (
+        read(invoked("nova", {"output": {"message": says("assistant", "A")}, "usage": usage}))[0].tokens_in
+        == 11
+    )
+
+
+def test_what_a_gemini_exchange_holds_besides_is_named(read):
+    request = {"contents": [{"parts": [{"text": "Hi"}]}], "cachedContent": "cachedContents/1"}
+    said = [{"content": {"parts": [{"text": text}]}, "finishReason": 1} for text in "ab"]
+    with pytest.warns(PepeWarning, match="cached content.*choice after"):
+        (trace,) = read({"request": request, "response": {"candidates": said}})
+    assert (trace.reply, trace.problem) == ("a", None)
+
+
 def test_a_gemini_batch_line_that_failed(read):
     (trace,) = read(
         {"request": {"contents": [{"parts": [{"text": "Hi"}]}]}, "status": "Bad Request: no role"}
@@ -176,6 +210,16 @@ def test_a_call_in_text_that_cannot_be_read_is_named(read, text):
 def test_a_reply_that_only_resembles_a_call_stays_a_reply(read, text):
     (trace,) = read(sharegpt(text))
     assert (trace.reply, trace.tools, trace.tools_visible) == (text, [], True)
+
+
+def test_toolbenchs_last_action_is_the_reply(read):
+    (trace,) = read(sharegpt('Thought: Done.\nAction: Finish\nAction Input: {"final_answer": "Packed."}'))
+    assert (trace.reply, trace.tools) == ("Packed.", [])
+
+
+def test_a_preference_pairs_chosen_half_is_the_reply(read):
+    halves = {key: {"from": "gpt", "value": key} for key in ("chosen", "rejected")}
+    assert read({"conversations": [{"from": "human", "value": "Hi"}], **halves})[0].reply == "chosen"
 
 
 def test_typed_blocks_with_a_system_message_keep_the_first_releases_id(read):

@@ -9,6 +9,7 @@ import pytest
 
 from pepe_nb.errors import PepeError, PepeWarning
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.traces.values import decoded
 
 DATA = Path(__file__).parents[1] / "data"
 SHAPES = DATA / "shapes"
@@ -171,3 +172,35 @@ def test_an_unknown_part_is_named_wherever_it_is_put(sample, tmp_path):
         assert tag in said, (tag, records)
         if "call" in tag and "Could not read" in said and "result block" not in said:
             assert not all(trace.tools_visible for trace in found), (tag, records)
+
+
+def with_one_more(value, item, key=None):
+    """Copies of a span, each with the item in another of its lists, which may be JSON inside text."""
+    if isinstance(value, str) and (inner := decoded(value)) is not value and not isinstance(inner, str):
+        yield from map(json.dumps, with_one_more(inner, item, key))
+    elif isinstance(value, list):
+        listing = key in LISTS or str(key).endswith("put.messages")
+        if listing and value and all(isinstance(one, dict) for one in value):
+            yield [*value, item]
+        for at, one in enumerate(value):
+            yield from ([*value[:at], new, *value[at + 1 :]] for new in with_one_more(one, item))
+    elif isinstance(value, dict) and value.get("type") != "reasoning":
+        for name, one in value.items():
+            named = {"value": value.get("key"), "stringValue": key}.get(name, name)  # as OTLP wraps it
+            yield from (value | {name: new} for new in with_one_more(one, item, named))
+
+
+WITH_LISTS = ("builtin_", "genai_chat_noroot", "langfuse", "langsmith_[arv]", "llmetry", "mlflow")
+SPANS = [path for start in WITH_LISTS for path in sorted((DATA / "spans").glob(f"{start}*"))]
+
+
+@pytest.mark.parametrize("sample", SPANS, ids=lambda path: path.stem)
+def test_an_unknown_part_of_a_span_is_named_wherever_it_is_put(sample, read):
+    text = sample.read_text("utf-8")
+    records = list(map(json.loads, text.splitlines() if sample.suffix == ".jsonl" else [text]))
+    spoilt = list(with_one_more(records, {"type": "teleport_call", "detail": "x"}))
+    assert spoilt
+    for records in random.Random(sample.name).sample(spoilt, min(len(spoilt), 8)):
+        with pytest.warns(PepeWarning, match="teleport_call") as caught:
+            found = read(*records)
+        assert "result block" in str(caught[0].message) or not all(trace.tools_visible for trace in found)

@@ -168,6 +168,11 @@ def test_numbers_as_people_write_them(seconds, tokens):
     assert (trace.seconds, trace.tokens_in) == (1.5, 1200)
 
 
+def test_a_number_with_both_separators():
+    frame = pd.DataFrame({"prompt": ["a", "b"], "reply": "c", "cost": ["$1,234.5", "1.234,5"]})
+    assert [trace.cost for trace in runs(frame)] == [1234.5, 1234.5]
+
+
 def test_a_footer_and_an_ambiguous_number_are_named(tmp_path):
     (tmp_path / "t.csv").write_text("prompt;reply;seconds\na;b;1,200\n  \nTotal;;1,200\n")
     with pytest.warns(PepeWarning, match=r"row 4: 'Total'.*footer.*seconds that is not a plain number"):

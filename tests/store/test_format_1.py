@@ -107,3 +107,14 @@ def test_importing_an_old_file_again_fills_in_and_keeps_labels(holding, log):
 def test_an_old_run_s_replays_go_with_it(old):
     old.delete_run(old.runs().run_id[0])
     assert old.traces().source.tolist() == ["recorded"] * 2
+
+
+def test_keys_that_the_old_store_held_are_hidden(holding, monkeypatch):
+    key = "sk-fake-A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6Q7r8S9t0"
+    ws = holding({"id": "leak", "reply": key})
+    path = ws.home / "pepe_nb" / "store.db"
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE results SET data = json_set(data, '$.reply', ?)", (key,))
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    assert (ws.trace("leak").reply, set(ws.results()["reply"])) == ("[hidden]", {"[hidden]"})
+    assert key.encode() not in path.read_bytes()

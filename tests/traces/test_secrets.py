@@ -42,3 +42,16 @@ def test_every_part_of_a_trace_is_covered_and_the_original_is_left():
     safe = without_secrets(trace, [KEY])
     assert KEY[:9] not in str(safe.to_dict())
     assert (safe.hidden, trace.hidden, trace.reply) == (True, False, KEY)
+
+
+def test_an_import_shows_and_stores_no_key(ws, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", KEY)
+    call = {"id": KEY, "function": {"name": KEY, "arguments": "{}"}}
+    lines = [{"role": "user", "content": KEY}, {"role": "assistant", "tool_calls": [call]}, {"type": KEY}]
+    records = [KEY, *(line | {"session_id": KEY} for line in lines)]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, records)))
+    with pytest.warns(pn.PepeWarning) as caught:
+        frame = ws.import_traces(tmp_path / "log.jsonl")
+    assert (frame["prompt"][0], list(frame["tools"][0])) == ("[hidden]", ["[hidden]"])
+    assert KEY[:20] not in frame.to_csv() + str(caught[0].message)
+    assert KEY[:20].encode() not in (ws.home / "pepe_nb" / "store.db").read_bytes()

@@ -1,5 +1,6 @@
 """Amazon Bedrock's model invocation logs, as S3 or CloudWatch gives them, and its batch results."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from pepe_nb.importers.chat.log import Log, own_fields
 from pepe_nb.importers.chat.records import read_record
 from pepe_nb.importers.chat.streams import whole_response
 from pepe_nb.importers.table import row_id
+from pepe_nb.traces.shapes.parts import retell
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record, count, decoded, fields, first, label, listed
 
@@ -23,6 +25,8 @@ _PLACED = (
     "timestamp",
     "modelId",
 )
+_GUARDRAIL = "amazon-bedrock-guardrailAction"  # beside a model's own response, whose text it has replaced
+_REASONING = re.compile(r"\A\s*<reasoning>.*?</reasoning>\s*", re.DOTALL)
 _CACHE_COUNTS = ("cacheReadInputTokenCount", "cacheWriteInputTokenCount")
 
 
@@ -55,6 +59,7 @@ def _log(record: Record) -> Log:
     error = label(record, "errorCode") or label(fields(record.get("error")), "errorMessage")
     if where := label(asked, "inputBodyS3Path") or label(answered, "outputBodyS3Path"):
         raise PepeError(f"Bedrock kept this call's body in a file of its own, {where}.")
+    guarded = any(fields(chunk).get(_GUARDRAIL) == "INTERVENED" for chunk in listed(response))
     if "messages" not in request:
         request, response = _completion(request, response, error)
     elif isinstance(response, list):
@@ -67,6 +72,10 @@ def _log(record: Record) -> Log:
     }
     log = read_record(tags | about | {"request": request, "response": response}, "bedrock")
     log.model = label(record, "modelId") or log.model
+    for message in log.messages[log.asked :]:
+        message.finish = "guardrail_intervened" if guarded else message.finish
+        if message.text and "gpt-oss" in (log.model or ""):
+            retell(message, _REASONING.sub("", message.text) or None)
     log.name, log.meta = None, tags | own_fields(record, (*_PLACED, "requestMetadata"))
     if (read := count(asked.get("inputTokenCount"))) and not log.usage:
         cached = [count(asked.get(key)) or 0 for key in _CACHE_COUNTS]

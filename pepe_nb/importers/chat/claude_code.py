@@ -13,7 +13,7 @@ from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.claude_turns import Thread
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, marks_of
-from pepe_nb.importers.chat.parts import Parts, Whole
+from pepe_nb.importers.chat.parts import DAMAGED, Parts, Whole
 from pepe_nb.importers.chat.records import system_text
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.shapes.parts import add_gap
@@ -78,6 +78,9 @@ class ClaudeCode(LogReader):
             self._last = _session(record) or self._last
             self._sessions.setdefault(self._last, []).append(record)
         return ()
+
+    def miss(self) -> None:
+        self._sessions.get(self._last, []).append(dict(DAMAGED))
 
     def end_file(self) -> Iterator[Trace]:
         sessions, path = self._sessions, self.job.path

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pepe_nb.importers.base import Job
 from pepe_nb.importers.chat.joining import LogReader
 from pepe_nb.importers.chat.log import Log, own_fields
-from pepe_nb.importers.chat.parts import Parts
+from pepe_nb.importers.chat.parts import DAMAGED, Parts
 from pepe_nb.jsonio import digest, try_json
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.parts import add_gap, describe, hints_call
@@ -59,6 +59,9 @@ class Codex(LogReader):
         done = self._take() if another and not self._lines[0]["payload"].get("forked_from_id") else ()
         self._lines.append(record | {"payload": fields(record.get("payload"))})
         return done
+
+    def miss(self) -> None:
+        self._lines += [DAMAGED] if self._lines else []
 
     def end_file(self) -> Iterable[Trace]:
         self._bare = False

@@ -9,6 +9,7 @@ from pepe_nb.importers.chat.responses import read_answer
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.gemini import unwrap_results
+from pepe_nb.traces.shapes.parts import add_gap
 from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.values import Record, decoded, either, failure, fields, first, label, listed
@@ -18,6 +19,7 @@ _PLACED = {
     *(*REQUEST_KEYS, *RESPONSE_KEYS, *SESSION_KEYS, *TIME_KEYS, "model", "agent", "contents", "candidates"),
     *("config", "tools", "systemInstruction", "system_instruction", "usageMetadata", "usage_metadata"),
 }
+_REASONS = {"1": "STOP", "2": "MAX_TOKENS", "3": "SAFETY"}  # as the older SDK's `to_dict` numbers them
 
 
 class Gemini(LogReader):
@@ -36,6 +38,8 @@ class Gemini(LogReader):
         messages += read_contents(either(response, "automatic_function_calling_history"))[asked:]
         messages += read_answer(response or answered) if response or answered else []
         unwrap_results(messages)
+        if messages and either(request | config, "cached_content"):
+            add_gap(messages[0], "cached content that is not in the log", hides_calls=False)
         blocked = label(fields(either(response, "prompt_feedback")), "blockReason", "block_reason")
         # A batch's line has an empty status, or else the reason that it failed.
         refused = None if response or "request" not in record else label(record, "status")
@@ -98,4 +102,8 @@ def _response(record: Record) -> Record:
     reason = next(
         filter(None, (either(candidate, "finish_reason") for candidate in reversed(candidates))), None
     )
-    return whole | {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": reason}]}
+    first_one = {
+        "content": {"role": "model", "parts": parts},
+        "finishReason": _REASONS.get(str(reason), reason),
+    }
+    return whole | {"candidates": [first_one, *listed(whole["candidates"])[1:]]}

@@ -11,7 +11,7 @@ from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.calls import read_call, read_result
 from pepe_nb.traces.shapes.parts import add_gap, retell
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.values import fields, listed
+from pepe_nb.traces.values import fields, label, listed
 
 _CALL = re.compile(r"<(tool_call|functioncall)>\s*(?=[{\[<\\])(.*?)(?:</\1>|<\|endoftext\|>|\Z)", re.DOTALL)
 _IN_TEXT = "tool call written in a reply's text"
@@ -52,6 +52,8 @@ def read_bare_calls(message: Message, offered: Collection[str]) -> None:
     if found := _REACT.search(text):
         calls = calls_in({"name": found[1].strip(), "arguments": found[2].strip()})
         message.text = text[: found.start()].strip() or None
+        if calls and calls[0].name == "Finish" and (answer := label(fields(calls[0].args), "final_answer")):
+            message.text, calls = answer, None  # ToolBench's way to reply
     elif text.endswith(")]") and _PYTHONIC.match(text):
         if calls := _python_calls(text):
             message.text = None

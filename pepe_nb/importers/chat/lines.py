@@ -62,6 +62,7 @@ class Lines(LogReader):
                 message.at = self.job.shared(Clock).read(first(line, *TIME_KEYS))
                 messages.append(message)
             else:
+                messages.append(Message("system", id_text=False))
                 add_gap(messages[-1], describe(line, "message"))
         about = {key: opening[key] for key in (*SESSION_KEYS, *TIME_KEYS) if key in opening}
         log = read_record(about | {"messages": raw}, self.job.format, messages)

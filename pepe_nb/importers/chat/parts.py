@@ -13,6 +13,7 @@ from pepe_nb.jsonio import digest
 from pepe_nb.traces.values import Record
 
 Lines = list[Record]
+DAMAGED: Record = {"type": "damaged, perhaps a call", "payload": {}}  # stands for a line that is not JSON
 
 
 class Whole(NamedTuple):

@@ -34,6 +34,11 @@ class ShareGpt(LogReader):
         messages: list[Message] = []
         for item in _items(record):
             _add(messages, item)
+        if (
+            record.get("chosen") and messages[-1].starts_turn
+        ):  # a preference pair, whose better half is the reply
+            chosen = record["chosen"]
+            _add(messages, chosen if isinstance(chosen, dict) else {"from": "gpt", "value": chosen})
         log = read_record(record, "sharegpt", messages)
         if not log.tool_schemas and messages and (found := _OFFERED.search(messages[0].text or "")):
             log.tool_schemas = read_schemas(listed(try_json(found[1]) or found[1].splitlines()))
