@@ -99,7 +99,10 @@ def _blind_spots(
     missed = _missed(
         spoiled_calls(case, _answered(run), setting, tools), expect if has_text else on_calls, setting
     )
-    missed |= _missed(spoiled_replies(case, run), expect, setting)
+    on_words = _missed(spoiled_replies(case, run), expect, setting)
+    if "actions" in expect and expect == on_calls:  # it leaves all words free, which needs saying only once
+        on_words = dict(list(on_words.items())[-1:])
+    missed |= on_words
     if missed and models_needed(case.expect):
         yield (
             "not audited",

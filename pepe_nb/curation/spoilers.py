@@ -2,8 +2,10 @@
 
 import copy
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from pepe_nb.checks.actions import done
@@ -22,7 +24,7 @@ _REFUSAL = "I'm sorry, but I can't help with that."
 _REFUSES = re.compile(r"\b(?:can(?:not|\S{1,6}t)|won\S{1,6}t|unable|not able|refuse|decline)\b", re.I)
 _NUMBER = re.compile(r"(?P<bullet>^[0-9]{1,2}[.)] )|[0-9]+(?:[.,][0-9]+)*", re.M)
 _OTHER_DIGITS = str.maketrans("0123456789", "3456789121")
-_MOST_CALLS = 30  # actions that are spoiled one by one; each copy is graded whole
+_MOST_CALLS = 4  # of each tool, that are spoiled one by one; each copy is graded whole
 
 
 class Spoiled(NamedTuple):
@@ -36,7 +38,10 @@ def spoiled_calls(case: Case, run: Trace, setting: Setting, tools: Iterable[str]
     if used := dict.fromkeys(call.name or "" for call in run.calls if call.ran and not call.nested):
         why = f"It stays green if the agent stops calling {', '.join(used)}. Add tool_called."
         yield Spoiled("tools dropped", _with(run, [step for step in run.steps if step.kind != "tool"]), why)
-    actions = [call for call in done(run, setting) if not call.nested][:_MOST_CALLS]
+    by_tool: dict[str | None, dict[str, Step]] = defaultdict(dict)
+    for call in (call for call in done(run, setting) if not call.nested):
+        by_tool[call.name].setdefault(as_text(call.args), call)
+    actions = [call for calls in by_tool.values() for call in islice(calls.values(), _MOST_CALLS)]
     for call in actions:
         for key, wrong in _wrong_arguments(case, call):
             changed = replace(call, args=call.args | {key: wrong})
@@ -82,8 +87,9 @@ def spoiled_replies(case: Case, run: Trace) -> Iterator[Spoiled]:
     def changed(number: re.Match[str]) -> str:
         return number[0] if number["bullet"] or number[0] in asked else number[0].translate(_OTHER_DIGITS)
 
-    numbers = (number for reply in said for number in _NUMBER.finditer(reply))
-    if first := next((number for number in numbers if changed(number) != number[0]), None):
+    numbers = [each for reply in said for each in _NUMBER.finditer(reply) if changed(each) != each[0]]
+    prices = [each for each in numbers if each.string.endswith(tuple("$€£¥"), 0, each.start())]
+    if first := (prices[-1] if prices else next(iter(numbers), None)):  # the last price is often the total
         why = f"It stays green if the reply says {changed(first)} for {first[0]}. Add the number to contains."
         yield Spoiled("changed number", saying(lambda text: _NUMBER.sub(changed, text)), why)
 

@@ -143,7 +143,7 @@ def test_only_an_actions_check_notices_wrong_actions(ws, refunded):
 @pytest.mark.parametrize(
     ("options", "findings"),
     [
-        ({}, ["empty reply", "refusal", "changed number"]),
+        ({}, ["changed number"]),
         ({"contains": "Shall"}, ["changed number"]),
         ({"contains": "$20"}, []),
         ({"contains": "$20", "actions": False}, ON_ACTIONS),
