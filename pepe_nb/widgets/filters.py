@@ -14,6 +14,7 @@ from pepe_nb.widgets.panel import Form
 _LISTS = ("label", "flag", "agent", "source", "tool", "outcome")
 _BLANK = dict.fromkeys((*_LISTS, "find", "since", "until", "field", "value"), "") | {"fresh": False}
 _FEW_TRACES = 20_000  # beyond it, indexing the source's fields waits until they are asked for
+_MANY_TRACES = 100_000  # beyond it, completing a common word or counting its matches would delay each key
 _LIKE_AN_ID = re.compile(r"(conv-)?[0-9a-f-]{8,}")
 
 
@@ -28,6 +29,10 @@ class Filters:
     @property
     def narrowed(self) -> bool:
         return any(self.form[key] for key in _BLANK)
+
+    @property
+    def is_large(self) -> bool:
+        return self.stored > _MANY_TRACES
 
     @property
     def words(self) -> list[str]:
@@ -59,5 +64,5 @@ class Filters:
         if _LIKE_AN_ID.fullmatch(text):
             with suppress(PepeError):
                 return {"ids": self._home.traces.full_ids([text])}
-        # The last word may still be being typed.
-        return {"find": f"{text}{'*' * text[-1].isalnum()}" if text else None}
+        is_unfinished = text[-1:].isalnum() and not self.is_large  # the last word is still being typed
+        return {"find": text + "*" * is_unfinished or None}

@@ -16,8 +16,7 @@ from pepe_nb.traces.conversation import Conversation, is_conversation_id
 from pepe_nb.traces.trace import Trace
 
 TURNS, CONVERSATIONS = "Turns", "Conversations"
-# Among this many traces a common word's first matches come at once, but counting them all takes a while.
-_MANY_TRACES, _FIRST_MATCHES = 100_000, 400
+_FIRST_MATCHES = 400  # the store finds this many without gathering them all
 
 
 @dataclass(frozen=True)
@@ -87,20 +86,20 @@ class Listing:
     Args:
         unit: TURNS or CONVERSATIONS; None for whichever each id of `only` is.
         only: List no others, and these in this order.
-        stored: How many traces the home has.
+        is_large: The home is, so a search counts only its first matches until `count` is called.
 
     Attributes:
         is_counted: If not, there are at least `total`.
     """
 
     def __init__(
-        self, home: Home, where: TraceFilter, unit: str | None, only: list[str] | None, *, stored: int
+        self, home: Home, where: TraceFilter, unit: str | None, only: list[str] | None, *, is_large: bool
     ) -> None:
         self._traces, self.unit = home.traces, unit
         self.where = where if only is None else replace(where, ids=only)
         self._seen: list[str] = []
         self.is_counted = True
-        if only is None and where.find and stored > _MANY_TRACES:
+        if only is None and where.find and is_large:
             self._seen = self._ids(_FIRST_MATCHES)
             self.total, self.is_counted = len(self._seen), len(self._seen) < _FIRST_MATCHES
         elif only is None:

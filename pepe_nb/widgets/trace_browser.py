@@ -190,7 +190,7 @@ class TraceBrowser(Panel):
         if self._tab == SUGGESTED:
             only, unit = list(self._insights.reasons), None
         where = self._filters.where(self._promotions.holders)
-        self._listing = Listing(self._home, where, unit, only, stored=self._filters.stored)
+        self._listing = Listing(self._home, where, unit, only, is_large=self._filters.is_large)
         self._labelling.counts = self._listing.labelled()
         self._queries += 1
         self._on_page(0)

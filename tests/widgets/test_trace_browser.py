@@ -314,13 +314,14 @@ def test_filters(ws, add, typed, expected):
 
 @pytest.mark.parametrize("asked", [["Count them"], ["Next", "Next"]])
 def test_in_a_large_home_a_common_word_is_counted_only_when_needed(ws, add, monkeypatch, asked):
-    monkeypatch.setattr("pepe_nb.widgets.listing._MANY_TRACES", 5)
+    monkeypatch.setattr("pepe_nb.widgets.filters._MANY_TRACES", 5)
     monkeypatch.setattr("pepe_nb.widgets.listing._FIRST_MATCHES", 6)
     ids = [add(f"parcel {n}") for n in range(9)]
     ws.label([ids[0], ids[-1]], "bad")
     browser = pn.TraceBrowser(ws, page_size=2)
-    fill(browser, "Search", "parcel 3")
-    assert "1 conversation " in text(browser)
+    for words, found in (("parcel 3", "1 conversation "), ("parc", "Nothing matches"), ("parc*", "6+ conv")):
+        fill(browser, "Search", words)
+        assert found in text(browser)
     fill(browser, "Search", "parcel")
     assert "6+ conversations" in text(browser) and "1 of the first 6 labelled" in text(browser)
     assert len(browser.traces) == 9
