@@ -31,7 +31,9 @@ def filtered(method: Callable[..., R]) -> Callable[..., R]:
     @functools.wraps(method)
     def listing(self: Part, *arguments: Any, **options: Any) -> R:
         if strange := next((name for name in options if name not in shown.parameters), None):
-            raise TypeError(f"{method.__name__}() got an {unknown('argument', strange, shown.parameters)}")
+            raise TypeError(
+                f"{method.__name__}() got an {unknown('argument', strange, list(shown.parameters)[1:])}"
+            )
         given = {field.name: options.pop(field.name, None) for field in added}
         if isinstance(options.get("meta"), Mapping):
             given["meta"] = options["meta"]
