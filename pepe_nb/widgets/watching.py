@@ -37,6 +37,7 @@ class Watching(Panel):
     def __init__(self, ws: Workspace) -> None:
         self._starts = 0  # a button carries it, so that a queued second click starts nothing
         self._watcher: threading.Thread | None = None
+        self._drawn: list[object] = []  # the state of the runs, as the page has it
         super().__init__(ws)
         _take_stops_while_busy()
 
@@ -66,25 +67,23 @@ class Watching(Panel):
 
     def _draw(self) -> None:
         with self._lock:
-            state = self._state()
+            self._drawn = self._state()
             super()._draw()
-            if state and not self._watcher:
-                self._watcher = threading.Thread(target=self._watch, args=(state,), daemon=True)
+            if self._drawn and not self._watcher:
+                self._watcher = threading.Thread(target=self._watch, daemon=True)
                 self._watcher.start()
 
     def _state(self) -> list[object]:
         return [*self._others(), *([self._going, self._run.loading] if self._run and self._going else [])]
 
-    def _watch(self, drawn: list[object]) -> None:
+    def _watch(self) -> None:
         while True:
             time.sleep(_REDRAW_SECONDS)
             with self._lock:
-                state = self._state() if self.comm else []
-                if not state:
-                    self._watcher = None
-                if self.comm and state != drawn:
+                if self.comm and self._state() != self._drawn:
                     self._draw()
-                if not (drawn := state):
+                if not (self.comm and self._drawn):
+                    self._watcher = None
                     return
 
 

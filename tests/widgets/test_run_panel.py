@@ -222,9 +222,10 @@ def test_delete_takes_the_case_that_ran_and_no_other(ws, suite):
     cases = json.loads(suite.read_text())
     for prompt, left in (("q2", [cases[2] | {"expect": {"contains": ["no"]}}, cases[1]]), ("q1", None)):
         press(row(panel, prompt), "✗")
+        shown = seen(panel)
         if left:
             suite.write_text(json.dumps(left))
-        press(panel, "Delete the case")
+        press(shown, "Delete the case")
         assert ("edited or removed since the run" in text(panel)) == bool(left)
     assert list(ws.cases("support").prompt) == ["q2"]
 
