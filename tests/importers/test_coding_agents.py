@@ -124,6 +124,14 @@ def test_a_sub_agents_calls_are_inside_the_call_that_started_it(tmp_path, place)
         assert (trace.reply, trace.tokens_in, trace.tools_visible) == ("Here.", 40, True)
 
 
+def test_a_sub_agent_that_was_only_warmed_up_is_no_turn(tmp_path):
+    write(tmp_path / "s.jsonl", line("user", "Hi"), line("assistant", "Hello."))
+    warm = line("user", "Warmup", isSidechain=True), line("assistant", "Ready.", isSidechain=True)
+    write(tmp_path / "agent-a1.jsonl", *(one | {"agentId": "a1"} for one in warm))
+    with pytest.warns(PepeWarning, match="only warmed up"):
+        assert [trace.prompt for trace in read_traces(tmp_path)] == ["Hi"]
+
+
 def test_a_sub_agent_whose_file_is_missing_hides_calls(read):
     with pytest.warns(PepeWarning, match="sub-agent whose own file is not beside"):
         (trace,) = read(*itertools.chain(*session()))
@@ -163,19 +171,24 @@ def test_a_result_alone_does_not_show_the_tools(read):
     assert (trace.reply, trace.tools_visible) == ("4", False)
 
 
-def test_the_python_sdks_dataclasses(read):
+@pytest.mark.parametrize("named", [False, True], ids=["bare", "with class names"])
+def test_the_python_sdks_dataclasses(read, named):
     def message(content, **more):
-        return {"content": content, "parent_tool_use_id": None, **more}
+        kind = {"type": "AssistantMessage" if more else "UserMessage"} if named else {}
+        return {"content": content, "parent_tool_use_id": None, **more, **kind}
 
     (trace,) = read(
         message("List the files"),
         message([{"thinking": "Hm."}, {"id": "a", "name": "Bash", "input": {}}], model="claude-x"),
         message([{"tool_use_id": "a", "content": "no shell", "is_error": True}]),
         message([{"text": "I can't."}], model="claude-x"),
-        {"subtype": "success", "num_turns": 2, "session_id": None, "usage": {"input_tokens": 7}},
+        {"subtype": "success", "num_turns": 2, "session_id": None, "usage": {"input_tokens": 7}}
+        | {"stop_reason": "max_tokens"}
+        | ({"type": "ResultMessage"} if named else {}),
     )
     assert (trace.prompt, trace.reply, trace.tokens_in) == ("List the files", "I can't.", 7)
     assert [(call.name, call.status) for call in trace.calls] == [("Bash", "error")]
+    assert "cut off" in trace.problem
 
 
 def contexts(traces):

@@ -53,6 +53,16 @@ def test_an_adk_rewind(read):
     assert [said["content"] for said in read(*a, *b, back, *c)[-1].context] == ["a", "A"]
 
 
+@pytest.mark.parametrize(("last", "tokens"), [(None, None), ({"prompt_token_count": 20}, 30)])
+def test_an_adk_case_has_a_count_of_tokens_only_with_its_last_responses(read, last, tokens):
+    events = [CONFIRMING[1] | {"usage_metadata": {"prompt_token_count": 10}}]
+    events.append({"author": "shop", "usage_metadata": last})
+    turn = {"user_content": "Pay", "final_response": {"parts": [{"text": "Paid."}]}}
+    turn["intermediate_data"] = {"invocation_events": events}
+    (trace,) = read({"eval_set_id": "s", "eval_cases": [{"eval_id": "a", "conversation": [turn]}]})
+    assert (trace.tools, trace.reply, trace.tokens_in) == (["pay"], "Paid.", tokens)
+
+
 def sample(*messages, events=()):
     return {"id": 1, "epoch": 1, "target": "4", "messages": list(messages), "events": list(events)}
 
@@ -119,6 +129,11 @@ def test_atif_sub_agents_find_their_calls_by_their_prompts(read):
         "Done.",
         True,
     )
+
+
+def test_an_interrupted_atif_turn_is_not_ok(read):
+    (trace,) = read(trajectory(step("agent", name="ls"), step("user", "[Request interrupted by user]")))
+    assert trace.error == "the user interrupted the turn"
 
 
 def test_an_atif_trajectory_that_goes_on_elsewhere_may_hide_calls(read):

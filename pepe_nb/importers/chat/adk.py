@@ -184,6 +184,8 @@ def _case(case: Record, eval_set: Any) -> Log:
         raise PepeError(f"the case {name!r} holds no conversation, as when it only describes a scenario.")
     messages = [message for invocation in invocations for message in _invocation(fields(invocation))]
     unwrap_results(messages)
+    _keep_last_results(messages)
+    _set_requests_apart(messages)
     eval_set = eval_set or either(case, "eval_set_id")
     log = Log("adk", messages, digest("adk", eval_set, name, either(case, "session_id")), example=True)
     log.name, log.agent = label(case, "eval_id", "evalId"), label(given, "app_name", "appName")
@@ -202,7 +204,7 @@ def _invocation(invocation: Record) -> list[Message]:
     for message in messages:
         message.at = moment(either(invocation, "creation_timestamp"))
     between = fields(either(invocation, "intermediate_data"))
-    for event in listed(either(between, "invocation_events")):
+    for event in (events := listed(either(between, "invocation_events"))):
         messages += _said(event)
     for _, parts in listed(either(between, "intermediate_responses")):
         messages += read_contents({"role": "model", "parts": parts})
@@ -214,11 +216,15 @@ def _invocation(invocation: Record) -> list[Message]:
             messages += read_contents({"role": role, "parts": parts})
     final = fields(either(invocation, "final_response"))
     reply = read_contents(final | {"role": "model"}) if final.get("parts") else []
-    return (
-        messages
-        if reply and messages and messages[-1].text == reply[0].text and len(messages) > 1
-        else messages + reply
-    )
+    if not reply or (len(messages) > 1 and messages[-1].text == reply[0].text):
+        return messages
+    # Newer versions keep the last response's tokens in an empty event. Without them a sum is too low.
+    last = fields(events[-1]) if events else {}
+    if usage := None if last.get("content") else either(last, "usage_metadata"):
+        set_usage(reply[0], usage)
+    for message in () if usage else messages:
+        message.tokens = None, None
+    return messages + reply
 
 
 def _old_case(record: Record) -> Log:

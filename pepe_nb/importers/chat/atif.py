@@ -17,6 +17,7 @@ from pepe_nb.traces.verdicts import read_verdict
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 _ENDINGS = {"finish", "submit", "mark_task_complete", "task_complete", "attempt_completion"}
 _DELEGATES = ("Task", "Agent")
+_INTERRUPTS = ("[Request interrupted by user", "<turn_aborted>")  # as Claude Code and Codex put it
 _PLACED = ("steps", "agent", "session_id", "final_metrics", "subagent_trajectories", "extra")
 
 
@@ -42,6 +43,10 @@ class Atif(LogReader):
             meta=meta | ({"agent_version": agent["version"]} if agent.get("version") else {}),
             verdict=read_verdict(meta, whole=True),
         )  # fmt: skip
+        for index, message in enumerate(messages):
+            if message.starts_turn and (message.text or "").startswith(_INTERRUPTS):
+                message.role = "system"
+                log.errors = (log.errors or {}) | {index: "the user interrupted the turn"}
         return [log]
 
 

@@ -63,6 +63,8 @@ class ClaudeCode(LogReader):
         if not isinstance(kind := record.get("type"), str):
             is_meta = "agentType" in record and str(self.job.path).endswith(".meta.json")
             return is_meta or _from_python(record) is not None
+        if kind.endswith("Message") and _from_python(record):
+            return True
         if any(key in record for key in _OWN_KEYS) or (self._sessions and "role" not in record):
             return True
         if kind in ("user", "assistant"):
@@ -73,7 +75,8 @@ class ClaudeCode(LogReader):
         return named or (kind in _BOOKKEEPING and (_session(record) is not None or "-" in kind))
 
     def read(self, record: Record) -> Iterable[Trace]:
-        record = record if "type" in record else _from_python(record) or record
+        if (label(record, "type") or "Message").endswith(("Message", "Event")):  # none, or a class's name
+            record = _from_python(record) or record
         if record.get("type", "agent_metadata") not in _BOOKKEEPING:
             self._last = _session(record) or self._last
             self._sessions.setdefault(self._last, []).append(record)
@@ -97,7 +100,10 @@ class ClaudeCode(LogReader):
 
     def end(self) -> Iterator[Trace]:
         for path in self._put_off:
-            if path not in self._used and (lines := self._lines_of(path)):
+            lines = [] if path in self._used else self._lines_of(path)
+            if lines and _opening(lines) == "Warmup":
+                self.job.skip(f"{path} is a sub-agent that Claude Code only warmed up.", "file")
+            elif lines:
                 session = next(filter(None, map(_session, lines)), None)
                 yield from self._read_session(session, Whole(lines), path)
 
@@ -189,9 +195,11 @@ class ClaudeCode(LogReader):
 
 
 def _from_python(record: Record) -> Record | None:
-    """The line that one of the Python SDK's dataclasses was made from. They hold no `type`."""
-    if record.keys() == {"subtype", "data"}:
-        return {"type": "system"} | fields(record["data"])
+    """The line that one of the Python SDK's dataclasses was made from."""
+    if record.keys() - {"type"} == {"subtype", "data"} or ("subtype" in record and "task_id" in record):
+        return fields(record.get("data")) | {"type": "system"}
+    if "session_id" in record and "uuid" in record and record.keys() & {"event", "rate_limit_info"}:
+        return {"type": "stream_event"}
     if record.keys() >= {"subtype", "num_turns", "session_id"}:
         return record | {"type": "result"}
     if "role" in record or not record.keys() >= {"content", "parent_tool_use_id"}:

@@ -160,6 +160,8 @@ class Thread:
             self._add(line, reply := Message("assistant", text, model=said[-1].model if said else None))
             reply.hides_calls = not said  # `--output-format json` gives this line alone
             said.append(reply)
+        if said:
+            said[-1].finish = said[-1].finish or label(line, "stop_reason")
         if said and line.get("usage"):
             for message in said:
                 message.tokens = None, None
