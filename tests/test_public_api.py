@@ -49,12 +49,13 @@ def names():
 def columns(folder):
     ws = pn.demo_workspace(path=folder)
     results = ws.run("support", ["local:smollm2-1.7b", "local:smollm2-360m"], progress=False)
-    frames = {
-        name: getattr(ws, name)() for name in ("traces", "suites", "runs", "results", "coverage", "suggest")
-    }
+    listings = "traces conversations steps tools labels sample patterns suites runs results coverage suggest"
+    frames = {name: getattr(ws, name)() for name in listings.split()}
     frames |= {name: getattr(ws, name)("support") for name in ("cases", "audit")}
     frames |= {name: getattr(pn, name)(results) for name in ("assertions", "summary", "pass_k")}
     frames |= {"compare": pn.compare(results, "local:smollm2-360m"), "diff": pn.diff(results, results)}
+    scored = ws.score(ws.conversations(agent="python-shop"), {"max_tool_calls": 2}, progress=False)
+    frames |= {name: getattr(pn, name)(scored, ws.labels()) for name in ("agreement", "disagreements")}
     return [f"{name}[{column}]" for name, frame in frames.items() for column in frame]
 
 
