@@ -251,7 +251,7 @@ class RunPanel(Watching):
         if self._going:
             raise PepeError("A run is going here. Wait for it, or stop it, before you resume another.")
         own = self._run and self._run.plan.run_id == run and self._run.plan.options
-        self._launch(self._ws._plan(replace(own or self._setup.given, resume=run)))
+        self._launch(self._ws._plan(replace(own, resume=run) if own else self._setup.to_resume(run)))
         self._on_show(run)
 
     def _on_show(self, run: str) -> None:

@@ -86,6 +86,22 @@ class RunSetup:
             repeats=int(form["repeats"]) if form["repeats"].isdecimal() else form["repeats"],
         )
 
+    def to_resume(self, run: str) -> Options:
+        """What was chosen for a stored run, whatever this form starts with."""
+        settings = self._home.history.find(run)[1]
+        stored, given = settings.get("options", {}), self.given
+        models = [self._models.get(name, name) for name in settings["models"]]
+        used = stored.get("tool_results", "live")
+        return replace(
+            given,
+            resume=run,
+            suite=None,
+            models=stored.get("models", models),
+            agent=stored.get("agent", given.agent),
+            repeats=stored.get("repeats", given.repeats),
+            tool_results=given.tool_results if used == "live" else used,  # never made live unasked
+        )
+
     def estimate(self) -> None:
         try:
             plan = plan_run(self._home, self.options())

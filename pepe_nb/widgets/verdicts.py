@@ -33,6 +33,7 @@ _ON_A_PAGE = {
     "With actions=True (--actions)": "With “Assert its actions”",
     ", so promote this one with expect=, saying what should have happened": "",
     "keep_tool_results=True keeps": "“Keep the tool results” keeps",
+    "for that, pass agent=.": "for that, name your agent (agent=, or --agent).",
     "passes expect": "passes these checks",
     "fails expect": "fails these checks",
 }

@@ -101,6 +101,22 @@ def test_a_stopped_run_is_reopened_resumed_and_compared(ws, suite, server, stuck
     assert panel.results.passed.all()
 
 
+def test_a_run_resumes_with_what_was_chosen_for_it_but_never_turns_live(ws, suite, write, server):
+    write([{"prompt": "other", "expect": {"contains": "yes"}}])
+    given = {"suite": "support", "models": [server.model("a"), server.model("b")], "tool_results": "safe"}
+    for tool_results in ("recorded", "live"):
+        server.answer = lambda body: fail(400)
+        panel = pn.RunPanel(ws, **given, repeats=3)
+        chosen = {"support (3)": False, "s (1)": True, "a": False, "Repeats": "2"}
+        for label, value in (chosen | {"Tool results": tool_results}).items():
+            fill(panel, label, value)
+        assert list(finished(panel).status) == ["error", "error"]
+        server.answer = lambda body: say("yes")
+        press(panel := pn.RunPanel(ws, **given, repeats=3), "Resume")
+        assert list(panel.wait(60).passed) == [True, True] * (tool_results == "recorded"), text(panel)
+    assert "it used tool_results='live'" in text(panel)
+
+
 def test_a_new_panel_shows_and_stops_the_old_ones_run(ws, suite, server, stuck):
     old = pn.RunPanel(ws, models=[stuck], concurrency=1)
     old.start()
