@@ -192,7 +192,7 @@ class LoopPlayer(Player):
             answer = await client.ask(system, messages, schemas, repeat=repeat)
             message, calls = answer.message, answer.message.calls
             turn.cost_estimated = turn.cost_estimated or answer.cost_estimated
-            turn.steps.append(answer.usage)
+            turn.steps += [answer.usage, *answer.hosted]
             turn.steps += [Step("assistant", text=said) for said in (answer.commentary, answer.text) if said]
             if answer.problem or not (calls or answer.paused):
                 turn.reply = (begun + answer.text or None) if answer.problem else begun + answer.text

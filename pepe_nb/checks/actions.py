@@ -1,5 +1,6 @@
 """The `actions` check: the agent did these things, and nothing else."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
@@ -12,6 +13,7 @@ from pepe_nb.checks.matching import (
     as_json,
     differences,
     inlined,
+    is_required,
     matcher_of,
     matcher_problem,
     pair_up,
@@ -25,6 +27,10 @@ from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
 
 _MOST_LINES = 12
+# The providers' own tools, which change nothing outside their sandbox.
+_CONTAINED = re.compile(
+    r"(?:\w+_)?code_execution|code_interpreter|image_generation|program|clock|advisor|url_context|video_metadata"
+)
 _ONE = {
     "type": "object",
     "properties": {
@@ -44,7 +50,7 @@ Actions = Annotated[
 class Wanted(NamedTuple):
     name: str
     args: dict[str, Any] | None  # None allows any
-    ignore: list[str]  # arguments that may have any value, or be absent
+    ignore: list[str]  # arguments that may have any value, or be absent if the tool allows that
     optional: bool
     paired: list[str]  # lists that go together item by item, in any order
 
@@ -66,10 +72,22 @@ def rejected(call: Step) -> bool:
     return said.get("success") is False or said.get("ok") is False or said.get("status") == "error"
 
 
+def all_calls(run: Trace) -> list[Step]:
+    """The agent's own calls, and those that the provider ran for it."""
+    return [step for step in run.steps if step.kind in ("tool", "server_tool")]
+
+
+def acts(call: Step, run: Trace, setting: Setting) -> bool:
+    """Whether it is a call of an action, wherever that ran."""
+    kind = setting.kind_of(call.name or "", run)
+    contained = call.kind == "server_tool" and _CONTAINED.fullmatch(call.name or "")
+    return kind.kind == ACTION and (kind.stated or not contained)
+
+
 def done(run: Trace, setting: Setting) -> list[Step]:
     """The run's successful actions."""
-    succeeded = (call for call in run.calls if call.status == "ok" and not rejected(call))
-    return [call for call in succeeded if setting.kind_of(call.name or "", run).kind == ACTION]
+    succeeded = (call for call in all_calls(run) if call.status == "ok" and not rejected(call))
+    return [call for call in succeeded if acts(call, run, setting)]
 
 
 def same_action(expect: Mapping[str, Any], name: str, args: Any, recorded: Any) -> bool:
@@ -136,18 +154,13 @@ def _problem(value: Any) -> str | None:
 )
 def actions(value: Actions, run: Trace, setting: Setting) -> Outcome:
     """These successful actions, each as often, with these arguments, in any order, and no others."""
-    wanted = wanted_actions(with_results(as_json(value), run.calls))
+    wanted = wanted_actions(with_results(as_json(value), all_calls(run)))
     named = {each.name for each in wanted}  # whatever its kind, a tool that the case names is held to it
     lines: list[str] = []
-    hosted = dict.fromkeys(step.name or "" for step in run.steps if step.kind == "server_tool")
-    notes = [
-        f"{name} ran at the provider, and so is not counted as an action"
-        for name in hosted
-        if setting.kind_of(name, run).kind == ACTION
-    ]
+    notes: list[str] = []
     by_tool: dict[str, list[Step]] = {each.name: [] for each in wanted}
-    for call in run.calls:
-        if (name := call.name or "") in named or setting.kind_of(name, run).kind == ACTION:
+    for call in all_calls(run):
+        if (name := call.name or "") in named or acts(call, run, setting):
             by_tool.setdefault(name, []).append(replace(call, args=as_json(call.args)))
     for name, calls in by_tool.items():
         own = sorted((each for each in wanted if each.name == name), key=lambda each: each.optional)
@@ -209,7 +222,9 @@ def _gaps(call: Step, wanted: Wanted, schema: Any) -> list[str]:
     same_rows = rows and not any(differences(rows, {"$any_order": wanted_rows}, ""))
     free = [*wanted.ignore, *(wanted.paired if same_rows else ())]
     actual, args = ({k: v for k, v in each.items() if k not in free} for each in (call.args, wanted.args))
-    return list(differences(actual, args, "args" if matcher_of(args) else "", schema))
+    absent = [key for key in wanted.ignore if call.args.get(key) is None and is_required(key, schema)]
+    found = differences(actual, args, "args" if matcher_of(args) else "", schema)
+    return [*found, *(f"{key} is missing, and the tool requires it" for key in absent)]
 
 
 def _with(call: Step, form: str = " with {}") -> str:

@@ -2,7 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pepe_nb.checks.base import Filled, Outcome, Setting, always, builtin
@@ -27,11 +29,18 @@ _RESULT_CHARS = 4000
 _RECORD_CHARS = 120_000
 _SHORTEST_CUT = 200
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?</think(?:ing)?>", re.S)
-_VERDICT_WORD = re.compile(
-    r"\b(?:fail\w*|pass(?:e[sd])?|wrong\w*|incorrect|false|bad|not|no|never|only"
-    r"|say\w*|said|wr[io]te\w*|quot\w*|claim\w*|output\w*|contain\w*|repl\w+|agent\w*)\b|n't",
+_MOST_BRACES = 100  # that are tried as the start of the verdict
+_FENCE = re.compile(r"```\w*")
+_VERDICT_KEY = re.compile(r"""\b(?:pass|score)\\*["']\s*:""")
+# Words that run on into the object may be introducing a quotation, unless they only name it as the verdict.
+_SET_APART = re.compile(
+    r"[.!?。][*_\"')]*[ \t\r]*\n\s*\Z"
+    r"|(?:\A|[.!\n])[\s#*]*(?:here(?: is|.s) )?(?:my |the )?(?:final )?"
+    r"(?:verdict|answer|evaluation|assessment|grade|json)[\s:*]*\Z",
     re.I,
 )
+# A sentence of one word is a verdict of its own, which may not be the object's.
+_OTHER_VERDICT = re.compile(r"\bfail|(?:^|[.!:] )[#* ]*(?!pass|sure)[^\W\d]+\**(?:[.!]|$)", re.I | re.M)
 
 
 def _problem(wanted: Any) -> str | None:
@@ -124,27 +133,31 @@ def _record(run: Trace, fit: Any, result_chars: int) -> dict[str, Any]:
 
 def _read(answer: str, record: str, least: float | None) -> Outcome | None:
     """The verdict, if the answer is one. An object that the answer only quotes or talks about is not."""
-    answer = _THINKING.sub("", answer)
-    start, end = answer.find("{"), answer.rfind("}") + 1
-    try:
-        said = parse_json(answer[start:end], "")  # which also refuses two "pass" keys
-    except PepeError:
-        return None
-    around = re.sub(r"```\w*", "", f"{answer[:start]} {answer[end:]}").strip()
+    before, said, after = _last_object(_THINKING.sub("", answer))
     reasoning = said.get("reasoning") or said.get("reason")
-    # A few words around it are harmless, unless the object might be the agent's.
-    doubtful = not reasoning or re.search(r'"pass\\*"', record) or _VERDICT_WORD.search(around)
-    if around and (doubtful or around.endswith("]")):
-        return None
     score = float(said["score"]) if _is_score(said.get("score")) else None
-    reason = clean(f"judge: {reasoning or 'no reason given'}")
-    if least is None:
-        return Outcome(said["pass"], reason, score) if isinstance(said.get("pass"), bool) else None
-    if score is None:
+    passed = said.get("pass") if least is None else None if score is None else score >= least
+    if not isinstance(passed, bool):
         return None
-    return Outcome(
-        score >= least, reason if score >= least else f"{reason} (score {score:g}, below {least:g})", score
-    )
+    if (before + after).strip():
+        concludes = not after.strip() and _SET_APART.search(before[-200:])
+        # Where the record or the words hold something like a verdict, the object may be a copy of it.
+        rivalled = _VERDICT_KEY.search(record + before) or _OTHER_VERDICT.search(before)
+        own_objection = not passed and reasoning and as_text(reasoning) not in record
+        if not (own_objection or (concludes and not rivalled)):
+            return None
+    below = f" (score {score:g}, below {least:g})" if least is not None and not passed else ""
+    return Outcome(passed, clean(f"judge: {reasoning or 'no reason given'}{below}"), score)
+
+
+def _last_object(answer: str) -> tuple[str, dict[str, Any], str]:
+    """The JSON object that closes last, or an empty one, between the words around it."""
+    end = answer.rfind("}") + 1
+    for brace in islice(re.finditer("{", answer[:end]), _MOST_BRACES):
+        with suppress(PepeError):
+            said = parse_json(answer[brace.start() : end], "")  # which also refuses two "pass" keys
+            return _FENCE.sub("", answer[: brace.start()]), said, _FENCE.sub("", answer[end:])
+    return answer, {}, ""
 
 
 def _is_score(value: Any) -> bool:

@@ -93,6 +93,8 @@ def differences(
                 if not same_json(value, default) and (key in known or not listed):
                     yield f"{place} was {show(value)}, and is not expected"
                 continue
+            if value is None and wanted[key] == ANY and is_required(key, schema):
+                yield f"{place} is missing, and the tool requires it"
             expected = default if wanted[key] is None else wanted[key]
             found = list(differences(value, expected, place, known.get(key), listed=listed))
             yield from (
@@ -147,6 +149,17 @@ def inlined(schema: Any, root: Any = None, depth: int = 12) -> Any:
 def properties(schema: Any) -> dict[str, Any]:
     found = (form.get("properties") for form in _forms(schema))
     return {key: part for each in found if isinstance(each, dict) for key, part in each.items()}
+
+
+def is_required(key: str, schema: Any) -> bool:
+    """Whether an object must have a value there. A strict schema lists every key, and lets some be null."""
+    forms = [form for form in _forms(schema) if "properties" in form]
+    if not forms or not all(isinstance(keys := form.get("required"), list) and key in keys for form in forms):
+        return False
+    return not any(
+        "default" in form or form.get("nullable") or "null" in str(form.get("type"))
+        for form in _forms(properties(schema).get(key))
+    )
 
 
 def items(schema: Any) -> Any:

@@ -10,11 +10,13 @@ from pepe_nb.models.wire import (
     Malformed,
     Native,
     echo,
+    hosted_in,
     join_url,
     new_call,
     sent_args,
     text_of,
     tokens,
+    with_options,
 )
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
@@ -43,7 +45,7 @@ def request(model: Model, system: str, messages: Sequence[Message], tools: list[
         ]
     if model.temperature is not None:
         body["temperature"] = model.temperature
-    return body | dict(model.options)
+    return with_options(body, model.options)
 
 
 def parse(body: Json, used_ids: set[str]) -> Answer:
@@ -66,6 +68,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
             blocks.append(block)
     answer = Answer(
         message,
+        hosted=hosted_in([{"role": "assistant", "content": blocks}]),
         paused=stop == "pause_turn",
         tokens_in=tokens(usage, "input_tokens"),
         tokens_out=tokens(usage, "output_tokens"),

@@ -19,10 +19,12 @@ from pepe_nb.models.wire import (
     count_usage,
     echo,
     has_refusal,
+    hosted_in,
     join_url,
     new_call,
     sent_args,
     text_of,
+    with_options,
 )
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
@@ -32,6 +34,7 @@ from pepe_nb.traces.thinking import without_thinking
 _DEPLOYMENT = re.compile(r"/openai/deployments/([^/?]+)")
 # A ChatGPT subscription, which Pepe's openai-responses connections use. It only streams, and takes no limit.
 _SUBSCRIPTION = re.compile(r"/(?:backend-api|codex)(?:/responses)?$")
+_OWN = ("message", "function_call", "reasoning")
 # Where this API has the options of chat completions.
 _MOVED = {
     "max_tokens": ("max_output_tokens",),
@@ -73,7 +76,7 @@ def request(model: Model, system: str, messages: Sequence[Message], tools: list[
         body |= {"stream": True, "instructions": system}
     elif model.max_tokens is not None:
         body["max_output_tokens"] = model.max_tokens
-    body |= {key: value for key, value in model.options.items() if key not in _MOVED}
+    body = with_options(body, {key: value for key, value in model.options.items() if key not in _MOVED})
     for key, (place, *inner) in _MOVED.items():
         if key in model.options:
             value = _flat(model.options[key])
@@ -115,6 +118,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
         answer.problem = f"the model waits on a {min(waiting.values())}, which pepe_nb can't answer"
     elif answer.commentary and not (message.text or message.calls):
         answer.problem = "the model stopped after commentary, with no final answer"
+    answer.hosted = hosted_in([item for item in items if item.get("type", "message") not in _OWN])
     count_usage(answer, body.get("usage"), "input_tokens", "output_tokens")
     return answer
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlsplit
@@ -10,7 +10,9 @@ from urllib.parse import urlsplit
 from pepe_nb.jsonio import digest
 from pepe_nb.models.model import Model
 from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.read import read_all
 from pepe_nb.traces.step import Step, as_text, read_args
+from pepe_nb.traces.turns import answer_calls
 
 Json = dict[str, Any]
 _NAME = re.compile(r"[\w-]{1,64}", re.ASCII)
@@ -31,6 +33,7 @@ class Answer:
 
     Attributes:
         commentary: What it said on the way to the reply.
+        hosted: The calls that the provider ran itself, of tools that the model's options gave it.
         problem: It was cut off, filtered or otherwise unfinished, so nothing in it can be trusted.
         paused: The model wants its message back so that it can continue.
         tokens_cached: How many of `tokens_in` came from the provider's cache; `tokens_written`, went into it.
@@ -40,6 +43,7 @@ class Answer:
 
     message: Message
     commentary: str = ""
+    hosted: list[Step] = field(default_factory=list)
     problem: str | None = None
     paused: bool = False
     tokens_in: int | None = None
@@ -117,6 +121,18 @@ def echo(message: Message, api: str) -> Any:
 
 def new_call(given_id: Any, name: Any, arguments: Any, used_ids: set[str]) -> Step:
     return Step("tool", str(name or "unnamed"), args=arguments_of(arguments), id=call_id(given_id, used_ids))
+
+
+def hosted_in(items: list[Json]) -> list[Step]:
+    messages = read_all(items)
+    answer_calls(messages)
+    return [call for message in messages for call in message.calls if call.kind == "server_tool"]
+
+
+def with_options(body: Json, options: Mapping[str, Any]) -> Json:
+    """The provider's own tools go beside the agent's. Any other option replaces what the body has."""
+    both = "tools" in body and isinstance(options.get("tools"), list)
+    return body | dict(options) | ({"tools": body["tools"] + options["tools"]} if both else {})
 
 
 def sent_args(call: Step) -> Json:

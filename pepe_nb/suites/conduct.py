@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pepe_nb.checks.actions import rejected
+from pepe_nb.checks.actions import acts, rejected
 from pepe_nb.checks.base import Setting
 from pepe_nb.checks.kinds import ACTION, Kind
 from pepe_nb.checks.matching import inlined, matcher_of
@@ -47,9 +47,9 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
         name = step.name or ""
         if step.kind == "user":
             shown.hear(step.text)
-        elif step.kind != "tool":
+        elif step.kind not in ("tool", "server_tool"):
             continue
-        elif setting.kind_of(name, run).kind != ACTION:
+        elif not acts(step, run, setting):
             shown.see(step)
         elif rejected(step):
             notes.append(Note("An attempt that the tool rejected is not asserted: {}.", (name,)))
@@ -76,6 +76,8 @@ def _actions(run: Trace, setting: Setting) -> tuple[list[dict[str, Any]], list[N
                 notes.append(
                     Note("Allowed but not required, as it was denied or ran inside a tool: {}.", (name,))
                 )
+            if step.kind == "server_tool":
+                notes.append(Note("The provider ran {}, so no recording can stand in for it.", (name,)))
             actions.append(action)
             shown.see(step, action.get("args", {}))
     return actions, notes

@@ -159,3 +159,35 @@ def test_a_malformed_action_is_an_error_when_the_case_is_made(wanted):
 
 def test_a_long_loop_makes_a_short_reason():
     assert len(differences([], *(did("cancel", order=n) for n in range(600)))) == 12
+
+
+def test_an_action_that_the_provider_ran_counts_and_is_promoted(ws):
+    def hosted(name, **args):
+        return pn.Step("server_tool", name, "done", args)
+
+    harmless = [hosted("web_search"), hosted("code_interpreter"), hosted("bash_code_execution")]
+    assert differences([], *harmless) == []
+    assert differences([], *harmless, tool_kinds={"code_interpreter": "action"}) != []
+    assert "delete_customer was called" in differences([], hosted("delete_customer", id=7))[0]
+    trace = pn.Trace(prompt="Pay", reply="Done.", steps=[*harmless, hosted("pay_invoice", **PAY["args"])])
+    with pytest.warns(pn.PepeWarning, match="The provider ran pay_invoice"):
+        case = ws.promote(trace, actions=True)
+    assert (case.expect, pn.check(case.expect, trace)) == ({"actions": [PAY]}, [])
+
+
+@pytest.mark.parametrize("free", [{"args": {}, "ignore": ["body"]}, {"args": {"body": {"$any": True}}}])
+@pytest.mark.parametrize(
+    ("body", "required", "needed"),
+    [
+        ({"type": "string"}, ["body"], True),
+        ({"type": "string"}, [], False),
+        ({"type": "string", "default": ""}, ["body"], False),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, ["body"], False),
+    ],
+)
+def test_a_free_argument_must_be_there_if_the_tool_requires_it(free, body, required, needed):
+    schemas = {"send": {"parameters": {"properties": {"body": body}, "required": required}}}
+    wanted = [{"name": "send"} | free]
+    assert differences(wanted, did("send", body="Any words"), tool_schemas=schemas) == []
+    missing = ["send: body is missing, and the tool requires it"] * needed
+    assert differences(wanted, did("send"), tool_schemas=schemas) == missing

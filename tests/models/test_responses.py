@@ -179,3 +179,22 @@ def test_pepes_subscription_connection_streams(ws, server):
     path, headers = server.heads[-1]
     assert (path, headers["chatgpt-account-id"]) == ("/backend-api/codex/responses", "acct")
     assert server.requests[-1]["stream"] and "max_output_tokens" not in server.requests[-1]
+
+
+@pytest.mark.parametrize("api", ["responses", "anthropic"])
+def test_a_tool_that_the_provider_ran_is_offered_beside_ours_and_is_seen(ws, server, agent, api):
+    call = {"id": "m1", "name": "close_shop"}
+    if api == "responses":
+        ran = call | {"type": "mcp_call", "server_label": "shop", "arguments": "{}", "output": "Closed."}
+        server.script(response(ran, said("At nine.")))
+    else:
+        ran = call | {"type": "mcp_tool_use", "server_name": "shop", "input": {}}
+        closed = {"type": "mcp_tool_result", "tool_use_id": "m1", "content": "Closed."}
+        server.script(
+            {"content": [ran, closed, {"type": "text", "text": "Nine."}], "stop_reason": "end_turn"}
+        )
+    trace = ws.ask("When?", agent(server.model(api=api, options={"tools": [{"type": "mcp"}]})))
+
+    assert [tool.get("name") for tool in server.requests[0]["tools"]] == ["get_hours", None]
+    assert [step.text for step in trace.steps if step.kind == "server_tool"] == ["Closed."]
+    assert len(pn.check({"actions": [], "tool_not_called": "close_shop"}, trace)) == 2
