@@ -20,7 +20,7 @@ from pepe_nb.checks.matching import (
     show,
     with_results,
 )
-from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS
+from pepe_nb.checks.tools import ARGS_KEYS, NAME_KEYS, all_calls
 from pepe_nb.jsonio import try_json
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
@@ -70,11 +70,6 @@ def rejected(call: Step) -> bool:
     echoed = call.args if isinstance(call.args, dict) else {}  # as by set_status(status="error")
     said = {key: value for key, value in result.items() if key not in echoed}
     return said.get("success") is False or said.get("ok") is False or said.get("status") == "error"
-
-
-def all_calls(run: Trace) -> list[Step]:
-    """The agent's own calls, and those that the provider ran for it."""
-    return [step for step in run.steps if step.kind in ("tool", "server_tool")]
 
 
 def acts(call: Step, run: Trace, setting: Setting) -> bool:

@@ -7,7 +7,7 @@ from pydantic.json_schema import WithJsonSchema
 from pepe_nb.checks.base import Amount, Count, always, builtin
 from pepe_nb.jsonio import same_json
 from pepe_nb.text import plural, shorten
-from pepe_nb.traces.step import NEVER_RAN, as_text
+from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
 
 Calls = Annotated[
@@ -26,10 +26,15 @@ NAME_KEYS = ("name", "tool", "tool_name")
 ARGS_KEYS = ("args", "arguments", "input", "parameters", "params")
 
 
+def all_calls(run: Trace) -> list[Step]:
+    """The agent's own calls, and those that the provider ran for it."""
+    return [step for step in run.steps if step.kind in ("tool", "server_tool")]
+
+
 @builtin('["read_file"]', many=True, tools=True, positive=always)
 def tool_called(name: str, run: Trace) -> bool | str:
     """A call reached each of these tools."""
-    calls = [call for call in run.calls if call.name == name]
+    calls = [call for call in all_calls(run) if call.name == name]
     if not calls:
         return f"tool {name} was not called"
     why = calls[0].reason or NEVER_RAN.get(calls[0].status)
@@ -98,7 +103,7 @@ def tool_args(wanted: Calls, run: Trace) -> bool | str:
     for name, args in wanted_calls(wanted):
         if (reason := tool_called.test(name, run)) is not True:
             return str(reason)
-        seen = [call.args for call in run.calls if call.name == name and call.ran]
+        seen = [call.args for call in all_calls(run) if call.name == name and call.ran]
         if not any(includes(actual, args) for actual in seen):
             got = ", ".join("unknown arguments" if actual is None else as_text(actual) for actual in seen)
             return f"tool {name} was not called with {as_text(args)}; it got {shorten(got, 200)}"
@@ -108,7 +113,7 @@ def tool_args(wanted: Calls, run: Trace) -> bool | str:
 @builtin('["find_order", "refund"]', tools=True, positive=bool)
 def tool_order(names: list[str], run: Trace) -> bool | str:
     """These tools were called in this order; other calls may come between."""
-    called = [call.name or "" for call in run.calls if call.ran]
+    called = [call.name or "" for call in all_calls(run) if call.ran]
     remaining = iter(called)
     return all(name in remaining for name in names) or (
         f"tools were not called in the order {', '.join(names)}; "
@@ -128,7 +133,7 @@ def max_tool_calls(limit: Count, run: Trace) -> bool | str:
 def min_tool_calls(least: Count, run: Trace) -> bool | str:
     """At least this many calls reached a tool, any tool."""
     # A lookup that the recording lacks would have reached its tool, and lookups are the agent's to choose.
-    made = sum(call.ran or call.status == "unrecorded" for call in run.calls)
+    made = sum(call.ran or call.status == "unrecorded" for call in all_calls(run))
     return made >= least or f"made {plural(made, 'tool call')}, expected at least {least}"
 
 

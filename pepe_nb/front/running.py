@@ -161,9 +161,10 @@ class Running(Part):
         from pepe_nb.runs.interrupts import follows_interrupt
         from pepe_nb.runs.runner import Runner
 
-        warn(plan.notes)
+        stopped = follows_interrupt()
+        warn([] if stopped else plan.notes)  # they tell what will run
         runner = Runner(self._home, plan)
-        if follows_interrupt():
+        if stopped:
             runner.stop()
         return runner
 

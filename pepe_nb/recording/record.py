@@ -14,7 +14,7 @@ from pepe_nb.recording.recorder import MARKED_NAMES, arguments_of, current_turn,
 from pepe_nb.recording.returned import Unreadable
 from pepe_nb.recording.sight import Toolbox, is_installed, judge_sight
 from pepe_nb.recording.snapshot import jsonable
-from pepe_nb.recording.streams import Chunks, is_stream
+from pepe_nb.recording.streams import Chunks, is_stream, is_unopened
 from pepe_nb.recording.turn import Turn, describe
 from pepe_nb.text import known_secrets
 from pepe_nb.traces.message import Earlier, Message
@@ -269,7 +269,7 @@ def _question(prompt: Any) -> tuple[str, list[Message]]:
 
 
 def _take_anything(turn: Turn, value: Any) -> None:
-    if is_stream(value) or type(value).__name__.endswith("StreamManager"):
+    if is_stream(value) or is_unopened(value):
         turn.error = "the reply is a stream that was not read: read it inside `with ws.record(...)`"
         return
     try:

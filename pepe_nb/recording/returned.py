@@ -179,6 +179,8 @@ def _turn(messages: list[Message], start: int = 0) -> Trace:
 def _streamed(chunks: Chunks, prompt: str) -> Returned:
     """Plain text is the reply. Anything else that was yielded tells how it came about."""
     others = chunks.joined() or [None]
+    if getattr(others[-1], "event_kind", None) == "agent_run_result":  # pydantic-ai
+        others.append(others[-1].result)
     try:
         returned = read_returned(others[-1], prompt) if _sums_up(others[-1]) else _listed(others, prompt)
     except Unreadable:

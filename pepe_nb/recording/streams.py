@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import AsyncIterable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from itertools import takewhile
 from typing import Any
 
@@ -23,6 +24,11 @@ def is_stream(value: Any) -> bool:
     return isinstance(value, Iterator | AsyncIterable)
 
 
+def is_unopened(value: Any) -> bool:
+    """Whether it is a client's `stream(...)` or an agent's `run_stream(...)` that has yet to be entered."""
+    return isinstance(value, AbstractAsyncContextManager) or type(value).__name__.endswith("StreamManager")
+
+
 async def read_to_end(value: Any, given_up: Callable[[], bool]) -> Any:
     """What a stream of any kind comes to. Any other value is itself."""
     if hasattr(type(value), "stream_events"):  # the Agents SDK's result fills in as it is read
@@ -34,15 +40,15 @@ async def read_to_end(value: Any, given_up: Callable[[], bool]) -> Any:
                 value.cancel()
     elif hasattr(type(value), "stream_text"):  # and so does pydantic-ai's
         await call_any(value.get_output)
-    elif type(value).__name__.endswith("StreamManager"):  # a client's `stream(...)`, not yet entered
-        if hasattr(value, "__aenter__"):
-            async with value as stream:
-                return await read_to_end(stream, given_up)
-        return await in_thread(lambda: _read(_entered(value), given_up))
     elif isinstance(value, AsyncIterable):
         return Chunks([chunk async for chunk in value])
     elif isinstance(value, Iterator):
         return await in_thread(_read, value, given_up)
+    elif isinstance(value, AbstractAsyncContextManager):
+        async with value as stream:
+            return stream if stream is value else await read_to_end(stream, given_up)
+    elif is_unopened(value):
+        return await in_thread(lambda: _read(_entered(value), given_up))
     return value
 
 
@@ -66,7 +72,7 @@ class Chunks(list[Any]):
         """Everything but the plain text, with the pieces of each model's response made whole."""
         whole: list[Any] = []
         response: Record = {}
-        for chunk in (chunk for chunk in self if not isinstance(chunk, str)):
+        for chunk in (chunk for chunk in self if not isinstance(chunk, str | None)):  # an empty delta is None
             if isinstance(chunk, tuple) and len(chunk) == 2 and isinstance(chunk[1], dict):
                 chunk = chunk[0]  # LangGraph says which node each came from
             item = fields(fields(chunk).get("chunk") or chunk)  # OpenAI's helper wraps them

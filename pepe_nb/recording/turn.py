@@ -108,7 +108,7 @@ class Turn:
 
     def take(self, value: Any) -> None:
         """Accept what an agent returned, or raise if it is no answer that we can read."""
-        if isinstance(value, Chunks) and all(isinstance(chunk, str) for chunk in value):
+        if isinstance(value, Chunks) and all(isinstance(chunk, str | None) for chunk in value):
             value = value.text
         if isinstance(value, str):
             self.reply = value

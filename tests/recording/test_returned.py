@@ -386,3 +386,37 @@ def test_a_call_that_outlasts_its_turn_is_noted(ws):
     assert result(ws, agent, {}).notes == ["pay was still running when the turn ended"]
     if not (loop := tasks[0].get_loop()).is_closed():
         loop.call_soon_threadsafe(tasks[0].cancel)
+
+
+def test_a_generator_may_pass_on_a_models_empty_deltas(trace_of):
+    def agent(prompt):
+        yield from (None, "Hel", "lo", None)
+
+    assert trace_of(agent).reply == "Hello"
+
+
+@pytest.mark.parametrize("method", ["run_stream", "run_stream_events"])
+def test_pydantic_ais_stream_that_has_yet_to_be_entered(ws, server, method):
+    server.answer = fw.scripted(call("find", order=7), say("It has shipped."))
+    trace = replayed(ws, lambda prompt: getattr(fw.pydantic_agent(server.url, [find]), method)(prompt))
+    assert (trace.reply, trace.tools, trace.tokens_out) == ("It has shipped.", ["find"], 10)
+
+
+def test_pydantic_ais_hosted_calls_go_by_their_tools_names(ws, server):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    listing = {"type": "mcp_list_tools", "id": "m1", "server_label": "search", "tools": []}
+    ran = {
+        "type": "mcp_call",
+        "id": "m2",
+        "server_label": "search",
+        "name": "erase",
+        "arguments": '{"id": 7}',
+    }
+    server.script(fw.response(listing, ran | {"output": "Gone."}, fw.output_text("Done.")))
+    agent = Agent(OpenAIResponsesModel("gpt-4o", provider=OpenAIProvider(base_url=server.url, api_key="k")))
+    trace = replayed(ws, lambda prompt: agent.run(prompt))
+    assert pn.check({"actions": [{"name": "erase", "args": {"id": 7}}], "tool_called": "erase"}, trace) == []
+    assert pn.check({"tool_not_called": "erase"}, trace) != []

@@ -4,6 +4,7 @@ from typing import Any
 
 from pepe_nb.traces.shapes import calls
 from pepe_nb.traces.shapes.parts import Part, Parts, Unread, describe, mark, media, nothing
+from pepe_nb.traces.step import Step, read_args
 from pepe_nb.traces.values import Record, fields, label, listed
 
 _MEDIA = ("image-url", "audio-url", "video-url", "document-url", "binary", "uploaded-file")
@@ -45,6 +46,18 @@ def _retry(part: Record) -> Part:
     return calls.result(part) if part.get("tool_name") else []
 
 
+def _hosted(part: Record) -> Part:
+    """A call to a hosted MCP server goes by the server's name, and has the tool's among its arguments."""
+    step = calls.hosted_call(part)
+    if isinstance(step, Step) and (step.name or "").startswith("mcp_server"):
+        asked = fields(step.args)
+        if name := label(asked, "tool_name"):
+            step.name, step.args = name, read_args(asked.get("tool_args"))
+        elif asked.get("action") == "list_tools":
+            step.name, step.args = "mcp_list_tools", {}
+    return step
+
+
 _BOOKKEEPING = (
     *("system-prompt", "retry-feedback", "instruction", "instruction-delta", "instruction-baseline"),
     *("tool-availability-delta", "capability-load-delta", "model-settings-delta"),
@@ -53,7 +66,7 @@ PARTS: Parts = {
     "user-prompt": lambda part: list(map(_content, listed(part.get("content")))),
     "tool-call": calls.call,
     "tool-return": calls.result,
-    "builtin-tool-call": calls.hosted_call,
+    "builtin-tool-call": _hosted,
     "builtin-tool-return": calls.hosted_result,
     "retry-prompt": _retry,
     "speech": media("audio"),
