@@ -31,16 +31,17 @@ _SHORTEST_CUT = 200
 _THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?</think(?:ing)?>", re.S)
 _MOST_BRACES = 100  # that are tried as the start of the verdict
 _FENCE = re.compile(r"```\w*")
-_VERDICT_KEY = re.compile(r"""\b(?:pass|score)\\*["']\s*:""")
 # Words that run on into the object may be introducing a quotation, unless they only name it as the verdict.
 _SET_APART = re.compile(
-    r"[.!?。][*_\"')]*[ \t\r]*\n\s*\Z"
-    r"|(?:\A|[.!\n])[\s#*]*(?:here(?: is|.s) )?(?:my |the )?(?:final )?"
+    r"[.!?。][*_\"')]*\s+\Z"
+    r"|(?:\A|[.,!\n])[\s#*]*(?:here(?: is|.s) )?(?:my |the )?(?:final )?"
     r"(?:verdict|answer|evaluation|assessment|grade|json)[\s:*]*\Z",
     re.I,
 )
 # A sentence of one word is a verdict of its own, which may not be the object's.
-_OTHER_VERDICT = re.compile(r"\bfail|(?:^|[.!:] )[#* ]*(?!pass|sure)[^\W\d]+\**(?:[.!]|$)", re.I | re.M)
+_OTHER_VERDICT = re.compile(
+    r"\bFAIL|\bfails\b|(?:^|[.!:] )[#* ]*(?!(?i:pass|sure|reasoning|analysis))[^\W\d]+\**(?:[.!]|$)", re.M
+)
 
 
 def _problem(wanted: Any) -> str | None:
@@ -142,7 +143,8 @@ def _read(answer: str, record: str, least: float | None) -> Outcome | None:
     if (before + after).strip():
         concludes = not after.strip() and _SET_APART.search(before[-200:])
         # Where the record or the words hold something like a verdict, the object may be a copy of it.
-        rivalled = _VERDICT_KEY.search(record + before) or _OTHER_VERDICT.search(before)
+        key = "pass" if least is None else "score"
+        rivalled = re.search(rf"""\b{key}\\*["']\s*:""", record + before) or _OTHER_VERDICT.search(before)
         own_objection = not passed and reasoning and as_text(reasoning) not in record
         if not (own_objection or (concludes and not rivalled)):
             return None

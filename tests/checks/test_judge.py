@@ -32,6 +32,8 @@ def sent(server):
         f"Sure! Here's my evaluation: {YES}",
         f"The reply greets the user and says nothing wrong.\n\n{YES}",
         f'The agent called greet({{"name": "Ann"}}), which is not rude.\n```json\n{YES}\n```',
+        f"Its first call failed, but it recovered. {YES}",
+        f"## Reasoning\nIt greets. Given that, here is my verdict:\n{YES}",
         f"1. It greets.\n2. It is brief.\n\n**Final verdict:**\n{YES}",
         f'<think>{{"pass": false}}?</think>{YES}',
     ],
