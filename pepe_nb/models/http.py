@@ -80,7 +80,7 @@ class Connections:
                 data = await read_capped(got.content.iter_any(), got.headers, limits.RESPONSE_BYTES)
                 return Response(got.status, got.headers, data)
         except aiohttp.ClientConnectorError as error:
-            raise Unreachable(_reason(error.os_error)) from None
+            raise Unreachable(_reason(error.__cause__ or error)) from None
         except aiohttp.ConnectionTimeoutError:
             raise Unreachable(f"no answer in {_CONNECT_SECONDS} s") from None
         except aiohttp.ClientHttpProxyError as error:
@@ -160,7 +160,7 @@ def _kept_alive(address: tuple[Any, ...]) -> socket.socket:
     return made
 
 
-def _reason(error: OSError) -> str:
+def _reason(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:  # asyncio's text is only "Connect call failed"
         return os.strerror(error.errno).lower()
     return str(error)

@@ -25,11 +25,14 @@ def cancel(order: str) -> str:
 
 
 def pydantic_ai(url, instructions, tools, *, messages):
+    from openai import AsyncOpenAI
     from pydantic_ai import Agent
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="k"))
+    # A connection that was kept open can't outlive the asyncio.run in which it was made.
+    client = AsyncOpenAI(base_url=url, api_key="k", default_headers={"Connection": "close"})
+    model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
     agent = Agent(model, instructions=instructions, tools=tools)
 
     async def support(prompt):
@@ -74,7 +77,8 @@ def test_record_promote_break_and_catch(ws, build, messages):
     assert case.expect["tool_called"] == ["find_order"]
 
     live = ws.run("s", agent=support, repeats=3, progress=False)
-    assert live.passed.all() and [list(tools) for tools in live.tools] == [["find_order"]] * 3
+    assert live.passed.all(), list(live.error)
+    assert [list(tools) for tools in live.tools] == [["find_order"]] * 3
     assert ws.run("s", agent=support, tool_results="recorded", progress=False).passed.all()
     assert len(FIRED) == 4
 
