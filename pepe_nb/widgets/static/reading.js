@@ -30,7 +30,8 @@ export class Reading {
     const pane = this.#pane;
     const box = pane?.getBoundingClientRect();
     const steps = [...(pane?.querySelectorAll(".pn-turn > *") ?? [])];
-    const first = steps.find((step) => step.getBoundingClientRect().bottom > box.top);
+    const started = steps.filter((step) => step.getBoundingClientRect().top < box.bottom);
+    const first = started.find((step) => step.getBoundingClientRect().top >= box.top) ?? started.at(-1);
     const margin = first && first.getBoundingClientRect().top - box.top;
     change();
     if (first && pane.getBoundingClientRect().width !== box.width) this.#scrollTo(first, margin);
