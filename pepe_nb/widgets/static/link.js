@@ -9,6 +9,7 @@ export class Link {
   #view = Math.random().toString(36).slice(2);
   #sent = [];
   #ended = false;
+  #inCell = false; // the kernel's own status turns idle whenever another of its threads has answered
   #busySince = null;
   #cutSince = null;
   next = 1;
@@ -17,10 +18,12 @@ export class Link {
     this.#model = model;
     this.#kernel = model.widget_manager?.kernel;
     this.#kernel?.statusChanged?.connect(this.#onStatus);
+    this.#kernel?.iopubMessage?.connect(this.#onMessage);
   }
 
   close() {
     this.#kernel?.statusChanged?.disconnect(this.#onStatus);
+    this.#kernel?.iopubMessage?.disconnect(this.#onMessage);
   }
 
   /** The number of the last event that the page on show reflects. */
@@ -46,7 +49,6 @@ export class Link {
 
   /** Stop a run now. A kernel that is running a cell answers on its control channel alone. */
   stopRun(run) {
-    if (this.#kernel?.status !== "busy" && !this.waiting.length) return;
     const header = {
       msg_id: `${this.#view}-${this.next}`,
       msg_type: "pepe_nb_stop",
@@ -64,12 +66,18 @@ export class Link {
     const kernel = this.#kernel;
     this.#cutSince =
       kernel && kernel.connectionStatus !== "connected" ? (this.#cutSince ?? Date.now()) : null;
-    this.#busySince = kernel?.status === "busy" ? (this.#busySince ?? Date.now()) : null;
+    this.#busySince = this.#inCell || kernel?.status === "busy" ? (this.#busySince ?? Date.now()) : null;
     if (this.#ended || kernel?.isDisposed) return "ended";
     if (isLong(this.#cutSince)) return "cut";
     if (this.stalled) return "stalled";
     return isLong(this.#busySince) ? "busy" : null;
   }
+
+  #onMessage = (_, { header, parent_header, content }) => {
+    if (header.msg_type === "status" && parent_header.msg_type === "execute_request") {
+      this.#inCell = content.execution_state === "busy";
+    }
+  };
 
   #onStatus = (_, status) => {
     this.#ended ||= ENDED.includes(status);
