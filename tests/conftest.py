@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ import pepe_nb as pn
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 PROVIDERS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_", "AZURE_")
+
+
+def pytest_configure():
+    # Started in the background, this process and its children would ignore interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -43,7 +43,7 @@ def test_a_new_install_works(source, tmp_path, server):
     assert next(tmp_path.glob("env/lib/*/site-packages/pepe_nb-*/licenses/LICENSE"))
     assert "tool read_file was not called" in here(command, "demo", "--recorded")
     assert "prompt-injection" in here(command, "eval", "list")
-    assert "pass_rate" in here(python, "-c", examples(ROOT / "README.md", "python")[0])
+    assert "amount was 6000, expected 60" in here(python, "-c", examples(ROOT / "README.md", "python")[0])
     assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
 
     assert 'pip install ".[lab]"' in here(command, "lab", code=2)

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -53,13 +52,8 @@ def spawn(tmp_path, tmp_path_factory, monkeypatch):
 
     def start(*args, env=None, **streams):
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        # A child inherits an ignored SIGINT, as when the tests run in the background.
-        before = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            command = [sys.executable, *map(str, args)]
-            started.append(subprocess.Popen(command, cwd=tmp_path, env=os.environ | (env or {}), **streams))
-        finally:
-            signal.signal(signal.SIGINT, before)
+        command = [sys.executable, *map(str, args)]
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=os.environ | (env or {}), **streams))
         return started[-1]
 
     yield start

@@ -44,7 +44,7 @@ def stalls_after_three(ws, server):
 
 @pytest.mark.usefixtures("stalls_after_three")
 def test_ctrl_c_returns_the_frame_and_requests_stop(ws, server):
-    with running(ws, server, "import signal; signal.signal(2, signal.default_int_handler)") as process:
+    with running(ws, server) as process:
         wait_until(lambda: len(server.requests) == 5)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=60)
