@@ -45,8 +45,6 @@ class Runner:
         self._clients = Clients(home.responses if plan.options.cache else None)
         self._secrets: list[str] = []
         self._grader = Grader(plan, self._clients, self._budget, self._secrets)
-        self._commit_at = self._rested_at = 0.0
-        self._commit_gap = min(plan.options.concurrency - 1, 40) / 1000  # seconds; a lone case never waits
         self._workers: list[asyncio.Task[None]] = []
 
     def prepare(self) -> None:
@@ -145,15 +143,10 @@ class Runner:
     async def _keep(self, position: int, result: Result, turns: list[Trace]) -> None:
         result = self._without_keys(result)
         self.home.history.put(position, result.to_dict(), turns)
-        loop = asyncio.get_running_loop()
         try:
-            # A commit is dear, so in a fast run the results of a moment wait for one together.
-            if self._commit_at < loop.time():
-                self._commit_at = max(loop.time(), self._rested_at)
-            await asyncio.sleep(self._commit_at - loop.time())
+            await asyncio.sleep(0)  # a commit is dear, so the results of one moment share it
         finally:
             self.home.history.flush()
-            self._rested_at = max(self._rested_at, self._commit_at + self._commit_gap)
             self.plan.attempts[position].result = result
 
     async def _confirm(self, position: int, attempt: Attempt) -> None:
