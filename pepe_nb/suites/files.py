@@ -14,7 +14,7 @@ from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import parse_json, read_bounded, write_atomically
 from pepe_nb.suites import setups
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.text import clean, hide, known_secrets, map_text, may_hold, shorten
+from pepe_nb.text import clean, cleaned, hide, known_secrets, map_text, may_hold, shorten
 
 Entry = dict[str, Any]  # a case exactly as its file has it
 
@@ -217,7 +217,7 @@ def as_written(path: Path) -> list[Any]:
     """The file's cases, unchecked, and with shared setups only named."""
     refuse_conflict(data := read_bounded(path, "Split it."), path)
     # Pepe refuses a lone surrogate, and so does a DataFrame.
-    entries = map_text(parse_json(data, str(path), parse_float=_Typed.parse), clean)
+    entries = cleaned(parse_json(data, str(path), parse_float=_Typed.parse))
     if not isinstance(entries, list):
         found = "an object" if isinstance(entries, dict) else "a single value"
         raise PepeError(
