@@ -1,9 +1,10 @@
 """Bringing logs in."""
 
+import gc
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -84,9 +85,20 @@ class Importing(Part):
                 draw()
                 due = time.monotonic() + 0.2
 
-        with ExitStack() as shown:
+        with _few_collections(), ExitStack() as shown:
             source.on_progress = redraw
             yield from self._home.traces.keep(source.traces(shelf), shelf)
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """At Python's usual pace, looking for garbage in each batch takes a sixth of an import's time."""
+    young = gc.get_threshold()[0]
+    gc.set_threshold(young and max(young, 100_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(young)
 
 
 def summary(source: "Import", added: int) -> list[str]:
