@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from pepe_nb.widgets.trace_browser import TraceBrowser as TraceBrowser
     from pepe_nb.workspace import Workspace as Workspace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that the CLI and the pytest plugin start without pandas.
 _HOMES = {
