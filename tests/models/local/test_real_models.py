@@ -52,7 +52,9 @@ def test_the_whole_loop_on_an_independent_server(ws, llama_server):
         return "It is 17 degrees and foggy."
 
     model = pn.Model("smollm2", llama_server, api_key="k3y", temperature=0, max_tokens=80)
-    agent = pn.Agent("weather", "Always reply with a <tool_call> first.", [get_weather], model)
+    # With most wordings, so small a model is within rounding of calling the tool again for ever.
+    prompt = "Use a <tool_call> to get the weather. Then repeat what the tool said."
+    agent = pn.Agent("weather", prompt, [get_weather], model)
     trace = ws.ask("Use get_weather to get the weather in Lisbon.", agent, timeout=600)
     assert (trace.outcome, trace.tools, asked) == ("ok", ["get_weather"], ["Lisbon"])
 
