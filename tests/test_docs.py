@@ -49,6 +49,7 @@ def run(folder, *command, **variables):
     )
 
 
+@pytest.mark.slow
 @pages_with("python")
 def test_python_examples(page, tmp_path, server):
     server.answer = obliging
@@ -60,6 +61,7 @@ def test_python_examples(page, tmp_path, server):
     assert "has none for this request" not in ended.stdout + ended.stderr
 
 
+@pytest.mark.slow
 @pages_with("sh")
 def test_shell_examples(page, tmp_path):
     ws = pn.demo_workspace(path=os.environ["PEPE_HOME"])

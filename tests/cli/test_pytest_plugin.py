@@ -59,6 +59,7 @@ def test_no_cases_is_an_error_even_beside_passing_tests(run_pytest, write_suite,
     assert code == 2 and message in out
 
 
+@pytest.mark.slow
 def test_under_xdist_each_case_runs_once(run_pytest, server):
     server.answer = lambda body: say("one two")
     code, out = run_pytest("-p", "xdist.plugin", "-n", 2, "--pepe-suite=words")
