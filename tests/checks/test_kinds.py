@@ -72,7 +72,8 @@ def test_marks_are_a_file_for_git_that_is_no_suite_and_keeps_its_comments(ws):
 @pytest.mark.parametrize("text", ['get_* = "lookup"', 'ping = "read"', 'a.b = "lookup"', "<<<<<<< HEAD"])
 def test_a_broken_file_is_named_and_left_alone(ws, write, text):
     path = write(text, "tool_kinds.toml")
-    with pytest.raises(pn.PepeError, match=r"tool_kinds\.toml.*(Each line is like|merge conflict)"):
+    advice = "merge conflict" if text.startswith("<") else "Each line is like"
+    with pytest.raises(pn.PepeError, match=rf"tool_kinds\.toml.*{advice}"):
         ws.mark_tools(lookups="x")
     assert path.read_text() == text
 
