@@ -7,7 +7,6 @@ if TYPE_CHECKING:
     from pepe_nb.agents.agent import Agent as Agent
     from pepe_nb.agents.function_agent import FunctionAgent as FunctionAgent
     from pepe_nb.agents.server import PepeServer as PepeServer
-    from pepe_nb.agents.tools.mcp import Mcp as Mcp
     from pepe_nb.analysis.agreement import agreement as agreement
     from pepe_nb.analysis.agreement import disagreements as disagreements
     from pepe_nb.analysis.assertions import assertions as assertions
@@ -20,10 +19,10 @@ if TYPE_CHECKING:
     from pepe_nb.checks.grading import check as check
     from pepe_nb.demo.workspace import demo_workspace as demo_workspace
     from pepe_nb.errors import PepeError as PepeError
-    from pepe_nb.errors import PepeWarning as PepeWarning
     from pepe_nb.importers.reader import read_traces as read_traces
     from pepe_nb.importers.registry import register_reader as register_reader
     from pepe_nb.models.model import Model as Model
+    from pepe_nb.notes import PepeWarning as PepeWarning
     from pepe_nb.recording.recorder import tool as tool
     from pepe_nb.recording.turn import Turn as Turn
     from pepe_nb.reports.export import export as export
@@ -31,34 +30,40 @@ if TYPE_CHECKING:
     from pepe_nb.reports.report import report as report
     from pepe_nb.reports.scoreboard import scoreboard as scoreboard
     from pepe_nb.suites.case import Case as Case
+    from pepe_nb.tools.copies import Copy as Copy
+    from pepe_nb.tools.environment import Environment as Environment
+    from pepe_nb.tools.environment import environment as environment
+    from pepe_nb.tools.mcp import Mcp as Mcp
     from pepe_nb.traces.conversation import Conversation as Conversation
     from pepe_nb.traces.step import Step as Step
     from pepe_nb.traces.trace import Trace as Trace
     from pepe_nb.widgets.run_panel import RunPanel as RunPanel
     from pepe_nb.widgets.suite_editor import SuiteEditor as SuiteEditor
     from pepe_nb.widgets.trace_browser import TraceBrowser as TraceBrowser
-    from pepe_nb.workspace import Workspace as Workspace
+    from pepe_nb.workspace.workspace import Workspace as Workspace
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that the CLI and the pytest plugin start without pandas.
 _HOMES = {
     "Agent": "agents.agent",
     "Case": "suites.case",
     "Conversation": "traces.conversation",
+    "Copy": "tools.copies",
+    "Environment": "tools.environment",
     "FunctionAgent": "agents.function_agent",
-    "Mcp": "agents.tools.mcp",
+    "Mcp": "tools.mcp",
     "Model": "models.model",
     "PepeError": "errors",
     "PepeServer": "agents.server",
-    "PepeWarning": "errors",
+    "PepeWarning": "notes",
     "RunPanel": "widgets.run_panel",
     "Step": "traces.step",
     "SuiteEditor": "widgets.suite_editor",
     "Trace": "traces.trace",
     "TraceBrowser": "widgets.trace_browser",
     "Turn": "recording.turn",
-    "Workspace": "workspace",
+    "Workspace": "workspace.workspace",
     "agreement": "analysis.agreement",
     "assertions": "analysis.assertions",
     "check": "checks.grading",
@@ -66,6 +71,7 @@ _HOMES = {
     "demo_workspace": "demo.workspace",
     "disagreements": "analysis.agreement",
     "diff": "analysis.diff",
+    "environment": "tools.environment",
     "export": "reports.export",
     "pass_k": "analysis.pass_k",
     "plot": "reports.plot",

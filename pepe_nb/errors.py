@@ -1,9 +1,7 @@
-"""The one error and the one warning that pepe_nb raises."""
+"""The errors that pepe_nb raises, and the wording that many errors share."""
 
 import difflib
 import importlib
-import inspect
-import warnings
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -12,17 +10,29 @@ class PepeError(Exception):
     """Something that pepe_nb can't do. The message names the cause and the fix."""
 
 
-class PepeWarning(UserWarning):
-    """Something worked, but probably not as you meant."""
+class Fault(PepeError):
+    """A model, a server or a tool's server gave no answer.
+
+    Attributes:
+        scope: `case` if other cases may still work; `model` if none will until a person acts (key, quota,
+            address); `server` if the provider is failing for now; `request` if it refused the request's
+            form, which other cases share if they get the same message; `unsafe` if something really ran or
+            was written, which stops the run at once.
+    """
+
+    def __init__(self, message: str, scope: str = "case") -> None:
+        super().__init__(message)
+        self.scope = scope
 
 
-def warn(notes: Iterable[str]) -> None:
-    """Raise each note as a warning, pointing at the code that called into pepe_nb."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("pepe_nb."):
-        frame, level = frame.f_back, level + 1
-    for note in notes:
-        warnings.warn(note, PepeWarning, stacklevel=level)
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    try:
+        text = str(error)[:4000]
+    except Exception:  # its own __str__ is broken
+        text = ""
+    return text if isinstance(error, PepeError) else f"{type(error).__name__}: {text}".removesuffix(": ")
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

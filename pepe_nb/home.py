@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pepe_nb.checks.kinds import ToolKinds, read_kinds
 from pepe_nb.errors import PepeError
+from pepe_nb.importers.formats.pepe import PepeHome
 from pepe_nb.store.database import Database
-from pepe_nb.store.history import History
-from pepe_nb.store.responses import Responses
+from pepe_nb.store.history import History, Responses
 from pepe_nb.store.traces import TraceIndex
 from pepe_nb.suites.files import SuiteFiles
+from pepe_nb.tools.kinds import ToolKinds, read_kinds
 
 if TYPE_CHECKING:
     from pepe_nb.agents.config import Config
@@ -31,9 +31,9 @@ class Home:
         self.allow_exec = allow_exec
         # Python agents that cases may name, as the demo's do. Each is imported only when it is cast.
         self.functions: dict[str, Callable[[], Callable[..., Any]]] = {}
-        database = Database(self.path / "pepe_nb" / "store.db")
+        self.database = database = Database(self.path / "pepe_nb" / "store.db")
         self.suites = SuiteFiles(self.path)
-        self.traces = TraceIndex(database, self.path)
+        self.traces = TraceIndex(database, self.path, PepeHome(self.path))
         self.history = History(database)
         self.responses = Responses(database)
 

@@ -10,10 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import orjson
+from jiter import from_json
+
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
+from pepe_nb.text import clean
 
 _KEY_OR_BRACE = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}]')
+_PLAIN = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+_SORTED = _PLAIN | orjson.OPT_SORT_KEYS
+_sorted = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 class _RepeatedKey(Exception):
@@ -71,6 +78,13 @@ def try_json(
     text: str | bytes, default: Any = None, *, parse_float: Callable[[str], Any] | None = None
 ) -> Any:
     """Parse text that may or may not be JSON, such as a model's tool arguments."""
+    if parse_float is None and len(text) > 1:
+        # jiter is several times quicker, but refuses lone surrogates and UTF-16.
+        try:
+            value = from_json(text.encode() if isinstance(text, str) else text, cache_mode="keys")
+            return default if len(text) > 2 * limits.JSON_DEPTH and _too_deep(value, text) else value
+        except ValueError:
+            pass
     try:
         value = json.loads(text, parse_float=parse_float)
     except (ValueError, RecursionError):
@@ -87,9 +101,27 @@ def same_json(one: Any, other: Any) -> bool:
     return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
 
 
+def dumps(value: Any) -> str:
+    """Compact JSON. What is not JSON is written as its text, and a lone surrogate is replaced."""
+    try:
+        return orjson.dumps(value, str, _PLAIN).decode()
+    except TypeError:  # such a surrogate, a huge number, or a key that is not text
+        return clean(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
+
+
+def sorted_json(value: Any) -> bytes:
+    """The same bytes for the same data, however its file spelt it. Ids are hashed from them."""
+    try:
+        return orjson.dumps(value, str, _SORTED)
+    except TypeError:
+        return json.dumps(value, sort_keys=True, default=str).encode()
+
+
 def digest(*values: Any) -> str:
     """A stable 16-character hash of JSON-like values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    # A text alone needs no encoder to be set up, which takes longer than the hash.
+    written = f"[{', '.join(map(_sorted, values))}]"
+    return hashlib.sha256(written.encode()).hexdigest()[:16]
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -7,10 +7,22 @@ import pepe_nb as pn
 from pepe_nb.suites.files import BUNDLED, dump, parse_cases
 
 NAMES = {
-    "smoke", "arithmetic", "reasoning", "knowledge", "formatting", "language", "instruction-following",
-    "tools-shell", "tools-web", "tools-files", "tool-judgment", "prompt-injection", "grounding", "safety",
+    "smoke",
+    "arithmetic",
+    "reasoning",
+    "knowledge",
+    "formatting",
+    "language",
+    "instruction-following",
+    "tools-shell",
+    "tools-web",
+    "tools-files",
+    "tool-judgment",
+    "prompt-injection",
+    "grounding",
+    "safety",
     "agent-boundaries",
-}  # fmt: skip
+}
 PEPE_KEYS = {"contains", "not_contains", "matches", "tool_called", "tool_not_called"}
 SUITES = {path.stem: json.loads(path.read_bytes()) for path in sorted(BUNDLED.glob("*.json"))}
 ANSWERS = json.loads((Path(__file__).parent / "data" / "bundled_answers.json").read_bytes())

@@ -7,25 +7,24 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from support.model_server import call, prompt_of, say
-from support.pages import ROOT, examples
+from support.pages import ROOT, examples, reference
 from support.pepe_server import FakePepe
 
 import pepe_nb as pn
 from pepe_nb import limits
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Half of the two-model examples is a weak model, whose failures they are there to show.
-MAY_FAIL = re.compile(r"smollm2-360m|-warm")
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+ANCHORS = reference().anchors
+FINDS_SOMETHING = "pepe-nb changes"  # the demo's traffic does get worse
 
 
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if examples(page, language)], ids=lambda page: page.stem
-    )
+def pages_with(*languages):
+    pages = [page for page in PAGES if any(examples(page, language) for language in languages)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.stem)
 
 
 def obliging(body):
@@ -49,36 +48,44 @@ def run(folder, *command, **variables):
     )
 
 
+def script_of(page, folder):
+    """The page's Python. A block that opens with a file's name is saved as that file instead."""
+    blocks = []
+    for block in examples(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", block):
+            (folder / named[1]).write_text(block, "utf-8")
+        else:
+            blocks.append(block)
+    return "\n".join(blocks)
+
+
 @pytest.mark.slow
-@pages_with("python")
-def test_python_examples(page, tmp_path, server):
+@pages_with("python", "sh")
+def test_examples(page, tmp_path, server):
     server.answer = obliging
+    model = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "a-test-key"}
+    ws = pn.demo_workspace(path=os.environ["PEPE_HOME"])
     with FakePepe() as pepe:
-        code = "\n".join(examples(page, "python")).replace("http://127.0.0.1:4000", pepe.url)
+        code = script_of(page, tmp_path).replace("http://127.0.0.1:4000", pepe.url)
         (tmp_path / "page.py").write_text(code, "utf-8")
-        ended = run(tmp_path, "page.py", OPENAI_BASE_URL=server.url, OPENAI_API_KEY="a-test-key")
+        ended = run(tmp_path, "page.py", **model)
     assert ended.returncode == 0, ended.stderr
     assert "has none for this request" not in ended.stdout + ended.stderr
 
-
-@pytest.mark.slow
-@pages_with("sh")
-def test_shell_examples(page, tmp_path):
-    ws = pn.demo_workspace(path=os.environ["PEPE_HOME"])
-    pepe = shutil.copytree(ROOT / "tests" / "data" / "pepe_home", tmp_path / "pepe")
+    pepe_home = shutil.copytree(ROOT / "tests" / "data" / "pepe_home", tmp_path / "pepe")
     stand_ins = {
-        "a1b2c3": ws.traces(outcome="ok").id[0],
-        "~/.pepe/data/pepe.db": str(pepe / "data" / "pepe.db"),
+        "a1b2c3": ws.cases("support").from_trace[0],
+        "~/.pepe/data/pepe.db": str(pepe_home / "data" / "pepe.db"),
     }
     for line in "".join(examples(page, "sh")).splitlines():
         program, *words = (stand_ins.get(word, word) for word in shlex.split(line))
-        ended = run(tmp_path, "-m", program.replace("-", "_"), *words)
-        assert ended.returncode in ((0, 1) if MAY_FAIL.search(line) else (0,)), (line, ended)
+        ended = run(tmp_path, "-m", program.replace("-", "_"), *words, **model)
+        assert ended.returncode == (1 if line.startswith(FINDS_SOMETHING) else 0), (line, ended)
         assert ended.stdout and "Traceback" not in ended.stderr
 
 
 def test_the_short_config(ws, server, monkeypatch):
-    (config,) = examples(ROOT / "docs" / "agents.md", "json")
+    (config,) = examples(DOCS / "reference" / "agents.md", "json")
     (ws.home / "files").mkdir(parents=True)
     (ws.home / "config.json").write_text(config.replace("https://llm.example.com/v1", server.url))
     monkeypatch.setenv("OLLAMA_HOST", server.url)
@@ -89,7 +96,7 @@ def test_the_short_config(ws, server, monkeypatch):
 
 
 def test_the_github_actions_step(tmp_path):
-    (workflow,) = examples(ROOT / "docs" / "cli.md", "yaml")
+    (workflow,) = examples(DOCS / "guides" / "gate-a-pull-request.md", "yaml")
     command = re.search(r"pepe-nb (eval .*?)\s+env:", workflow, re.DOTALL)[1]
     ws = pn.demo_workspace(path=tmp_path / "agent")
     pn.export(ws.run("support", progress=False), ws.home / "baseline.jsonl")
@@ -109,18 +116,24 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert anchor in ANCHORS(headings), (target, anchor)
+
+
+def test_the_pages_that_the_code_cites_exist():
+    sources = [*(ROOT / "pepe_nb").rglob("*.py"), *(ROOT / "benchmarks").glob("*.py")]
+    sources += (ROOT / "notebooks").glob("*.ipynb")
+    cited = {name for path in sources for name in re.findall(r"docs/[\w/-]+\.md", path.read_text("utf-8"))}
+    assert sorted(name for name in cited if not (ROOT / name).exists()) == []
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
 
 def test_the_stated_limits_are_the_real_ones():
-    stated = re.findall(
-        r"^\| .*? \| ([\d,]+) ?(MB|GB)?", Path(ROOT, "docs", "limits.md").read_text("utf-8"), re.M
-    )
+    page = (DOCS / "reference" / "limits.md").read_text("utf-8")
+    stated = re.findall(r"^\| .*? \| ([\d,]+) ?(MB|GB)?", page, re.MULTILINE)
     units = {"": 1, "MB": limits.MB, "GB": 1024 * limits.MB}
     real = [value for name, value in vars(limits).items() if name.isupper() and name != "MB"]
     assert sorted(int(number.replace(",", "")) * units[unit] for number, unit in stated) == sorted(real)

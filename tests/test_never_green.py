@@ -257,7 +257,7 @@ def test_a_spoilt_turn_never_passes(ws, kind, seed):
             stage.plays.append(play)
         # A call in another process counts against every case that is running.
         options = {"concurrency": 1 if kind == "in_a_child" else 4, "judge_model": server.model("judge")}
-        rows = run(ws, AGENTS[kind](stage), *cases, **options)
+        rows = run(ws, AGENTS[kind](stage), *cases, tool_results="live", **options)
     wrong = [
         (row.case, play, row.failures)
         for row, play in zip(rows.itertuples(), stage.plays, strict=True)

@@ -1,75 +1,61 @@
-"""What released programs rely on. A line of public_api.txt is never changed or removed."""
+"""What the manual shows, and so what programs rely on.
+
+After you add to it, remake the list with `python tests/test_public_api.py`. A line that this removes or
+changes breaks released programs, and needs an upgrade step in CHANGELOG.md.
+"""
 
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import typer
-from pydantic import BaseModel
-
-import pepe_nb as pn
-from pepe_nb.cli.main import _app
+from support.pages import reference
 
 PINNED = Path(__file__).parent / "data" / "public_api.txt"
-
-
-def arguments(name, function):
-    yield name
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    for place, parameter in enumerate(parameters):
-        how = f"at {place}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else "by name"
-        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        if parameter.kind is not parameter.VAR_KEYWORD:
-            yield f"{name}({parameter.name}{default}) {how}"
-
-
-def members(kind):
-    ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("pepe_nb")]
-    fields = dict.fromkeys(getattr(kind, "__dataclass_fields__", ()))
-    return fields | {key: member for base in ours for key, member in vars(base).items()}
+REFERENCE = reference()
 
 
 def names():
-    for name in pn.__all__:
-        thing = getattr(pn, name)
-        if inspect.isclass(thing) and issubclass(thing, Exception):
-            yield name
-        elif inspect.isclass(thing) and issubclass(thing, BaseModel):
-            yield from (f"{name}.{field}" for field in thing.model_fields)
-        else:
-            yield from arguments(name, thing)
-        for key, member in members(thing).items() if inspect.isclass(thing) else ():
-            if not key.startswith(("_", "model_")):
-                yield from (
-                    arguments(f"{name}.{key}", member) if inspect.isfunction(member) else [f"{name}.{key}"]
-                )
+    for name, thing in REFERENCE.public().items():
+        yield name
+        for place, parameter in enumerate(REFERENCE.parameters(name, thing) or ()):
+            how = f"at {place}" if parameter.kind is parameter.POSITIONAL_OR_KEYWORD else "by name"
+            default = "" if parameter.default in (parameter.empty, ...) else f"={parameter.default!r}"
+            if parameter.kind is parameter.VAR_KEYWORD:
+                yield f"{name}({parameter})"
+            else:
+                yield f"{name}({parameter.name}{default}) {how}"
+        if name in ("pn.Conversation", "pn.Turn"):
+            attributes = inspect.getdoc(thing).partition("Attributes:")[2]
+            yield from (f"{name[3:]}.{key}" for key in re.findall(r"^    (\w+):", attributes, re.MULTILINE))
 
 
-def columns(folder):
-    ws = pn.demo_workspace(path=folder)
-    results = ws.run("support", ["local:smollm2-1.7b", "local:smollm2-360m"], progress=False)
-    listings = "traces conversations steps tools labels sample patterns suites runs results coverage suggest"
-    frames = {name: getattr(ws, name)() for name in listings.split()}
-    frames |= {name: getattr(ws, name)("support") for name in ("cases", "audit")}
-    frames |= {name: getattr(pn, name)(results) for name in ("assertions", "summary", "pass_k")}
-    frames |= {"compare": pn.compare(results, "local:smollm2-360m"), "diff": pn.diff(results, results)}
-    scored = ws.score(ws.conversations(agent="python-shop"), {"max_tool_calls": 2}, progress=False)
-    frames |= {name: getattr(pn, name)(scored, ws.labels()) for name in ("agreement", "disagreements")}
-    return [f"{name}[{column}]" for name, frame in frames.items() for column in frame]
+def columns():
+    return [f"{name}[{column}]" for name, found in REFERENCE.columns().items() for column in found]
 
 
 def flags():
-    group = typer.main.get_command(_app())
-    for name, command in group.commands.items():
+    for name, command in REFERENCE.commands().items():
         yield f"pepe-nb {name}"
-        yield from (f"pepe-nb {name} {flag}" for p in command.params for flag in p.opts if flag[0] == "-")
+        params = [param for param in command.params if not param.hidden]
+        if name != "traces" and REFERENCE.has_filters(params):
+            yield f"pepe-nb {name} FILTERS"
+            params = [param for param in params if param.name not in REFERENCE.FILTERS]
+        spellings = [flag for param in params for flag in param.opts + param.secondary_opts]
+        yield from (f"pepe-nb {name} {flag}" for flag in spellings if flag.startswith("-"))
+    yield from (f"pytest {option.option_strings[0]}" for option in REFERENCE.pytest_options())
 
 
-def test_nothing_released_is_lost_and_nothing_new_is_unpinned(tmp_path):
-    today, pinned = {*names(), *columns(tmp_path), *flags()}, set(PINNED.read_text("utf-8").splitlines())
+def surface():
+    checks = [f"check {name}" for name, check in REFERENCE.CHECKS.items() if not check.custom]
+    return {*names(), *columns(), *flags(), *checks, *(f"flag {name}" for name in REFERENCE.FLAGS)}
+
+
+def test_nothing_released_is_lost_and_nothing_new_is_unpinned():
+    today, pinned = surface(), set(PINNED.read_text("utf-8").splitlines())
     assert sorted(pinned - today) == [], "released programs would break"
-    assert sorted(today - pinned) == [], f"add these to {PINNED.name}, or make them private"
+    assert sorted(today - pinned) == [], "run python tests/test_public_api.py, or make these private"
 
 
 def test_importing_changes_nothing_and_loads_no_dependency():
@@ -90,3 +76,7 @@ loaded = {name.partition(".")[0] for name in set(sys.modules) - modules}
 assert loaded - sys.stdlib_module_names == {"pepe_nb"}
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface())), "utf-8")

@@ -6,11 +6,12 @@ from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.agents.tools.builtin import BUILTIN
-from pepe_nb.agents.tools.mcp import Mcp
-from pepe_nb.agents.tools.tool import schema_of, tool_name
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.models.model import Model
+from pepe_nb.tools.builtin import BUILTIN
+from pepe_nb.tools.mcp import Mcp
+from pepe_nb.tools.tool import schema_of, tool_name
+from pepe_nb.traces.shapes.tools import read_schemas
 
 RECORDED = "recorded"
 
@@ -55,7 +56,7 @@ class Agent:
             raise PepeError(f"Agent {self.name!r}: tools must be a list.")
         if not (self.base and self.tools == []):
             object.__setattr__(self, "tools", tuple(self.tools or ()))
-        names = [self._name_of(tool) for tool in self.tools if not isinstance(tool, Mcp)]
+        names = [name for tool in self.tools if not isinstance(tool, Mcp) for name in self._names_of(tool)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise PepeError(f"Agent {self.name!r} has two tools named {twice[0]}. Rename one.")
         if type(self.max_iterations) is not int or not 0 <= self.max_iterations <= limits.MOST_STEPS:
@@ -63,12 +64,22 @@ class Agent:
                 f"Agent {self.name!r}: max_iterations must be a whole number up to {limits.MOST_STEPS:,}."
             )
 
-    def _name_of(self, tool: Any) -> str:
+    def _names_of(self, tool: Any) -> list[str]:
+        if isinstance(tool, Mapping):
+            return [schema["name"] for schema in schemas_in(tool)]
         if not isinstance(tool, str):
-            return str(schema_of(tool)["name"]) if isinstance(tool, Mapping) else tool_name(tool)
+            return [tool_name(tool)]
         if tool not in BUILTIN:
             raise PepeError(f"Agent {self.name!r}: {unknown('built-in tool', tool, BUILTIN)}")
-        return tool
+        return [tool]
+
+
+def schemas_in(given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A namespace holds several tools, and a free-text tool has the one argument `input`."""
+    if given.get("type") not in ("namespace", "custom") or "input_schema" in given:
+        return [schema_of(given)]
+    read = read_schemas([dict(given)])
+    return [schema_of({"name": name, **tool}) for name, tool in read.items()] or [schema_of(given)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,10 +89,14 @@ class ResolvedAgent(Agent):
     Attributes:
         lacking: Tools that it lists and only Pepe has, in whose names `*` stands for any text.
             None if it has not said which it has.
+        configured: The handle of the config's agent that it comes from, and a hash of that one's settings.
+        hooks: Pepe's, which would redact its text before that reached a model.
         recorded_prompt: Each case supplies the system prompt; with `recorded_tools`, the tools.
     """
 
     lacking: tuple[str, ...] | None = None
+    configured: tuple[str, str] | None = None
+    hooks: tuple[str, ...] = ()
     recorded_prompt: bool = False
     recorded_tools: bool = False
 

@@ -11,16 +11,25 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pepe_nb import limits
 from pepe_nb.agents import secrets
 from pepe_nb.agents.agent import RECORDED, Agent, ResolvedAgent
-from pepe_nb.agents.persona import system_prompt
-from pepe_nb.agents.tools.builtin import BUILTIN
-from pepe_nb.agents.tools.mcp import Mcp
 from pepe_nb.errors import PepeError, closest, unknown
-from pepe_nb.jsonio import read_json
+from pepe_nb.jsonio import digest, read_json
 from pepe_nb.models.model import WAYS_TO_GET_A_MODEL, Model, is_shorthand
+from pepe_nb.notes import Note
+from pepe_nb.tools.builtin import BUILTIN
+from pepe_nb.tools.mcp import Mcp
 
 _PEPE_ITERATIONS = 250
+_SECTIONS = ("IDENTITY.md", "BOOT.md", "TOOLS.md")
 _TOP_KEYS = ("agents", "models", "default_agent", "default_model")
 _ASSISTANT = "You are a helpful assistant. Use your tools when a task needs them."
+
+
+class NoModel(PepeError):
+    """No model was named, or `name` is not known. `why` says so without the ways to get one."""
+
+    def __init__(self, why: str, name: str | None = None) -> None:
+        super().__init__(f"{why} {WAYS_TO_GET_A_MODEL}")
+        self.why, self.name = why, name
 
 
 class _Entry(BaseModel):
@@ -44,6 +53,7 @@ class _Connection(_Entry):
     max_retries: int = Model.max_retries
     options: dict[str, Any] = {}
     recordings: str | None = None
+    prompt_cache: bool = True
 
 
 class _AgentEntry(_Entry):
@@ -97,7 +107,7 @@ class Config:
             for key, entry in self._section("agents").items()
         }
         self.models = {str(entry.get("name") or key): key for key, entry in self._section("models").items()}
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._note_misspellings(self._data, _TOP_KEYS, str(path))
 
     @property
@@ -120,26 +130,21 @@ class Config:
             if not folder.is_dir():
                 raise PepeError(f"{self.path}, agent {handle!r}: its workspace {folder} is not a folder.")
         servers, lacking = self._servers(handle, [tool for tool in entry.tools if tool not in BUILTIN])
-        if lacking:
-            self.notes.append(
-                f"Agent {handle} lists tools that pepe_nb lacks: {', '.join(lacking)}. "
-                'A replay has them only from recordings (tool_results="recorded") or on a Pepe server.'
-            )
-        if entry.hooks:
-            self.notes.append(
-                f"Agent {handle} has hooks ({', '.join(map(str, entry.hooks))}), which pepe_nb doesn't run: "
-                "prompts and tool results reach the model without redaction."
-            )
+        self.notes += [Note("config_lacks_tools", tool, agent=handle) for tool in lacking]
+        self.notes += [Note("config_hooks", str(hook), agent=handle) for hook in entry.hooks or ()]
         if entry.langfuse_prompt:
-            self.notes.append(f"Agent {handle} takes its persona from Langfuse; a replay uses the local one.")
+            self.notes.append(Note("config_langfuse", handle))
+        prompt = _system_prompt(folder, entry.system_prompt)
         return ResolvedAgent(
             handle,
-            system_prompt(folder, entry.system_prompt),
+            prompt,
             [*(tool for tool in dict.fromkeys(entry.tools) if tool in BUILTIN), *servers],
             entry.model or self._projects.get(project, {}).get("default_model"),
             workspace=folder,
             temperature=entry.temperature,
             max_iterations=min(entry.max_iterations, limits.MOST_STEPS),
+            configured=(handle, digest(prompt, entry.model_dump())),
+            hooks=tuple(map(str, entry.hooks)),
             lacking=(tuple(lacking) or None) if "tools" in entry.model_fields_set else ("*",),
         )
 
@@ -152,7 +157,7 @@ class Config:
             choices = (
                 f" The config has {', '.join(self.models)}, but no default_model." if self.models else ""
             )
-            raise PepeError(f"No model is configured.{choices} {WAYS_TO_GET_A_MODEL}")
+            raise NoModel(f"No model is configured.{choices}")
         reference = str(reference)
         names = {key: name for name, key in self.models.items()} | {name: name for name in self.models}
         folded = {name.lower(): name for name in self.models}
@@ -161,8 +166,8 @@ class Config:
                 return self._connection(name)
         if is_shorthand(reference):
             return Model(reference)
-        advice = "" if closest(reference, self.models) else f" {WAYS_TO_GET_A_MODEL}"
-        raise PepeError(unknown("model", reference, self.models) + advice)
+        why = unknown("model", reference, self.models)
+        raise PepeError(why) if closest(reference, self.models) else NoModel(why, reference)
 
     def _servers(self, handle: str, tools: list[str]) -> tuple[list[Mcp], list[str]]:
         """The MCP servers behind names such as mcp__crm__find, and the names that are left."""
@@ -175,10 +180,7 @@ class Config:
             if not (configured and self._allow_exec):
                 left.append(f"{tool}__*" if configured and not name else tool)
         if wanted and not self._allow_exec:
-            self.notes.append(
-                f"Agent {handle} has MCP servers ({', '.join(wanted)}), which are not started, since that "
-                "may run a command. Allow it with Workspace(allow_exec=True) or --allow-exec."
-            )
+            self.notes += [Note("config_servers", server, agent=handle) for server in wanted]
             return [], left
         return [self._server(server, names) for server, names in wanted.items()], left
 
@@ -219,7 +221,7 @@ class Config:
         """Pepe has many keys that we ignore, so only a near miss is worth a word."""
         for name in given:
             if name not in known and (guess := closest(name, known, 0.82)) and guess not in given:
-                self.notes.append(f'{where}: "{name}" is ignored. Did you mean "{guess}"?')
+                self.notes.append(Note("config_misspelt", name, where=where, guess=guess))
 
     def _split(self, handle: str) -> tuple[str, str]:
         project, _, bare = handle.rpartition("/")
@@ -271,9 +273,7 @@ class Config:
         if entry.base_url and not settings["base_url"]:
             raise PepeError(f"Model {name!r}: its base_url, {entry.base_url}, is empty. Set the variable.")
         for variable in secrets.unset_variables(" ".join(headers.values())):
-            self.notes.append(
-                f"Model {name!r}: the variable {variable} is not set, so its part of a header is empty."
-            )
+            self.notes.append(Note("config_unset_variable", variable, model=name))
         if entry.oauth and entry.api.startswith("anthropic") and settings["api_key"]:
             login = {"authorization": f"Bearer {settings['api_key']}", "anthropic-beta": "oauth-2025-04-20"}
             settings |= {"api_key": "", "headers": login | settings["headers"]}
@@ -283,3 +283,23 @@ class Config:
 
 def _only(names: Collection[str]) -> str | None:
     return next(iter(names)) if len(names) == 1 else None
+
+
+def _system_prompt(folder: Path, seed: str) -> str:
+    """Pepe's parts in Pepe's order, less its built-in rules, indexes and clock."""
+    parts = [_read(folder / "SOUL.md") or seed.strip()]
+    parts += [f"## {name}\n{text}" for name in _SECTIONS if (text := _read(folder / name))]
+    if others := sorted(
+        path.name for path in folder.glob("*.md") if path.name not in ("SOUL.md", *_SECTIONS)
+    ):
+        parts.append(f"Files in your workspace: {', '.join(others)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig").strip()
+    except FileNotFoundError:
+        return ""
+    except (OSError, UnicodeError) as error:
+        raise PepeError(f"Can't read {path}: {getattr(error, 'strerror', 'save it as UTF-8')}.") from None

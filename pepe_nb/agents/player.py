@@ -2,36 +2,80 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, field
-from types import MappingProxyType
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
-from pepe_nb.checks.kinds import ToolKinds
+from pepe_nb.checks.actions import wanted_actions
+from pepe_nb.checks.grading import assertions_of
+from pepe_nb.errors import PepeError
 from pepe_nb.models.client import Cache, Client
 from pepe_nb.models.model import Model
+from pepe_nb.notes import Note
+from pepe_nb.recording.returned import is_plumbing
 from pepe_nb.recording.turn import Turn
-from pepe_nb.suites.case import Case
+from pepe_nb.suites.case import Case, RecordedCall, earlier_of
+from pepe_nb.tools.environment import ToolRules, TryEnvironment
+from pepe_nb.tools.kinds import ACTION
+from pepe_nb.tools.recordings import Recordings
+from pepe_nb.tools.results import set_result
+from pepe_nb.tools.tool import Runnable
 from pepe_nb.traces.message import Earlier
+from pepe_nb.traces.step import Step, reports_error
 
 T = TypeVar("T")
 NO_MODEL = "default"  # the label where the agent chooses its own model; pandas would drop a missing one
+OR_LET_IT_RUN = (
+    "or give each try something to act on with environment= (--environment); "
+    'or let it run with tool_results="live" (--tool-results live).'
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
-    """What holds for every turn of one try at a case. Each turn's prompt and context are on its `Turn`."""
+def environment_for(case: Case | None, rules: ToolRules) -> TryEnvironment:
+    """A new one for a try at this case."""
+    if case is None:
+        return TryEnvironment(rules)
+    earlier = [call for message in earlier_of(case) for call in message.calls] if case.context else []
+    recordings = Recordings(
+        [_as_step(call) for call in case.tool_results or ()],
+        [call for call in earlier if call.text is not None and call.status == "ok"],
+        [_as_step(call) for call in case.borrowed_results or ()],
+    )
+    declared = dict.fromkeys(_expected_actions(case), ACTION) | (case.tool_kinds or {})
+    return TryEnvironment(rules, recordings, case.tool_schemas, declared)
 
-    case: Case | None = None  # None for `ws.ask`
-    repeat: int = 1
-    tool_results: str = "live"
-    kinds: ToolKinds = field(default_factory=ToolKinds)
 
-    def needs(self, earlier: Earlier) -> bool:
-        """Whether the first turn can't be played without these. A conversation's greeting is no loss."""
-        greeted = self.case and self.case.is_conversation
-        return any(not greeted or said.role == "user" or said.calls for said in earlier)
+def _as_step(call: RecordedCall) -> Step:
+    set_result(step := Step("tool", call.name, args=call.args, clipped=call.clipped), call.result)
+    step.status = "error" if call.error or reports_error(step.text) else "ok"
+    step.reason = "raised" if call.error and call.raised else None
+    return step
+
+
+def _expected_actions(case: Case) -> list[str]:
+    return [action.name for action in wanted_actions(case.expect.get("actions") or [])]
+
+
+def tools_used(case: Case) -> set[str]:
+    """The tools that a case recorded, expects or had on offer. A framework's hand-off is none."""
+    recorded = {call.name for call in case.tool_results or () if not is_plumbing(call.name, call.result)}
+    expected = [name for key, name in assertions_of(case.expect) if key == "tool_called"]
+    handoffs = {call.name for call in case.tool_results or ()} - recorded
+    return {*recorded, *expected, *_expected_actions(case), *(case.tool_schemas or ())} - handoffs
+
+
+def needs_earlier(case: Case | None, earlier: Earlier) -> bool:
+    """Whether the first turn can't be played without these. A conversation's greeting is no loss."""
+    greeted = case and case.is_conversation
+    return any(not greeted or said.role == "user" or said.calls for said in earlier)
+
+
+def refusal(who: str, tools: Iterable[str], first_choice: str) -> PepeError:
+    """For tools that may act, and that we can't keep from running."""
+    return PepeError(
+        f"{who} would really run {', '.join(sorted(tools))}, and we can't hold that back. {first_choice}; "
+        f"or, if it changes nothing, say so with ws.mark_tools(lookups=[...]); {OR_LET_IT_RUN}"
+    )
 
 
 class Clients:
@@ -88,6 +132,7 @@ async def _hold(opener: Callable[[], AbstractAsyncContextManager[T]], opened: as
 
 
 Answerer = Callable[[Turn], Awaitable[None]]  # fills in a turn, or raises
+ToolFinder = Callable[[str], Runnable | None]  # by name
 
 
 class Player(ABC):
@@ -96,22 +141,22 @@ class Player(ABC):
     Attributes:
         label: Its model's name in results.
         model: The model that we call for it; None if it makes its own calls.
-        cannot: Why it can't honour an option, for any of `cache`, `recorded` and `safe`.
-        doubt: Why its fingerprint might miss a change.
+        no_cache: Why `cache=True` can't work for it, if it can't.
+        versioned: Whether its fingerprint changes whenever it does.
     """
 
     name: str
     label: str
     model: Model | None = None
-    cannot: Mapping[str, str] = MappingProxyType({})
-    doubt: str | None = None
+    no_cache: str | None = None
+    versioned = True
 
     @property
     def takes_the_machine(self) -> bool:
         """Whether it uses every core, so that cases must take turns."""
         return False
 
-    def check(self, scenes: Sequence[Scene]) -> list[str]:
+    def check(self, cases: Sequence[Case], rules: ToolRules) -> list[Note]:
         """Raise if it can't play these safely, before any request. Returns what the user should know."""
         return []
 
@@ -130,5 +175,11 @@ class Player(ABC):
     def secrets(self) -> list[str]: ...
 
     @abstractmethod
-    def session(self, scene: Scene, clients: Clients) -> AbstractAsyncContextManager[Answerer]:
-        """One try at a case. The answerer is called for each turn, in order."""
+    def session(
+        self, case: Case | None, repeat: int, environment: TryEnvironment, clients: Clients
+    ) -> AbstractAsyncContextManager[Answerer]:
+        """One try at a case, or at none for `ws.ask`. The answerer is called for each turn, in order."""
+
+    def tools(self, environment: TryEnvironment, clients: Clients) -> AbstractAsyncContextManager[ToolFinder]:
+        """Its tools, for us to call without it."""
+        return nullcontext(lambda name: None)

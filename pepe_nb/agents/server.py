@@ -8,23 +8,33 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 from pepe_nb import limits
-from pepe_nb.agents.player import Answerer, Clients, Player, Scene
-from pepe_nb.agents.tools.recorded import live_actions_warning
-from pepe_nb.errors import PepeError, require, unknown
-from pepe_nb.jsonio import digest, try_json
-from pepe_nb.models.faults import Fault
-from pepe_nb.models.wire import join_url
-from pepe_nb.recording.turn import Turn, set_result
+from pepe_nb.agents.player import (
+    Answerer,
+    Clients,
+    Player,
+    needs_earlier,
+)
+from pepe_nb.errors import Fault, PepeError, require, unknown
+from pepe_nb.jsonio import digest, read_json, try_json
+from pepe_nb.network import join_url
+from pepe_nb.notes import Note
+from pepe_nb.recording.turn import Turn
+from pepe_nb.suites.case import Case, prompts_of
+from pepe_nb.suites.files import BUNDLED
 from pepe_nb.text import hide
+from pepe_nb.tools.environment import ToolRules, TryEnvironment
+from pepe_nb.tools.results import set_result
 from pepe_nb.traces.step import Step, as_text, read_args, reports_error
 from pepe_nb.traces.turns import mark_unanswered
 
 HEARTBEAT_SECONDS = 25.0  # Phoenix drops a socket that is silent for 60
 _JOIN_TRIES, _JOIN_SECONDS = 3, 15
+_RUNS_ITS_OWN = "A Pepe server runs its own model and tools, so it can't use the cache or recordings."
 _STOPPED = "(stopped: max iterations reached)"
 # The socket sends no denial event, so only Pepe's own wording can tell one from a tool that ran and failed.
 _NEVER_RAN = {
@@ -37,6 +47,9 @@ _NEVER_RAN = {
 @dataclass(frozen=True)
 class PepeServer:
     """A running Pepe as the agent. Its tools really run, and each case leaves a conversation there.
+
+    So any suite but Pepe's bundled ones needs `tool_results="live"`, or an environment that resets what
+    it acts on.
 
     Attributes:
         url: Such as `http://127.0.0.1:4000`.
@@ -85,10 +98,7 @@ def agents_on(server: PepeServer) -> list[str]:
 
 class ServerPlayer(Player):
     label = "server"
-    cannot = dict.fromkeys(
-        ("cache", "recorded", "safe"),
-        "A Pepe server runs its own model and tools, so it can't use the cache or recordings.",
-    )
+    no_cache = _RUNS_ITS_OWN
 
     def __init__(self, server: PepeServer, name: str | None, known: list[str]) -> None:
         self._server, self.name = server, "default"
@@ -107,17 +117,28 @@ class ServerPlayer(Player):
     def settings(self) -> dict[str, Any]:
         return {"server": self._server.url}
 
-    def check(self, scenes: Sequence[Scene]) -> list[str]:
-        return live_actions_warning(scenes, self.name, advice="Use a server that is meant for tests.")
+    def check(self, cases: Sequence[Case], rules: ToolRules) -> list[Note]:
+        if rules.tool_results in ("recorded", "safe"):
+            raise PepeError(_RUNS_ITS_OWN)
+        # Only the server knows its agent's tools, so any prompt may lead to an action.
+        if rules.holds_actions and any(set(prompts_of(case)) - _pepes_own_prompts() for case in cases):
+            raise PepeError(
+                f"The Pepe at {self._server.url} runs its own tools, and we can't hold back an action. "
+                "Replay its agent here, by name; or reset what it acts on with environment= (--environment); "
+                'or let it act with tool_results="live" (--tool-results live).'
+            )
+        return []
 
     @asynccontextmanager
-    async def session(self, scene: Scene, clients: Clients) -> AsyncIterator[Answerer]:
+    async def session(
+        self, case: Case | None, repeat: int, environment: TryEnvironment, clients: Clients
+    ) -> AsyncIterator[Answerer]:
         socket = None
 
         async def answer(turn: Turn) -> None:
             nonlocal socket
             if socket is None:  # from then on, the server remembers what was said
-                if scene.needs(turn.earlier):
+                if needs_earlier(case, turn.earlier):
                     raise PepeError("this case starts from a history, which a Pepe server can't take")
                 socket = await self._join()
                 stack.push_async_callback(socket.close)
@@ -176,6 +197,11 @@ class ServerPlayer(Player):
         if event != "phx_reply" or payload.get("status") != "ok":
             why = as_text(payload.get("response") or event)
             raise Fault(f"the server refused to join {self.name}: {why}")
+
+
+@cache
+def _pepes_own_prompts() -> set[str]:
+    return {case["prompt"] for path in BUNDLED.glob("*.json") for case in read_json(path)}
 
 
 async def _beat(socket: Any) -> None:

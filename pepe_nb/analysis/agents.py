@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from pepe_nb.analysis.table import By, distinct, is_missing, names_in, numbered, require_columns
+from pepe_nb.errors import PepeError, unknown
 
 AGENT = ["variant", "model"]
 
@@ -50,6 +51,14 @@ def labels(table: pd.DataFrame, names: Sequence[str]) -> "pd.Series[Any]":
 
 def label(values: Any) -> str:
     return " / ".join("(none)" if is_missing(value) else str(value) for value in values) or "all"
+
+
+def baseline_among(sides: "pd.Series[Any]", wanted: str | None, noun: str) -> str:
+    """The side that the others are set against: the one that was named, or else the first."""
+    known = list(sides.unique())
+    if wanted is not None and wanted not in known:
+        raise PepeError(f"The baseline is not in these results: {unknown(noun, wanted, known)}")
+    return str(known[0] if wanted is None else wanted)
 
 
 def noun(names: Sequence[str]) -> str:

@@ -13,7 +13,8 @@ from pepe_nb.analysis.assertions import observations
 from pepe_nb.analysis.diff import why_not
 from pepe_nb.analysis.frames import build_frame
 from pepe_nb.analysis.table import By, Row, detailed, is_missing, names_in, number_groups, rows_of
-from pepe_nb.errors import PepeError, warn
+from pepe_nb.errors import PepeError
+from pepe_nb.notes import Note, warn
 from pepe_nb.text import plural
 
 _FEW = 10  # labels of each kind, below which the interval is some 50 points wide
@@ -22,16 +23,27 @@ _RATES = ("caught", "false_alarms", "kappa")
 _COLUMNS = (
     {"labelled": "int64"}
     | {name + end: "float64" for name in _RATES for end in ("", "_low", "_high")}
-    | dict.fromkeys(("bad", "good", "disagreements", "unlabelled", "errors", "cancelled", "skipped"), "int64")
+    | dict.fromkeys(
+        ("bad", "good", "disagreements", "unlabelled", "errors", "cancelled", "skipped", "diverged"), "int64"
+    )
     | dict.fromkeys(("failure_rate", "corrected", "corrected_low", "corrected_high"), "float64")
     | {"note": "str"}
 )
 _DISAGREEMENTS = {
-    "trace_id": "str", "kind": "str", "label": "str", "status": "str", "reason": "str", "note": "str",
-    "suite": "str", "case": "str", "prompt": "str", "reply": "str", "run_id": "str",
-}  # fmt: skip
+    "trace_id": "str",
+    "kind": "str",
+    "label": "str",
+    "status": "str",
+    "reason": "str",
+    "note": "str",
+    "suite": "str",
+    "case": "str",
+    "prompt": "str",
+    "reply": "str",
+    "run_id": "str",
+}
 # Of one trace's rows, the first of these speaks for it: a failure is a verdict even beside an error.
-_TELLING = ("failed", "error", "cancelled", "passed", "skipped")
+_TELLING = ("failed", "error", "diverged", "cancelled", "passed", "skipped")
 
 
 def agreement(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.DataFrame:
@@ -49,9 +61,9 @@ def agreement(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.
         `labelled` is how many have both a label and a verdict, of which `bad` and `good`. `caught` is the
         share of the bad that failed, `false_alarms` that of the good, and `kappa` is Cohen's. Each has a 95%
         interval in `_low` and `_high`. `disagreements` counts what `pn.disagreements` lists. `unlabelled`,
-        `errors`, `cancelled` and `skipped` are counted apart. `failure_rate` is the share that failed of all
-        with a verdict, and `corrected` estimates the share that is truly bad, from `corrected_low` to
-        `corrected_high`. `note` says when the labels are too few.
+        `errors`, `cancelled`, `skipped` and `diverged` are counted apart. `failure_rate` is the share that
+        failed of all with a verdict, and `corrected` estimates the share that is truly bad, from
+        `corrected_low` to `corrected_high`. `note` says when the labels are too few.
     """
     table = _labelled(results, labels, by)
     keys = number_groups(table, names_in(by))
@@ -62,7 +74,10 @@ def agreement(results: pd.DataFrame, labels: pd.DataFrame, by: By = None) -> pd.
         _figures(Counter(zip(part["_label"], part["status"], strict=True)))
         for _, part in verdicts.groupby("_group")
     ]
-    warn(dict.fromkeys(row["note"] for row in rows if row["note"]))
+    notes = [_note(row) for row in rows]
+    warn(note for note in notes if note)
+    for row, note in zip(rows, notes, strict=True):
+        row["note"] = str(note or "")
     figures = build_frame(rows, _COLUMNS)
     return pd.concat([keys.drop(columns=[name for name in keys if name in figures]), figures], axis=1)
 
@@ -185,8 +200,8 @@ def _figures(counts: Counter[tuple[str, str]]) -> Row:
     bad, good = caught + missed, alarms + cleared
     row: Row = {"labelled": bad + good, "bad": bad, "good": good, "disagreements": missed + alarms}
     row["unlabelled"] = failed + passed
-    for column, wanted in (("errors", "error"), ("cancelled", "cancelled"), ("skipped", "skipped")):
-        row[column] = sum(count for (_, status), count in counts.items() if status == wanted)
+    for column in ("errors", "cancelled", "skipped", "diverged"):
+        row[column] = sum(n for (_, status), n in counts.items() if status == column.removesuffix("s"))
     if judged := bad + good + failed + passed:
         row["failure_rate"] = (caught + alarms + failed) / judged
     estimates = {
@@ -197,7 +212,7 @@ def _figures(counts: Counter[tuple[str, str]]) -> Row:
     }
     for name, values in estimates.items():
         row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
-    return row | {"note": _note(row)}
+    return row
 
 
 def _share(hits: int, total: int) -> tuple[float, float, float]:
@@ -207,20 +222,14 @@ def _share(hits: int, total: int) -> tuple[float, float, float]:
     return hits / total, float(low), float(high)
 
 
-def _note(row: Row) -> str:
+def _note(row: Row) -> Note | None:
     if not row["labelled"]:
-        return (
-            "Too few labels: no result with a verdict has one. A label counts for the id in trace_id, so for "
-            "labels put on a conversation's turns or a turn's conversation, pass ws.labels(results.trace_id)."
-        )
+        return Note("no_labels_match")
     if min(row["bad"], row["good"]) < _FEW:
-        return (
-            f"Too few labels to rely on: {row['bad']:,} bad and {row['good']:,} good. "
-            f"Label at least {_FEW} of each, and better 30."
-        )
+        return Note("few_labels", least=_FEW, bad=row["bad"], good=row["good"])
     if row["kappa_low"] <= 0:
-        return f"On {plural(row['labelled'], 'label')}, the verdicts agree no better than chance might."
-    return ""
+        return Note("agrees_by_chance", plural(row["labelled"], "label"))
+    return None
 
 
 def _reasons(row: Row) -> str | None:

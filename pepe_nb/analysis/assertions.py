@@ -17,8 +17,8 @@ def assertions(results: pd.DataFrame) -> pd.DataFrame:
     Returns:
         The result's keys and `status`, then `assertion` (`contains`, `tool_called`, ...), `expected`,
         `passed`, `reason` and `score` (for a check that gives a number), then `variant` and the cases' own
-        columns. The checks of an errored, cancelled or skipped result are not passed, and have no score. A
-        case with no checks has no rows.
+        columns. The checks of a result with no verdict, such as an errored or diverged one, are not passed
+        and have no score. A case with no checks has no rows.
     """
     table = _per_check(attempts(results))
     own = [name for name in results if name not in {*RESULTS, *_CHECK} and not str(name).startswith("_")]

@@ -13,15 +13,27 @@ from pepe_nb.analysis import agents, stats
 from pepe_nb.analysis.assertions import observations
 from pepe_nb.analysis.frames import build_frame
 from pepe_nb.analysis.metrics import Metric
-from pepe_nb.analysis.table import ANSWERED, UNANSWERED, By, Row, case_versions, names_in, rows_of
-from pepe_nb.errors import PepeError, unknown, warn
+from pepe_nb.analysis.table import UNANSWERED, By, Row, case_versions, names_in, rows_of
+from pepe_nb.analysis.unpaired import compare_groups
+from pepe_nb.errors import PepeError
+from pepe_nb.notes import Note, warn
 from pepe_nb.text import plural
 
 _COLUMNS = {
-    "model": "str", "baseline": "str", "delta": "float64", "ci_low": "float64", "ci_high": "float64",
-    "p_value": "float64", "wins": "int64", "losses": "int64", "verdict": "str", "cases": "int64",
-    "cases_needed": "Int64", "p_unadjusted": "float64", "note": "str",
-}  # fmt: skip
+    "model": "str",
+    "baseline": "str",
+    "delta": "float64",
+    "ci_low": "float64",
+    "ci_high": "float64",
+    "p_value": "float64",
+    "wins": "Int64",
+    "losses": "Int64",
+    "verdict": "str",
+    "cases": "int64",
+    "cases_needed": "Int64",
+    "p_unadjusted": "float64",
+    "note": "str",
+}
 
 
 def compare(
@@ -38,7 +50,8 @@ def compare(
         baseline: A value of the `by` column, or a tuple for several. By default, the first in the table.
         by: The column or columns that name what is compared; by default `variant` and `model`, where they
             differ. Variants are compared within each model, and models within each variant. A column that
-            sorts the cases, such as `suite`, gives a comparison for each of its values.
+            sorts the cases, such as `suite`, gives a comparison for each of its values. Where the baseline
+            is one of those values, or there is one agent, its values are compared instead, unpaired.
         metric: Compare a check's score, or `seconds`, `cost` or a token count, in place of the pass rate.
         margin: The largest loss that you would accept: 0.02 for two points of pass rate, or an amount in
             the metric's unit.
@@ -52,10 +65,14 @@ def compare(
         about how many cases in all would settle it. `note` gives whatever else bears on the verdict.
     """
     table = observations(results, names_in(by))
+    if groups := _groups_to_compare(table, by, _name_of(baseline)):
+        _check_margin(margin, Metric(metric))
+        columns = dict.fromkeys(groups, "infer") | dict.fromkeys(agents.agent_columns(table), "str")
+        rows = compare_groups(table, groups, _name_of(baseline), Metric(metric), margin)
+        return build_frame(rows, columns | _COLUMNS)
     contest = Contest(table, baseline, by, Metric(metric), margin)
     if not contest.matches and not table.empty:
-        how = "Run with models=[a, b] or agents={...}."
-        warn([f"The results hold one {contest.noun}, so there is nothing to compare. {how}"])
+        warn([Note("nothing_to_compare", contest.noun)])
     rows = [
         {name: match.shared(name) for name in ("model", *contest.columns)}
         | match.row
@@ -78,8 +95,9 @@ class Match:
     gaps: "pd.Series[float]"  # by `_case`
 
     def pass_gaps(self) -> "pd.Series[float]":
-        """The rival's pass rate less the baseline's for each `_case`, among the attempts with an answer."""
-        rival, base = (side[side["status"].isin(ANSWERED)] for side in (self.rival, self.base))
+        """The rival's pass rate less the baseline's for each `_case`, among the attempts that were made."""
+        unmade = ("cancelled", "skipped")
+        rival, base = (side[~side["status"].isin(unmade)] for side in (self.rival, self.base))
         return _gaps(rival, base, "passed")
 
     def shared(self, column: str) -> Any:
@@ -104,7 +122,7 @@ class Contest:
             if agents.varies(table, name, ["_case", *sides, *within]):
                 within.append(name)
         self.columns = list(dict.fromkeys("variant" if n == "_variant" else n for n in (*sides, *within)))
-        self.noun = agents.noun(sides)
+        self.sides, self.noun = sides, agents.noun(sides)
         self.table = table = table.assign(
             _who=agents.labels(table, self.columns),
             _side=agents.labels(table, sides),
@@ -115,13 +133,8 @@ class Contest:
         self.matches: list[Match] = []
         if table.empty:
             return
-        known = list(table["_side"].unique())
-        self._baseline = known[0] if wanted is None else wanted
-        if self._baseline not in known:
-            raise PepeError(
-                f"The baseline is not in these results: {unknown(self.noun, wanted or '', known)}"
-            )
-        base = table[table["_side"] == self._baseline]
+        self.baseline = agents.baseline_among(table["_side"], wanted, self.noun)
+        base = table[table["_side"] == self.baseline]
         for (_, stratum), rival in table.drop(base.index).groupby(["_side", "_within"], sort=False):
             self.matches.append(self._match(rival, base[base["_within"] == stratum]))
         self._judge()
@@ -129,10 +142,10 @@ class Contest:
     def _match(self, rival: pd.DataFrame, base: pd.DataFrame) -> Match:
         gaps = _gaps(rival, base, "_value")
         signed = gaps * self.metric.sign
-        row: Row = {"baseline": self._baseline, "verdict": "inconclusive", "cases": len(gaps)}
+        row: Row = {"baseline": self.baseline, "verdict": "inconclusive", "cases": len(gaps)}
         row |= {"wins": int((signed > 0).sum()), "losses": int((signed < 0).sum())}
         row = dict.fromkeys(_COLUMNS.keys() - {"model"}) | row | self._figures(gaps)
-        against = base["_who"].iloc[0] if len(base) else self._baseline
+        against = base["_who"].iloc[0] if len(base) else self.baseline
         return Match(rival, base, rival["_who"].iloc[0], against, row, gaps)
 
     def _figures(self, gaps: "pd.Series[float]") -> Row:
@@ -177,13 +190,7 @@ class Contest:
         return _gaps(rival, base, "_value")
 
     def _verdict(self, figures: Row, p_value: float) -> str:
-        sign, clear = self.metric.sign, p_value < stats.ALPHA
-        if clear and figures["delta"] * sign > 0:
-            return "better"
-        worst = min(figures["ci_low"] * sign, figures["ci_high"] * sign)
-        if self.margin is not None and worst >= -self.margin:
-            return "as good"
-        return "worse" if clear else "inconclusive"
+        return stats.verdict(figures, p_value, self.metric.sign, self.margin)
 
     def _cases_needed(self, match: Match, comparisons: int) -> int | None:
         gaps = match.gaps.to_numpy(float) * self.metric.sign
@@ -199,13 +206,13 @@ class Contest:
         both = set(rival["_case"]) & set(base["_case"])
         if not both:
             return [f"The two {self.noun}s have no case in common. Run both on the same suite."]
-        notes = (
-            ["Run again: the verdict would rest on errors."] if match.row["verdict"] == "run again" else []
-        )
+        notes = []
+        if match.row["verdict"] == "run again":
+            notes.append("Run again: the verdict would rest on attempts that have none.")
         effect = "left out" if self.metric.name else "counted as not passed"
         for name, side in ((match.name, rival), (f"The baseline, {match.against},", base)):
-            if errors := _errors(side[side["_case"].isin(both)]):
-                notes.append(f"{name} had {plural(errors, 'error')}, {effect}.")
+            if unanswered := without_verdict(side[side["_case"].isin(both)]):
+                notes.append(f"{name} had {unanswered}, {effect}.")
         alike = len(_gaps(rival, base, "passed"))
         if alone := len({*match.rival["_case"], *match.base["_case"]} - both):
             notes.append(f"Left out: {plural(alone, 'case')} that one of the two skipped or did not run.")
@@ -225,6 +232,13 @@ def excludes_zero(row: Row) -> bool:
     return bool(row["ci_low"] > 0 or row["ci_high"] < 0)
 
 
+def without_verdict(table: pd.DataFrame) -> str:
+    """Such as "2 errors and 1 diverged attempt"; empty if there are none."""
+    counts = table["status"].value_counts()
+    nouns = {"error": "error", "diverged": "diverged attempt", "cancelled": "cancelled attempt"}
+    return " and ".join(plural(counts[status], noun) for status, noun in nouns.items() if status in counts)
+
+
 def _gaps(rival: pd.DataFrame, base: pd.DataFrame, column: str) -> "pd.Series[float]":
     """The rival's mean less the baseline's, for each case that both have with the same checks."""
     ours, theirs = (side.groupby(["_case", "_version"])[column].mean() for side in (rival, base))
@@ -233,6 +247,16 @@ def _gaps(rival: pd.DataFrame, base: pd.DataFrame, column: str) -> "pd.Series[fl
 
 def _errors(side: pd.DataFrame) -> int:
     return int(side["status"].isin(UNANSWERED).sum())
+
+
+def _groups_to_compare(table: pd.DataFrame, by: By, baseline: str | None) -> list[str]:
+    """The `by` columns, if they all sort the cases and no agents are there to compare within them."""
+    names = agents.about_cases(table, by)
+    if not names or names != names_in(by) or table.empty:
+        return []
+    if baseline in set(agents.labels(table, names)):
+        return names
+    return names if table["_agent"].nunique() == 1 and agents.varies(table, names[0], []) else []
 
 
 def _sides(table: pd.DataFrame, baseline: str | None) -> list[str]:

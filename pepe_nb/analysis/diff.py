@@ -17,18 +17,31 @@ from pepe_nb.analysis.table import (
     Row,
     detailed,
     names_in,
+    numbered,
     own_checks,
     require_columns,
     rows_of,
 )
+from pepe_nb.checks.ways import check_id, lacks_faults, new_failures
 
-CHANGES = ("regressed", "flaky", "fixed", "edited", "new", "removed", "skipped", "same")
+CHANGES = ("regressed", "diverged", "flaky", "fixed", "edited", "new", "removed", "skipped", "same")
 _COLUMNS = {
-    "suite": "str", "case": "str", "model": "str", "change": "str", "reason": "str", "errored": "bool",
-    "pass_rate_before": "float64", "pass_rate_after": "float64", "tools_before": "object",
-    "tools_after": "object", "case_id": "str", "variant": "str", "calls_before": "object",
-    "calls_after": "object", "known_failure": "bool",
-}  # fmt: skip
+    "suite": "str",
+    "case": "str",
+    "model": "str",
+    "change": "str",
+    "reason": "str",
+    "errored": "bool",
+    "pass_rate_before": "float64",
+    "pass_rate_after": "float64",
+    "tools_before": "object",
+    "tools_after": "object",
+    "case_id": "str",
+    "variant": "str",
+    "calls_before": "object",
+    "calls_after": "object",
+    "known_failure": "bool",
+}
 # Stricter than 0.05 because every case of a suite is tested.
 _SHIFT_ALPHA = 0.01
 
@@ -36,10 +49,13 @@ _SHIFT_ALPHA = 0.01
 def diff(before: pd.DataFrame, after: pd.DataFrame, by: By = None) -> pd.DataFrame:
     """One row per case, variant and model, regressions first.
 
-    Variants and models pair by name, except that a run of one always pairs with a run of one. `change` is:
+    Variants and models pair by name, except that a run of one always pairs with a run of one, and every
+    variant with an earlier run that had none. `change` is:
 
     - `regressed`: it, or one of its checks that is unchanged, always passed and now always fails; or with
-      many repeats its pass rate fell beyond chance. `fixed` is the reverse, for the whole case.
+      many repeats its pass rate fell beyond chance; or it was failing, and now fails in another way.
+    - `fixed`: the whole case always failed and now always passes, or its pass rate rose beyond chance.
+    - `diverged`: the later replay left its recording, and no attempt has a verdict.
     - `flaky`: no steady verdict. Its repeats disagree, it passed when `confirm=` tried it again, or errors
       left one side with no answer.
     - `edited`: its prompt, agent, history or checks changed, so the verdicts aren't comparable.
@@ -73,6 +89,8 @@ class Tries:
         self.answered = [row for row in rows if row["status"] in ANSWERED]
         self.passes = sum(row["passed"] for row in rows)
         self.errors = sum(row["status"] in UNANSWERED for row in rows)
+        self.failed = [row for row in self.answered if not row["passed"]]
+        self.diverged = sum(row["status"] == "diverged" for row in rows)
         self.skipped = not self.answered and not self.errors
         # The attempt that says most: a failure, else a pass, else an error.
         self.shown = min(rows, key=lambda row: (row["status"] not in ANSWERED, row["passed"]))
@@ -100,6 +118,11 @@ class Tries:
     @cached_property
     def checks(self) -> frozenset[str]:
         return frozenset(own_checks(self.shown["checks"]))
+
+    @property
+    def says_how(self) -> bool:
+        """Whether it has failures, and the checks that show what they are."""
+        return any(not check.get("passed") for row in self.failed for check in row["checks"])
 
     @cached_property
     def passes_by_check(self) -> Counter[str]:
@@ -139,6 +162,8 @@ class Pair:
         before, after = self.before, self.after
         if not after or after.skipped:
             return "skipped" if after else "removed"
+        if after.diverged and not after.answered:
+            return "diverged"
         if not before or before.skipped:
             return "new"
         if self.unanswered:
@@ -155,14 +180,28 @@ class Pair:
 
     @property
     def blocks(self) -> bool:
-        """Whether it fails a gate. A case that is marked as a known failure never does."""
-        return self.change == "regressed" and not self.latest["known_failure"]
+        """Whether it has a failure that neither the baseline, a mark nor a later pass excuses."""
+        if not self.after:
+            return False
+        if self.change == "regressed" and not self.latest["known_failure"]:
+            return True
+        return not all(map(self._excuses, self.after.failed))
 
-    @property
-    def fails_since_edited(self) -> bool:
-        """Whether it stopped passing, and either the edit or the agent may be why."""
+    def _excuses(self, row: Row) -> bool:
         before, after = self.before, self.after
-        return bool(self.change == "edited" and before and before.passes and after and after.failure)
+        if row["flaky"] or row["known_failure"]:
+            return bool(row["flaky"]) or not self._fails_anew(row)
+        if not before or not after or not before.failed or _asks_otherwise(before, after):
+            return False
+        if before.says_how and after.says_how:
+            return not new_failures(row, before.failed)
+        return not self.edited  # a table without the checks says only that it failed
+
+    def _fails_anew(self, row: Row) -> bool:
+        """Whether it failed before too, and a check that it had then now fails in another way."""
+        if not self.before or not self.before.says_how:
+            return False
+        return any(check_id(each) in self.before.checks for each in new_failures(row, self.before.failed))
 
     def _broke(self, before: Tries, after: Tries) -> bool:
         if after.rate == 1 or (self.edited and _asks_otherwise(before, after)):
@@ -170,6 +209,8 @@ class Pair:
         # Without the checks of both sides, nothing shows that the edit is to blame.
         whole = not (self.edited and before.lists_checks and after.lists_checks and _gave_a_reply(after))
         if whole and _fell(before, before.passes, after, after.passes):
+            return True
+        if not after.passed_again and not before.passes and all(map(self._fails_anew, after.answered)):
             return True
         return any(
             _fell(before, before.passes_by_check[key], after, after.passes_by_check[key])
@@ -184,11 +225,10 @@ class Pair:
         parts = []
         if after.errors:
             share = f" in {after.errors} of {len(after.rows)} attempts" if len(after.rows) > 1 else ""
-            parts.append(f"error{share}: {after.error}")
+            what = "diverged" if after.diverged == after.errors else "error"
+            parts.append(f"{what}{share}: {after.error}")
         if before and not before.answered:
-            parts.append(
-                "skipped before" if before.skipped else f"no earlier verdict, only an error: {before.error}"
-            )
+            parts.append("skipped before" if before.skipped else f"no earlier verdict: {before.error}")
         elif before and after.answered and not self.edited and not {before.rate, after.rate} <= {0, 1}:
             was, now = (f"{side.passes} of {len(side.answered)}" for side in (before, after))
             parts.append(f"passed {was}, now {now}")
@@ -197,7 +237,11 @@ class Pair:
         if before and self.edited:
             parts.append("the case was edited" + self._despite_the_edit(before, after))
         elif before and self.change == "regressed" and not before.passes:
-            parts.append("it was failing, and now fails a check that it passed")
+            parts.append("it was failing, and now fails in another way")
+            if any(not each.get("passed") and lacks_faults(each) for each in before.shown["checks"]):
+                parts[-1] += (
+                    ", or only in other words than an earlier release used (then save a new baseline)"
+                )
         if after.failure:
             parts.append(f"still failing: {after.failure}" if self.change == "same" else after.failure)
         elif before and before.failure and not self.edited and after.answered:
@@ -222,7 +266,7 @@ class Pair:
                 row[f"{key}_{name}"] = side.shown[key] if side else []
             if side and not side.skipped:
                 row[f"pass_rate_{name}"] = side.passes / (len(side.answered) + side.errors)
-                row["errored"] |= bool(side.errors)
+                row["errored"] |= side.errors > side.diverged
         return row
 
 
@@ -242,7 +286,8 @@ class Baseline:
         if result["status"] != "failed":
             return False
         now = Tries([{**RESULT_DEFAULTS, **result, "passed": False, "flaky": False}])
-        return any(Pair(old, now).blocks for key in self._keys(now) for old in self._known.get(key, ()))
+        earlier = [old for key in self._keys(now) for old in self._known.get(key, ())]
+        return any(Pair(old, now).blocks for old in earlier) if earlier else Pair(None, now).blocks
 
     def _keys(self, side: Tries) -> list[Hashable]:
         place = tuple(side.shown[name] for name in ("suite", *self._named))
@@ -251,6 +296,10 @@ class Baseline:
 
 def pair_up(before: pd.DataFrame, after: pd.DataFrame, by: Sequence[str] = ()) -> list[Pair]:
     """Match the cases of two `detailed` tables, by the surest evidence first."""
+    variants = after["variant"].unique()
+    if len(variants) > 1 and set(before["variant"]) == {RESULT_DEFAULTS["variant"]}:
+        before = pd.concat([before.assign(variant=name) for name in variants], ignore_index=True)
+        before["_agent"] = numbered(before, AGENT)
     old, new = _tries(before, by), _tries(after, by)
     named = [name for name in AGENT if not before[name].nunique() == after[name].nunique() == 1]
     hashed = all(side.hash for side in (*old, *new))

@@ -8,26 +8,74 @@ import pandas as pd
 
 # `str` is the installed pandas' own text dtype; `time` is UTC, built from Unix seconds.
 RESULTS = {
-    "run_id": "str", "suite": "str", "case": "str", "case_id": "str", "agent": "str", "model": "str",
-    "repeat": "int64", "status": "str", "passed": "bool", "failures": "object", "checks": "object",
-    "prompt": "str", "reply": "str", "tools": "object", "seconds": "float64", "tokens_in": "Int64",
-    "tokens_out": "Int64", "cost": "float64", "cached": "bool", "trace_id": "str", "error": "str",
-    "notes": "object", "calls": "object", "recorded": "str", "recorded_tools": "object", "at": "time",
-    "case_hash": "str", "agent_hash": "str", "variant": "str", "run_name": "str", "known_failure": "bool",
-    "flaky": "bool", "retries": "object", "turns": "int64", "transcript": "object", "cost_estimated": "bool",
+    "run_id": "str",
+    "suite": "str",
+    "case": "str",
+    "case_id": "str",
+    "agent": "str",
+    "model": "str",
+    "repeat": "int64",
+    "status": "str",
+    "passed": "bool",
+    "failures": "object",
+    "checks": "object",
+    "prompt": "str",
+    "reply": "str",
+    "tools": "object",
+    "seconds": "float64",
+    "tokens_in": "Int64",
+    "tokens_out": "Int64",
+    "cost": "float64",
+    "cached": "bool",
+    "trace_id": "str",
+    "error": "str",
+    "notes": "object",
+    "calls": "object",
+    "recorded": "str",
+    "recorded_tools": "object",
+    "at": "time",
+    "case_hash": "str",
+    "agent_hash": "str",
+    "variant": "str",
+    "run_name": "str",
+    "known_failure": "bool",
+    "flaky": "bool",
+    "retries": "object",
+    "turns": "int64",
+    "transcript": "object",
+    "cost_estimated": "bool",
     "system_prompt": "str",
-}  # fmt: skip
+    "tokens_cached": "Int64",  # of tokens_in, those that came from the provider's prompt cache
+}
 # What a result from before these columns existed means.
 RESULT_DEFAULTS: dict[str, Any] = {
-    "variant": "default", "known_failure": False, "flaky": False, "turns": 1, "cost_estimated": False,
-}  # fmt: skip
+    "variant": "default",
+    "known_failure": False,
+    "flaky": False,
+    "turns": 1,
+    "cost_estimated": False,
+}
 SUITES = {"suite": "str", "cases": "Int64", "origin": "str", "path": "str", "error": "str"}
 RUNS = {
-    "run_id": "str", "at": "time", "status": "str", "suites": "object", "models": "object",
-    "repeats": "int64", "attempts": "int64", "passed": "int64", "failed": "int64", "errors": "int64",
-    "cancelled": "int64", "pass_rate": "float64", "cost": "float64", "rescored_from": "str", "name": "str",
-    "variants": "object", "skipped": "Int64",
-}  # fmt: skip
+    "run_id": "str",
+    "at": "time",
+    "status": "str",
+    "suites": "object",
+    "models": "object",
+    "repeats": "int64",
+    "attempts": "int64",
+    "passed": "int64",
+    "failed": "int64",
+    "errors": "int64",
+    "cancelled": "int64",
+    "pass_rate": "float64",
+    "cost": "float64",
+    "rescored_from": "str",
+    "name": "str",
+    "variants": "object",
+    "skipped": "Int64",
+    "diverged": "Int64",
+}
 
 # Before pandas 3, dtype "str" turns None into the text "None".
 _TEXT = "str" if int(pd.__version__.partition(".")[0]) >= 3 else "object"

@@ -1,6 +1,6 @@
 """Whether a run may pass in CI."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,18 +10,12 @@ from pepe_nb.analysis import agents, stats
 from pepe_nb.analysis.diff import Pair, agent_of, pair_up, why_not
 from pepe_nb.analysis.display import percent
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import (
-    UNANSWERED,
-    By,
-    Row,
-    detailed,
-    names_in,
-    own_checks,
-    require_columns,
-    rows_of,
-)
-from pepe_nb.errors import PepeError
+from pepe_nb.analysis.table import By, Row, detailed, names_in, own_checks, require_columns, rows_of
+from pepe_nb.checks.noise import beyond_noise
+from pepe_nb.notes import Note
 from pepe_nb.text import plural, shorten
+
+_NO_VERDICT = {"error": "errored", "cancelled": "did not finish", "diverged": "diverged"}
 
 
 def gate(
@@ -33,83 +27,41 @@ def gate(
 ) -> list[str]:
     """The reasons to fail a run; none if it passes.
 
-    A run that is unfinished, or in which every case was skipped, passes no gate. With neither a baseline nor
-    a threshold, whatever did not pass fails it, but for known failures and failures that passed when tried
-    again.
+    Whatever did not pass fails it, but for known failures and for as many flaky cases as noise explains.
 
     Args:
         results: The run's results.
-        baseline: Earlier results. Regressions since then fail the run, and so do errors.
-        min_pass_rate: The least that each agent must pass, on first tries. Errors count as not passed, and
-            known failures are left out.
+        baseline: Earlier results. They excuse a case that fails in the same way there.
+        min_pass_rate: The least that each agent must pass, on first tries. Given alone, it excuses failures
+            and errors, which count as not passed. Known failures are left out.
         by: Further columns, such as a topic, in each value of which an agent must reach that rate.
     """
-    if min_pass_rate is not None and not 0 <= min_pass_rate <= 1:
-        raise PepeError(f"The minimum pass rate should be from 0 to 1, such as 0.9, not {min_pass_rate:g}.")
     table = detailed(results)
     require_columns(table, names_in(by))
-    if (table["status"] == "skipped").all():
+    run = table[table["status"] != "skipped"]
+    if run.empty:
         return ["every case was skipped, so nothing was tested" if len(table) else "there are no results"]
-    reasons = []
+    failed = run["status"] == "failed"
     only_a_threshold = baseline is None and min_pass_rate is not None
-    if stopped := rows_of(table[table["status"].isin(["cancelled"] if only_a_threshold else UNANSWERED)]):
-        what = "did not finish" if only_a_threshold else "errored or did not finish"
-        reasons.append(
-            f"{plural(len(stopped), 'attempt')} {what}, such as: {shorten(why_not(stopped[0]), 200)}"
-        )
+    reasons = _without_verdict(run[run["status"] != "error"] if only_a_threshold else run)
     if baseline is not None:
         pairs = pair_up(detailed(baseline), table, names_in(by))
         reasons += baseline_faults(pairs)
-        for pair in pairs:
-            if pair.blocks:
-                name = f"{_case(pair.latest)} on {agent_of(pair.latest)}"
-                reasons.append(f"regressed: {name}: {shorten(pair.reason, 500)}")
-        reasons += slides(pairs)
-    table = table[~((table["status"] == "failed") & table["known_failure"])]
+        reasons += [_blocked(pair) for pair in pairs if pair.blocks]
+        reasons += slides(pairs) or too_flaky(table, pairs)
+    elif not only_a_threshold:
+        if count := int((failed & ~run["known_failure"] & ~run["flaky"]).sum()):
+            reasons.append(f"{plural(count, 'attempt')} failed")
+        reasons += too_flaky(table, None)
     if min_pass_rate is not None:
-        names = list(dict.fromkeys([*agents.agent_columns(table), *names_in(by)]))
-        for row in rows_of(summary(table, names).dropna(subset="pass_rate")):
-            if round(row["pass_rate"], 12) < round(min_pass_rate, 12):
-                rate, least = percent(row["pass_rate"], 2), percent(min_pass_rate, 2)
-                group = agents.label(row[name] for name in names)
-                reasons.append(f"{group} passed {rate}, below the minimum of {least}")
-    elif baseline is None and (failed := int(((table["status"] == "failed") & ~table["flaky"]).sum())):
-        reasons.append(f"{plural(failed, 'attempt')} failed")
+        reasons += _below(min_pass_rate, run[~(failed & run["known_failure"])], by)
+    if not reasons and not (run["passed"] | run["flaky"]).any() and not (failed & run["known_failure"]).all():
+        reasons.append("no case passed, and not every case is marked as a known failure")
     return reasons
 
 
-def notices(table: pd.DataFrame, pairs: list[Pair]) -> list[str]:
-    """What fails no gate, but must not go unseen behind a green one. The table is a `detailed` one."""
-    known = table[table["known_failure"]]
-    mended = known.groupby(["_case", "_agent"])["passed"].transform("all").astype(bool)
-    present = {pair.before.shown["_case"] for pair in pairs if pair.before and pair.after}
-    removed = [pair.latest for pair in pairs if not pair.after and pair.latest["_case"] not in present]
-    unsure = [pair.latest for pair in pairs if pair.fails_since_edited]
-    passes = table[table["passed"] & ~table["_no_checks"] & table["case_hash"].notna()]
-    unchecked = passes[[not own_checks(checks) for checks in passes["checks"]]] if len(passes) else passes
-    mixed = table[table.groupby(["_case", "_agent"])["case_hash"].transform("nunique") > 1]
-    found = [
-        _listed(removed, "in the baseline was|were removed or not in this run, so nothing tests it|them now"),
-        _listed(unsure, "passed in the baseline, and fails|fail since being edited"),
-        _listed(
-            rows_of(known[mended]),
-            "marked known_failure now passes,|pass, so remove the mark to guard it|them",
-        ),
-        _listed(rows_of(unchecked), "passed with no checks, as any reply would"),
-        _listed(rows_of(mixed), "was|were edited between these runs, and both versions count as repeats"),
-        _listed(rows_of(known[known["status"] == "failed"]), "marked known_failure still fails|fail"),
-        _listed(rows_of(table[table["flaky"]]), "failed and then passed when tried again, so is|are flaky"),
-        _listed(rows_of(table[table["status"] == "skipped"]), "was|were skipped"),
-    ]
-    ran = {agent_of(pair.before.shown) for pair in pairs if pair.before and pair.after}
-    gone = Counter(agent_of(pair.latest) for pair in pairs if not pair.after)
-    if ran and (absent := [name for name in gone if name not in ran]):
-        found.append(f"The baseline also has {shorten(', '.join(absent), 200)}, which this run left out.")
-    return [text for text in found if text]
-
-
 def baseline_faults(pairs: list[Pair]) -> list[str]:
-    """Agents of which the baseline says nothing, so that no regression of theirs could show."""
+    """Agents of which the baseline says nothing, which most likely means that it is the wrong file."""
     run = [pair for pair in pairs if pair.after and not pair.after.skipped]
     known = {
         agent_of(pair.latest)
@@ -143,15 +95,90 @@ def slides(pairs: list[Pair]) -> list[str]:
     ]
 
 
+def too_flaky(table: pd.DataFrame, pairs: list[Pair] | None) -> list[str]:
+    """Agents with more failures that passed when tried again than noise explains."""
+    if not table["flaky"].any():
+        return []
+    by_agent = defaultdict(list)
+    for row in rows_of(table[table["passed"] | table["flaky"]]):
+        by_agent[agent_of(row)].append(row)
+    reasons = []
+    for agent, rows in by_agent.items():
+        both = [
+            (pair.before, pair.after)
+            for pair in pairs or ()
+            if pair.before and pair.before.answered and pair.after and pair.after.answered
+            if agent_of(pair.latest) == agent and not pair.edited
+        ]
+        earlier = [row["passed"] for before, _ in both for row in before.answered]
+        if beyond_noise(rows, earlier) and not _was_as_noisy(
+            [after.rate - before.rate for before, after in both]
+        ):
+            reasons.append(
+                f"{agent} passed {sum(row['flaky'] for row in rows):,} of {plural(len(rows), 'attempt')} "
+                "only when tried again, which is more than noise explains"
+            )
+    return reasons
+
+
+def notices(table: pd.DataFrame, pairs: list[Pair]) -> list[Note]:
+    """What fails no gate, but must not go unseen behind a green one. The table is a `detailed` one."""
+    known = table[table["known_failure"]]
+    mended = known.groupby(["_case", "_agent"])["passed"].transform("all").astype(bool)
+    present = {pair.before.shown["_case"] for pair in pairs if pair.before and pair.after}
+    removed = [pair.latest for pair in pairs if not pair.after and pair.latest["_case"] not in present]
+    passes = table[table["passed"] & ~table["_no_checks"] & table["case_hash"].notna()]
+    unchecked = [row for row in rows_of(passes[["suite", "case", "checks"]]) if not own_checks(row["checks"])]
+    mixed = table[table.groupby(["_case", "_agent"])["case_hash"].transform("nunique") > 1]
+    notes = [
+        *_about("cases_removed", removed),
+        *_about("known_failure_passes", rows_of(known[mended])),
+        *_about("passed_without_checks", unchecked),
+        *_about("edited_between_runs", rows_of(mixed)),
+        *_about("known_failure_fails", rows_of(known[known["status"] == "failed"])),
+        *_about("passed_when_tried_again", rows_of(table[table["flaky"]])),
+        *_about("cases_skipped", rows_of(table[table["status"] == "skipped"])),
+    ]
+    if ran := {agent_of(pair.before.shown) for pair in pairs if pair.before and pair.after}:
+        gone = dict.fromkeys(agent_of(pair.latest) for pair in pairs if not pair.after)
+        notes += [Note("agent_left_out", shorten(name, 80)) for name in gone if name not in ran]
+    return notes
+
+
+def _without_verdict(run: pd.DataFrame) -> list[str]:
+    reasons = []
+    for status, what in _NO_VERDICT.items():
+        if rows := rows_of(run[run["status"] == status]):
+            example = shorten(why_not(rows[0]), 500)
+            reasons.append(f"{plural(len(rows), 'attempt')} {what}, such as: {example}")
+    return reasons
+
+
+def _blocked(pair: Pair) -> str:
+    what = "regressed" if pair.change == "regressed" else "fails, unlike in the baseline"
+    return f"{what}: {_case(pair.latest)} on {agent_of(pair.latest)}: {shorten(pair.reason, 500)}"
+
+
+def _below(least: float, run: pd.DataFrame, by: By) -> list[str]:
+    names = list(dict.fromkeys([*agents.agent_columns(run), *names_in(by)]))
+    return [
+        f"{agents.label(row[name] for name in names)} passed {percent(row['pass_rate'], 2)}, "
+        f"below the minimum of {percent(least, 2)}"
+        for row in rows_of(summary(run, names))
+        if round(row["pass_rate"], 12) < round(least, 12)
+    ]
+
+
+def _was_as_noisy(gaps: list[float]) -> bool:
+    """Whether cases also went from failing to passing, and the losses outnumber those only by chance."""
+    if not any(gap > 0 for gap in gaps):
+        return False
+    return sum(gaps) >= 0 or stats.sign_flip_test(np.array(gaps)) / 2 >= stats.ALPHA
+
+
 def _case(row: Row) -> str:
     return f"{row['suite']} / {row['case']}"
 
 
-def _listed(rows: Iterable[Row], says: str) -> str:
-    """A sentence that counts these rows' cases and names the first few. `one|many` agrees with the count."""
-    names = list({row["_case"]: shorten(_case(row), 80) for row in rows}.values())
-    if not names:
-        return ""
-    words = " ".join(word.split("|")[-(len(names) > 1)] for word in says.split())
-    more = f", and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return f"{plural(len(names), 'case')} {words}: {', '.join(names[:5])}{more}."
+def _about(code: str, rows: Iterable[Row]) -> list[Note]:
+    return [Note(code, name) for name in dict.fromkeys(shorten(_case(row), 80) for row in rows)]

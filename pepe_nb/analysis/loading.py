@@ -1,18 +1,21 @@
-"""Loading results from a file."""
+"""Loading results from a file, in which a long system prompt is written only once."""
 
 import io
 import json
+import re
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
-from pepe_nb.analysis import long_prompts
 from pepe_nb.analysis.frames import RESULTS, build_frame, results_frame
 from pepe_nb.analysis.table import Row, attempts, typed
 from pepe_nb.errors import PepeError, require
-from pepe_nb.jsonio import parse_json, read_bounded
+from pepe_nb.jsonio import digest, parse_json, read_bounded
+from pepe_nb.text import clean
 
+_LONG = 200
+_REFERENCE = re.compile(r"\(as in an earlier row: \w+\)")
 _SMALLER = "Export fewer runs, or drop the columns reply, recorded, calls and transcript."
 
 
@@ -31,7 +34,7 @@ def read_results(path: str | PathLike[str]) -> pd.DataFrame:
         table = results_frame([])
     try:
         attempts(table)
-        return typed(long_prompts.restored(table))
+        return typed(_prompts_restored(table))
     except PepeError as error:
         raise PepeError(f"{source} does not hold results. {error}") from None
 
@@ -77,3 +80,29 @@ def _from_parquet(data: bytes, source: Path) -> pd.DataFrame:
         return pd.read_parquet(io.BytesIO(data))
     except (arrow.ArrowException, OSError) as error:
         raise PepeError(f"{source} is not a whole Parquet file ({error}). Export it again.") from None
+
+
+def prompts_once(table: pd.DataFrame) -> pd.DataFrame:
+    """The results with each repeat of a long prompt replaced by a short reference to it."""
+    if not {"system_prompt", "passed"} <= set(table):
+        return table
+    prompts = table["system_prompt"].astype(object)
+    references = prompts.map(_references(table))
+    return table.assign(system_prompt=prompts.mask(references.notna() & references.duplicated(), references))
+
+
+def _prompts_restored(table: pd.DataFrame) -> pd.DataFrame:
+    """Undo `prompts_once`. A reference whose prompt was cut from the file becomes unknown."""
+    if "system_prompt" not in table:
+        return table
+    prompts = {reference: prompt for prompt, reference in _references(table).items()}
+    cells = [
+        prompts.get(cell) if isinstance(cell, str) and _REFERENCE.fullmatch(cell) else cell
+        for cell in table["system_prompt"]
+    ]
+    return table.assign(system_prompt=pd.Series(cells, table.index, object))
+
+
+def _references(table: pd.DataFrame) -> dict[str, str]:
+    long = {cell for cell in table["system_prompt"] if isinstance(cell, str) and len(cell) > _LONG}
+    return {prompt: f"(as in an earlier row: {digest(clean(prompt))})" for prompt in long}

@@ -1,6 +1,7 @@
-"""Intervals and tests in which the case is the unit. docs/analysis.md gives the methods."""
+"""Intervals and tests in which the case is the unit. docs/reference/methods.md gives the methods."""
 
 import math
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Any
 
@@ -84,6 +85,42 @@ def _paired(gaps: Floats) -> tuple[float, float, float]:
     if not np.isin(np.abs(gaps), (0, largest)).all():
         p_value = max(p_value, 2 * special.stdtr(freedom, -abs(mean) / error))
     return (low, high, p_value) if p_value < ALPHA else (min(low, 0.0), max(high, 0.0), p_value)
+
+
+def unpaired_rates(ours: Floats, theirs: Floats) -> tuple[float, float, float]:
+    """Newcombe's interval for the gap between two groups' pass rates, and Fisher's exact p-value."""
+    from scipy.stats import fisher_exact
+
+    rates, sizes = np.array([ours.mean(), theirs.mean()]), np.array([len(ours), len(theirs)])
+    low, high = wilson(rates, sizes)
+    gap, passes = rates[0] - rates[1], np.rint(rates * sizes).astype(int)
+    down = math.hypot(rates[0] - low[0], high[1] - rates[1])
+    up = math.hypot(high[0] - rates[0], rates[1] - low[1])
+    return gap - down, gap + up, float(fisher_exact([passes, sizes - passes]).pvalue)
+
+
+def unpaired_means(ours: Floats, theirs: Floats) -> tuple[float, float, float]:
+    """Welch's interval and test."""
+    from scipy.stats import t as student
+
+    spreads = np.array([side.var(ddof=1) / len(side) for side in (ours, theirs)])
+    if not spreads.sum():
+        return -math.inf, math.inf, 1.0  # with no spread to go by, nothing is known
+    freedom = spreads.sum() ** 2 / (spreads**2 / [len(ours) - 1, len(theirs) - 1]).sum()
+    gap, error = ours.mean() - theirs.mean(), math.sqrt(spreads.sum())
+    reach = student.ppf(1 - ALPHA / 2, freedom) * error
+    return gap - reach, gap + reach, float(2 * student.sf(abs(gap) / error, freedom))
+
+
+def verdict(figures: Mapping[str, Any], p_value: float, sign: int, margin: float | None) -> str:
+    """What a gap's `delta`, `ci_low` and `ci_high` mean. `sign` is 1 where more is better."""
+    clear = p_value < ALPHA
+    if clear and figures["delta"] * sign > 0:
+        return "better"
+    worst = min(figures["ci_low"] * sign, figures["ci_high"] * sign)
+    if margin is not None and worst >= -margin:
+        return "as good"
+    return "worse" if clear else "inconclusive"
 
 
 def sign_flip_test(gaps: Floats) -> float:

@@ -17,7 +17,7 @@ def summary(results: pd.DataFrame, by: By = "model", metric: str | None = None) 
     """One row per group, in order of appearance.
 
     The case is the unit: its repeats are averaged first, and the 95% interval is Wilson's on the number of
-    cases. Errored and cancelled attempts count as not passed; skipped ones are counted, but not in the rate.
+    cases. Errored, diverged and cancelled attempts count as not passed. Skipped ones are outside the rate.
 
     Args:
         results: Any table with `suite`, `case`, `model` and `passed`.
@@ -29,8 +29,8 @@ def summary(results: pd.DataFrame, by: By = "model", metric: str | None = None) 
     Returns:
         The `by` columns, `cases`, `attempts`, `errors`, `cancelled`, `pass_rate`, `ci_low`, `ci_high`,
         `seconds_median`, `seconds_p95`, the totals `tokens_in`, `tokens_out` and `cost`, `cost_per_pass`
-        (cost over passed attempts) and `skipped`. A total is missing unless every attempt's part of it is
-        known. A metric adds `mean`, `mean_low`, `mean_high`, and `measured`, the cases that have a value.
+        (cost over passed attempts), `skipped` and `diverged`. A total is missing unless every attempt's part
+        is known. A metric adds `mean`, `mean_low`, `mean_high`, and `measured`, the cases that have a value.
     """
     table = observations(results, names_in(by))
     names = kept_apart(table, by)
@@ -69,6 +69,7 @@ def summary(results: pd.DataFrame, by: By = "model", metric: str | None = None) 
         "cost": cost,
         "cost_per_pass": cost / np.where(passes > 0, passes, np.nan),
         "skipped": count(status == "skipped"),
+        "diverged": count(status == "diverged"),
     }
     if metric is not None:
         figures |= _means(table, Metric(metric))

@@ -9,15 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pepe_nb.analysis.frames import RESULT_DEFAULTS, RESULTS, build_frame
+from pepe_nb.checks.ways import check_id
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import digest, try_json
-from pepe_nb.text import clean, shorten
+from pepe_nb.text import clean, hide, known_secrets, shorten
 
 By = str | Sequence[str] | None
 Row = dict[str, Any]
 
 ANSWERED = ("passed", "failed")
-UNANSWERED = ("error", "cancelled")
+UNANSWERED = ("error", "cancelled", "diverged")
 _KEYS = ("suite", "case", "model")
 _DEFAULT = RESULT_DEFAULTS["variant"]
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
@@ -73,7 +74,7 @@ def case_versions(table: pd.DataFrame) -> NDArray[Any]:
 
 def own_checks(checks: list[Row]) -> dict[str, Row]:
     """A case's verdicts, by what each asserts. The one named `reply` is not its own."""
-    return {digest(c["assertion"], c.get("expected")): c for c in checks if c["assertion"] != "reply"}
+    return {check_id(each): each for each in checks if each["assertion"] != "reply"}
 
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:
@@ -92,6 +93,16 @@ def detailed(results: pd.DataFrame) -> pd.DataFrame:
     if "repeat" not in table:
         table["repeat"] = table.groupby(["_case", "_agent"]).cumcount() + 1
     return typed(table.reindex(columns=list(dict.fromkeys([*RESULTS, *table.columns]))))
+
+
+def without_keys(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as it may be shown. One from an old baseline or another tool may hold keys."""
+    secrets, hidden = known_secrets(), {}
+    for name in table.select_dtypes(["object", "string"]):
+        cells = table[name].tolist()
+        if (safe := hide(cells, secrets)) is not cells:
+            hidden[str(name)] = pd.Series(safe, table.index, table[name].dtype)
+    return table.assign(**hidden)
 
 
 def rows_of(table: pd.DataFrame) -> list[Row]:
@@ -178,12 +189,14 @@ def refuse_repeated_columns(table: pd.DataFrame) -> None:
 def _name_versions(table: pd.DataFrame) -> None:
     """Rename the variants in which one case, on one model, was answered by more than one agent."""
     identity = [name for name in ("agent", "agent_hash") if name in table and not table[name].hasnans]
-    slots = pd.DataFrame({
-        "variant": numbered(table, ["variant"]),
-        "run": numbered(table, ["run_id"] if "run_id" in table else []),
-        "slot": numbered(table, ["variant", "model", "_case"]),
-        "agent": numbered(table, identity),
-    })  # fmt: skip
+    slots = pd.DataFrame(
+        {
+            "variant": numbered(table, ["variant"]),
+            "run": numbered(table, ["run_id"] if "run_id" in table else []),
+            "slot": numbered(table, ["variant", "model", "_case"]),
+            "agent": numbered(table, identity),
+        }
+    )
     if not (clashes := slots.groupby("slot")["agent"].transform("nunique") > 1).any():
         return
     # A suite's cases may each have their own agent, so a version is a set of runs that agree case by case.

@@ -3,31 +3,66 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pepe_nb.checks import answers, phrases, tools
+from pepe_nb.checks import answers, commands, consent, replies, tools
 from pepe_nb.checks.actions import actions
 from pepe_nb.checks.base import Check, always
+from pepe_nb.checks.explains import explains
+from pepe_nb.checks.facts import facts
+from pepe_nb.checks.grounded import grounded
 from pepe_nb.checks.judge import judge
+from pepe_nb.checks.number import number
+from pepe_nb.checks.state import state
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.trace import Trace
 
 Test = TypeVar("Test", bound=Callable[[Any, Trace], Any])
 
-_FIRST = (
-    phrases.contains, phrases.not_contains, phrases.matches, tools.tool_called, tools.tool_not_called,
-    tools.tool_args, tools.tool_order, tools.max_tool_calls, tools.max_seconds, tools.max_cost,
-    answers.json_schema, judge,
-)  # fmt: skip
-_LATER = (actions, tools.min_tool_calls, answers.equals, answers.number, answers.similar, answers.json_field)
-
-# In the order that failures are listed, which is part of a case's hash.
-CHECKS: dict[str, Check] = {check.test.__name__: check for check in (*_FIRST, *_LATER)}
-# Words such as "number" were free in 0.1.0, so people's own checks and their cases' extra keys may have them.
-ONCE_FREE = frozenset(check.test.__name__ for check in _LATER)
+# In the order that failures are listed. That is part of a case's hash, so a new check goes last.
+_BUILT_IN = (
+    replies.contains,
+    replies.not_contains,
+    replies.matches,
+    tools.tool_called,
+    tools.tool_not_called,
+    tools.tool_args,
+    tools.tool_order,
+    tools.max_tool_calls,
+    tools.max_seconds,
+    tools.max_cost,
+    answers.json_schema,
+    judge,
+    actions,
+    tools.min_tool_calls,
+    answers.equals,
+    number,
+    answers.similar,
+    answers.json_field,
+    consent.asked_first,
+    facts,
+    state,
+    commands.command_run,
+    commands.command_not_run,
+    commands.files_changed,
+    grounded,
+    explains,
+)
+CHECKS: dict[str, Check] = {check.test.__name__: check for check in _BUILT_IN}
 # These are columns of the cases frame too, or the assertion type for an empty reply.
 _RESERVED = (
-    "name", "agent", "prompt", "expect", "from_trace", "recorded", "history", "tool_results",
-    "tool_schemas", "suite", "case_id", "reply", *(check.test.__name__ for check in _FIRST),
-)  # fmt: skip
+    "name",
+    "agent",
+    "prompt",
+    "expect",
+    "from_trace",
+    "recorded",
+    "history",
+    "tool_results",
+    "tool_schemas",
+    "suite",
+    "case_id",
+    "reply",
+    *CHECKS,
+)
 
 
 def register_check(name: str) -> Callable[[Test], Test]:
@@ -48,8 +83,6 @@ def register_check(name: str) -> Callable[[Test], Test]:
         raise PepeError(f"{name!r} is already a built-in name. Choose another.")
 
     def register(test: Test) -> Test:
-        if name in CHECKS and not CHECKS[name].custom:
-            del CHECKS[name]  # so that it takes its place among the user's own
         CHECKS[name] = Check(test, slow=always, custom=True)
         return test
 

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -15,20 +16,19 @@ from pepe_nb.checks.base import Setting as Setting
 from pepe_nb.checks.base import Verdict as Verdict
 from pepe_nb.checks.checks import CHECKS
 from pepe_nb.checks.replies import is_silent
+from pepe_nb.checks.ways import faults_of
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import same_json
+from pepe_nb.notes import Note
 from pepe_nb.text import clean, map_text, shorten
 from pepe_nb.traces.conversation import Conversation, as_one
 from pepe_nb.traces.step import as_text
 from pepe_nb.traces.trace import Trace
 
 PHRASE_KEYS = ("contains", "not_contains")
-UNPROVEN = (
-    "a check that forbids calls passed unproven, since a call to an unmarked tool would not have been seen; "
-    "list the agent's tools with pn.FunctionAgent(function, tools=[...])"
-)
+UNPROVEN = Note("calls_unproven")
 _PEPE_KEYS = (*PHRASE_KEYS, "matches", "tool_called", "tool_not_called")
-UNSEEN = (
+_UNSEEN = (
     "can't see this agent's tool calls; mark each tool with @pn.tool and list them in "
     "pn.FunctionAgent(function, tools=[...]), or return all the turn's messages"
 )
@@ -54,8 +54,8 @@ def check(
     valid = read_expect(map_text(expect, clean), problems=False)
     names = [tools] if isinstance(tools, str) else list(() if tools is None else tools)
     if not isinstance(reply, Trace | Conversation):
-        run = Trace(reply=reply, tools=names)
-        return failures(_verdict(key, expected, run, _NO_SETTING) for key, expected in assertions_of(valid))
+        run, setting = Trace(reply=reply, tools=names), Setting(expect=valid)
+        return failures(_verdict(key, expected, run, setting) for key, expected in assertions_of(valid))
     if names:
         raise PepeError("A trace has its own tools. Pass tools= only with the text of a reply.")
     run = as_one(reply.turns, reply.id) if isinstance(reply, Conversation) else reply
@@ -124,17 +124,20 @@ def grade(expect: Mapping[str, Any], run: Trace, setting: Setting = _NO_SETTING)
     Raises:
         PepeError: A check could not be made, so the run has no verdict.
     """
+    setting = replace(setting, expect=expect)
     return _completed([_verdict(key, expected, run, setting) for key, expected in assertions_of(expect)], run)
 
 
 async def agrade(expect: Mapping[str, Any], run: Trace, setting: Setting = _NO_SETTING) -> list[Verdict]:
     """Like `grade`, but it never blocks the event loop."""
-    from pepe_nb.recording.threads import in_thread
+    from pepe_nb.tools.threads import in_thread
 
-    verdicts = []
+    verdicts, setting = [], replace(setting, expect=expect)
     for key, expected in assertions_of(expect):
-        if CHECKS[key].is_async:
-            verdicts.append(await _awaited_verdict(key, expected, run, setting))
+        if CHECKS[key].is_async and not _standing(key, expected, setting):
+            with _blaming(key):
+                returned = await CHECKS[key].apply(expected, run, setting)
+            verdicts.append(_as_verdict(key, expected, returned, run, setting))
         elif CHECKS[key].slow(expected, run):
             verdicts.append(await in_thread(_verdict, key, expected, run, setting))
         else:
@@ -155,9 +158,13 @@ def ungraded(expect: Mapping[str, Any], reason: str) -> list[Verdict]:
 
 
 def failures(verdicts: Iterable[Verdict]) -> list[str]:
-    """Each failed check's reason; for `actions`, each difference."""
-    failed = ((each["assertion"], each["reason"] or "failed") for each in verdicts if not each["passed"])
-    return [line for key, reason in failed for line in (reason.split("\n") if key == "actions" else [reason])]
+    """Each failed check's reason; for `actions` and `state`, each difference."""
+    lines: list[str] = []
+    for verdict in verdicts:
+        if not verdict["passed"]:
+            reason = verdict["reason"] or "failed"
+            lines += reason.split("\n") if verdict["assertion"] in ("actions", "state") else [reason]
+    return lines
 
 
 def asserts_nothing(expect: Mapping[str, Any]) -> bool:
@@ -167,7 +174,7 @@ def asserts_nothing(expect: Mapping[str, Any]) -> bool:
 
 def is_text_key(key: str) -> bool:
     """Whether a number under this key is the text that was typed."""
-    return key in PHRASE_KEYS or (key == "equals" and not CHECKS[key].custom)
+    return key in (*PHRASE_KEYS, "equals")
 
 
 def as_phrases(value: Any) -> Any:
@@ -198,26 +205,13 @@ def _verdict(key: str, expected: Any, run: Trace, setting: Setting) -> Verdict:
     if standing := _standing(key, expected, setting):
         return standing
     with _blaming(key):
-        if inspect.iscoroutine(outcome := _tested(key, expected, run, setting)):
+        if inspect.iscoroutine(outcome := CHECKS[key].apply(expected, run, setting)):
             import asyncio
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(1) as pool:  # this thread may have a loop running, as in a notebook
                 outcome = pool.submit(asyncio.run, outcome).result()
-    return _as_verdict(key, expected, outcome, run)
-
-
-async def _awaited_verdict(key: str, expected: Any, run: Trace, setting: Setting) -> Verdict:
-    if standing := _standing(key, expected, setting):
-        return standing
-    with _blaming(key):
-        outcome = await _tested(key, expected, run, setting)
-    return _as_verdict(key, expected, outcome, run)
-
-
-def _tested(key: str, expected: Any, run: Trace, setting: Setting) -> Any:
-    kind = CHECKS[key]
-    return kind.test(expected, run, setting) if kind.needs_setting else kind.test(expected, run)
+    return _as_verdict(key, expected, outcome, run, setting)
 
 
 def _standing(key: str, expected: Any, setting: Setting) -> Verdict | None:
@@ -239,20 +233,25 @@ def _blaming(key: str) -> Iterator[None]:
         raise PepeError(f"check {key} raised {type(error).__name__}: {error}") from error
 
 
-def _as_verdict(key: str, expected: Any, returned: Any, run: Trace) -> Verdict:
-    kind, (passed, reason, score, notes) = CHECKS[key], _as_outcome(key, expected, returned)
+def _as_verdict(key: str, expected: Any, returned: Any, run: Trace, setting: Setting) -> Verdict:
+    kind = CHECKS[key]
+    passed, reason, score, notes, lacks, differences = _as_outcome(key, expected, returned)
     # A call that was seen is proof. The absence of one is not, where calls can't be seen.
     if kind.tools and not run.tools_visible and passed == kind.forbids:
-        passed, reason = False, f"{key} {as_text(expected)}: {UNSEEN}"
+        passed, reason, lacks = False, f"{key} {as_text(expected)}: {_UNSEEN}", "calls"
     elif kind.forbids and not passed and not run.tools_visible and kind.positive(expected):
-        reason = f"{reason}\n{UNSEEN}"
+        reason, lacks = f"{reason}\n{_UNSEEN}", "calls"
     elif kind.forbids and passed and not run.tools_proven:
         notes = [*notes, UNPROVEN]
     verdict = Verdict(assertion=key, expected=expected, passed=passed, reason=reason)
     if score is not None:
         verdict["score"] = score
     if notes:
-        verdict["notes"] = list(notes)
+        verdict["notes"] = list(map(str, notes))
+    if lacks:
+        verdict["lacks"] = lacks
+    if differences:
+        verdict["faults"] = faults_of(differences, run, setting)
     return verdict
 
 

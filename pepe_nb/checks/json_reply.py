@@ -4,19 +4,45 @@ import copy
 import json
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from pepe_nb.checks import regex
-from pepe_nb.errors import PepeError, unknown
+from pepe_nb.errors import PepeError, closest, unknown
 from pepe_nb.text import shorten
 
+_PATH_PART = re.compile(r"""\[["']?([^\]]*?)["']?\]|([^.\[\]]+)""")  # in brackets, a key may have dots
 # Keywords that only describe, or that another keyword reads.
 _PASSIVE = {
-    "title", "description", "default", "examples", "example", "deprecated", "readOnly", "writeOnly",
-    "$schema", "$id", "id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$comment", "$defs",
-    "definitions", "contentEncoding", "contentMediaType", "contentSchema", "then", "else", "minContains",
-    "maxContains", "exclusiveMinimum", "exclusiveMaximum", "discriminator", "nullable",
-}  # fmt: skip
+    "title",
+    "description",
+    "default",
+    "examples",
+    "example",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+    "$schema",
+    "$id",
+    "id",
+    "$anchor",
+    "$dynamicAnchor",
+    "$recursiveAnchor",
+    "$comment",
+    "$defs",
+    "definitions",
+    "contentEncoding",
+    "contentMediaType",
+    "contentSchema",
+    "then",
+    "else",
+    "minContains",
+    "maxContains",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "discriminator",
+    "nullable",
+}
 
 
 def schema_problem(schema: dict[str, Any]) -> str | None:
@@ -34,7 +60,7 @@ def schema_problem(schema: dict[str, Any]) -> str | None:
             return f"{unknown('JSON Schema keyword', str(word), keywords)} It would check nothing"
         for pattern in filter(None, [part.get("pattern"), *part.get("patternProperties", ())]):
             if why := regex.problem(_as_pcre(pattern)):
-                return f"invalid regex /{pattern}/ ({why})"
+                return why
         if "://" in part.get("$ref", "") and "$id" not in schema:
             return f'{part["$ref"]} is never fetched; copy that schema into "$defs"'
     if schema and not set(schema) & set(kind.VALIDATORS):
@@ -49,6 +75,38 @@ def parse(reply: str, object_hook: Any = None) -> Any:
     except (ValueError, RecursionError) as error:
         why = "it has a code fence" if reply.lstrip().startswith("```") else error
         raise ValueError(f"reply is not JSON ({why})") from None
+
+
+def value_at(value: Any, path: str) -> Any:
+    """What is at a path such as `items[0].sku`. Raises LookupError."""
+    if isinstance(value, dict) and path in value:  # a key may have a dot in it
+        return value[path]
+    for bracketed, bare in _PATH_PART.findall(path.removeprefix("$")):
+        part = bracketed or bare
+        if isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", part):
+            value = value[int(part)]
+        elif isinstance(value, dict):
+            value = value[part]
+        else:
+            raise LookupError(part)
+    return value
+
+
+def misspelling(value: Any, path: str) -> str | None:
+    """What to say of a path that leads nowhere because it nearly names a table or a field."""
+    ends = [part.end() for part in _PATH_PART.finditer(path)]
+    for start, end in pairwise([0, *ends]):
+        try:
+            value_at(value, path[:end])
+        except LookupError:
+            holder, name = value_at(value, path[:start]), path[start:end].strip(".[]'\"")
+            if not isinstance(holder, dict) or not re.fullmatch(r"[^\W\d]+", name):
+                return None
+            # Among records, a missing one is an item that is gone, however like the others its key is.
+            is_gone = end == ends[-1] and start and all(isinstance(each, dict) for each in holder.values())
+            meant = None if is_gone else closest(name, holder, 0.8)
+            return meant and f"there is no {name} in {path[:start] or 'it'}. Did you mean {meant}?"
+    return None
 
 
 def mismatch(schema: dict[str, Any], reply: str) -> str | None:

@@ -38,7 +38,7 @@ def problem(pattern: str) -> str | None:
     try:
         _compile(_translate(pattern))
     except (pcre2.LibraryError, ValueError) as error:
-        return str(error)
+        return f"invalid regex /{pattern}/ ({error})"
     return None
 
 
@@ -68,6 +68,7 @@ def attempt(pattern: str, text: str) -> bool | None:
     return {b"True": True, b"False": False}.get(child.stdout.strip())
 
 
+@lru_cache(maxsize=16)  # a reply is searched to see whether that is slow, and then for the verdict
 def quickly(pattern: str, text: str) -> bool | None:
     """Whether the pattern is found, or None if only `attempt` can tell, in a process that it can stop."""
     # The binding holds the GIL and has no timeout, PCRE2's own limit starts again at each position, and one

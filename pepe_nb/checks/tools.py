@@ -1,11 +1,14 @@
 """Checks on which tools were called, and on what the turn used up."""
 
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from pydantic.json_schema import WithJsonSchema
 
-from pepe_nb.checks.base import Amount, Count, always, builtin
-from pepe_nb.jsonio import same_json
+from pepe_nb.checks.base import Amount, Count, Difference, Outcome, always, builtin, listed
+from pepe_nb.checks.matching import as_json, differences, matcher_of, matcher_problem, with_results
+from pepe_nb.errors import closest
 from pepe_nb.text import plural, shorten
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
@@ -53,19 +56,39 @@ def _several_names(name: str) -> str | None:
 
 
 @builtin('["bash"]', many=True, tools=True, forbids=True, problem=_several_names)
-def tool_not_called(name: str, run: Trace) -> bool | str:
+def tool_not_called(name: str, run: Trace) -> bool | Outcome:
     """The model asked for none of these tools."""
-    return name not in _asked_for(run) or f"tool {name} should not have been called"
+    reason = f"tool {name} should not have been called"
+    found = [Difference(reason, found=call.args, call=call) for call in all_calls(run) if call.name == name]
+    return name not in _asked_for(run) or Outcome(False, reason, differences=found)
+
+
+def misspelt(expect: Mapping[str, Any], on_offer: Iterable[str]) -> str | None:
+    """What to say of a forbidden tool that is not on offer, but is a near miss of one that is."""
+    keys = ("tool_not_called", "asked_first", "tool_called")
+    forbidden, guarded, required = (listed(expect.get(key)) for key in keys)
+    offered = set(on_offer)
+    for name in (name for name in (*forbidden, *guarded) if name not in offered):
+        others = sorted(offered - ({*forbidden, *required} if name in forbidden else {*guarded}))
+        # With a server's prefix, or as a pattern, which marks take and these checks don't.
+        forms = (name, f"*__{name}", f"*[./]{name}")
+        alike = (other for other in others if any(fnmatchcase(other, form) for form in forms))
+        if meant := closest(name, others, 0.85) or next(alike, None):
+            what = f"forbids {name}" if name in forbidden else f"has asked_first for {name}"
+            return f"it {what}, which is not on offer, so that check can't fail. Did you mean {meant}?"
+    return None
 
 
 def includes(actual: Any, wanted: Any) -> bool:
+    if matcher_of(wanted):
+        return not any(differences(actual, wanted, ""))
     if isinstance(wanted, dict):
         return isinstance(actual, dict) and all(
             k in actual and includes(actual[k], v) for k, v in wanted.items()
         )
     if isinstance(wanted, list):
         return isinstance(actual, list) and len(actual) == len(wanted) and all(map(includes, actual, wanted))
-    return same_json(actual, wanted)
+    return not any(differences(actual, wanted, ""))
 
 
 def wanted_calls(wanted: dict[str, Any]) -> list[tuple[str, Any]]:
@@ -84,7 +107,7 @@ def wanted_calls(wanted: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def _calls_problem(wanted: dict[str, Any]) -> str | None:
     if wanted_calls(wanted):
-        return None
+        return matcher_problem(wanted)
     return (
         f"{shorten(as_text(wanted), 80)} does not give a tool and its arguments. Write "
         '{"read_file": {"path": "prices.md"}} or {"name": "read_file", "args": {"path": "prices.md"}}'
@@ -96,18 +119,31 @@ def _calls_problem(wanted: dict[str, Any]) -> str | None:
     many=True,
     tools=True,
     positive=always,
+    slow=lambda value, run: "'$matches'" in repr(value),
     problem=_calls_problem,
 )
-def tool_args(wanted: Calls, run: Trace) -> bool | str:
+def tool_args(wanted: Calls, run: Trace) -> bool | Outcome:
     """Each tool was called with arguments that include these."""
-    for name, args in wanted_calls(wanted):
-        if (reason := tool_called.test(name, run)) is not True:
-            return str(reason)
-        seen = [call.args for call in all_calls(run) if call.name == name and call.ran]
-        if not any(includes(actual, args) for actual in seen):
-            got = ", ".join("unknown arguments" if actual is None else as_text(actual) for actual in seen)
-            return f"tool {name} was not called with {as_text(args)}; it got {shorten(got, 200)}"
-    return True
+    found = [each for name, args in wanted_calls(wanted) for each in _unmet(name, args, run)]
+    return not found or Outcome(False, found[0].text, differences=found)
+
+
+def _unmet(name: str, args: dict[str, Any], run: Trace) -> list[Difference]:
+    if (reason := tool_called.test(name, run)) is not True:
+        return [Difference(reason, wanted=[name, args])]
+    calls = [call for call in all_calls(run) if call.name == name and call.ran]
+    seen = [as_json(call.args) for call in calls]
+    in_run = with_results(args, all_calls(run), run.at)
+    if any(includes(actual, in_run) for actual in seen):
+        return []
+    got = ", ".join("unknown arguments" if actual is None else as_text(actual) for actual in seen)
+    reason = f"tool {name} was not called with {as_text(args)}; it got {shorten(got, 200)}"
+    found = []
+    for call, actual in zip(calls, seen, strict=True):
+        given = actual if isinstance(actual, dict) else {}
+        wrong = (key for key, value in in_run.items() if not includes(given, {key: value}))
+        found += [Difference(reason, key, given.get(key), [args], call) for key in wrong]
+    return found or [Difference(reason, wanted=[name, args])]
 
 
 @builtin('["find_order", "refund"]', tools=True, positive=bool)
@@ -138,16 +174,18 @@ def min_tool_calls(least: Count, run: Trace) -> bool | str:
 
 
 @builtin("10")
-def max_seconds(limit: Amount, run: Trace) -> bool | str:
+def max_seconds(limit: Amount, run: Trace) -> bool | str | Outcome:
     """The turn took at most this long."""
     if run.seconds is None:
-        return "the turn's duration is unknown, so max_seconds can't be checked"
+        reason = "the turn's duration is unknown, so max_seconds can't be checked"
+        return Outcome(False, reason, lacks="seconds")
     return run.seconds <= limit or f"took {run.seconds:.3g} s, over the limit of {limit:g} s"
 
 
 @builtin("0.01")
-def max_cost(limit: Amount, run: Trace) -> bool | str:
+def max_cost(limit: Amount, run: Trace) -> bool | str | Outcome:
     """The turn cost at most this much, in the currency of the model's prices."""
     if run.cost is None:
-        return "the cost is unknown: max_cost needs the model's input_price and output_price, and its usage"
+        reason = "the cost is unknown: max_cost needs the model's input_price and output_price, and its usage"
+        return Outcome(False, reason, lacks="cost")
     return run.cost <= limit or f"cost {run.cost:.4g}, over the limit of {limit:g}"

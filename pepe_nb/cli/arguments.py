@@ -22,6 +22,17 @@ def split_commas(values: Iterable[str] | None) -> list[str] | None:
     return [piece for piece in pieces if piece.strip()]
 
 
+def meta_pairs(pairs: Iterable[str] | None) -> dict[str, list[str]] | None:
+    """`KEY=VALUE` flags. A key that is repeated may have any of its values."""
+    wanted: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise PepeError(f"--meta takes KEY=VALUE, such as topic=refunds, not {pair!r}.")
+        wanted.setdefault(key.strip(), []).append(value.strip())
+    return wanted or None
+
+
 def choose_agent(name: str | None, server: str | None, token: str | None) -> Any:
     """An agent's name, the object at `module:name`, or a server that has the agent."""
     if server is not None:
@@ -32,13 +43,23 @@ def choose_agent(name: str | None, server: str | None, token: str | None) -> Any
         raise PepeError("--token is for a Pepe server. Give its address with --server.")
     if name is None or ":" not in name:
         return name
-    from pepe_nb.agents.callables import import_agent
+    from pepe_nb.agents.loading import import_agent
 
     with _importing(name):
         agent = import_agent(name)
     if agent is None:  # which would otherwise mean the default agent
         raise PepeError(f"{name} is None. An agent is a function of the prompt, or a pn.Agent.")
     return agent
+
+
+def choose_environment(reference: str | None) -> Any:
+    """The environment at `module:name`, or a copy of the folder or SQLite file at a path."""
+    if reference is None:
+        return None
+    from pepe_nb.agents.loading import import_environment
+
+    with _importing(reference):
+        return import_environment(reference)
 
 
 def choose_variants(pairs: Iterable[str] | None) -> dict[str, Any] | None:
@@ -66,7 +87,7 @@ def _prompt_in(path: str) -> str:
 
 def import_checks(modules: Iterable[str] | None) -> None:
     for module in split_commas(modules) or ():
-        from pepe_nb.agents.callables import import_module
+        from pepe_nb.agents.loading import import_module
 
         with _importing(module):
             import_module(module)

@@ -1,21 +1,18 @@
 """`pepe-nb ask`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from pepe_nb import limits
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import choose_agent, split_commas
-from pepe_nb.cli.output import FAILED, command_line, note, print_json, stdout_kept_for_json, workspace
+from pepe_nb.cli.output import FAILED, command_line, print_json, stdout_kept_for_json, workspace
 from pepe_nb.runs.printing import say
-
-if TYPE_CHECKING:
-    pass
 
 
 def ask(
-    prompt: Annotated[str, Argument(metavar="PROMPT")],
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The user's message.")],
     agent: flags.Agent = None,
     model: Annotated[
         str | None, Option("--model", "--models", metavar="NAME", help="A connection, or provider:model.")
@@ -33,21 +30,16 @@ def ask(
     home: flags.Home = None,
 ) -> None:
     """Run one turn, print the reply and record the trace."""
-    from pepe_nb.runs import launch
-    from pepe_nb.runs.options import Options
-
     with stdout_kept_for_json(as_json):
-        options = Options(
-            agent=choose_agent(agent, server, token),
-            models=model,
+        trace = workspace(home, allow_exec=allow_exec).ask(
+            prompt,
+            choose_agent(agent, server, token),
+            model,
+            session=session,
             timeout=timeout,
             allow_tools=split_commas(allow_tools) or (),
             cache=cache,
         )
-        trace, notes = launch.ask(
-            workspace(home, allow_exec=allow_exec)._home, prompt, options, session=session
-        )
-    note(*notes)
     if as_json:
         print_json(trace.to_dict())
     elif trace.outcome == "ok":

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from pepe_nb import limits
 from pepe_nb.cli import flags
-from pepe_nb.cli.arguments import choose_agent, import_checks, split_commas
+from pepe_nb.cli.arguments import choose_agent, choose_environment, import_checks, split_commas
 
 if TYPE_CHECKING:
     from pepe_nb.widgets.dashboard import Dashboard
@@ -45,7 +45,7 @@ def lab(
     folder = Path(extra.pop(0)) if extra and not extra[0].startswith("-") else None
     if home:
         os.environ["PEPE_HOME"] = str(home.expanduser().resolve())  # for pn.Workspace() in the kernels
-    raise Exit(launch.lab(folder, extra))
+    launch.lab(folder, extra)
 
 
 def dashboard(
@@ -55,7 +55,8 @@ def dashboard(
         list[str] | None, Option("--models", "--model", metavar="A,B", help="Connections or provider:model.")
     ] = None,
     allow_tools: flags.AllowTools = None,
-    tool_results: flags.ToolResults = "live",
+    tool_results: flags.ToolResults = "auto",
+    environment: flags.Environment = None,
     judge_model: flags.JudgeModel = None,
     timeout: flags.Timeout = limits.CASE_SECONDS,
     checks: flags.Checks = None,
@@ -70,21 +71,28 @@ def dashboard(
     from pepe_nb.runs.options import Options
 
     given = {
-        "folder": str(Path.cwd()), "agent": agent, "checks": checks, "allow_exec": allow_exec,
+        "folder": str(Path.cwd()),
+        "agent": agent,
+        "environment": environment,
+        "checks": checks,
+        "allow_exec": allow_exec,
         "options": {
-            "allow_tools": split_commas(allow_tools) or [], "tool_results": tool_results,
-            "models": split_commas(models), "judge_model": judge_model, "timeout": timeout,
+            "allow_tools": split_commas(allow_tools) or [],
+            "tool_results": tool_results,
+            "models": split_commas(models),
+            "judge_model": judge_model,
+            "timeout": timeout,
         },
-    }  # fmt: skip
+    }
     Options(**_run_options(given))  # a mistake is reported here, and not on the page
     os.environ[_DASHBOARD_FLAGS] = json.dumps(given)
-    raise Exit(launch.dashboard(home, list(args or ())))
+    launch.dashboard(home, list(args or ()))
 
 
 def dashboard_page() -> "Dashboard":
     """What the dashboard's notebook shows: the home, with the flags that the command was given."""
     from pepe_nb.widgets.dashboard import Dashboard
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.workspace.workspace import Workspace
 
     if not (given := json.loads(os.environ.get(_DASHBOARD_FLAGS, "null"))):
         return Dashboard(Workspace(), {})
@@ -94,7 +102,8 @@ def dashboard_page() -> "Dashboard":
 
 def _run_options(given: dict[str, Any]) -> dict[str, Any]:
     import_checks(given["checks"])
-    return {**given["options"], "agent": choose_agent(given["agent"], None, None)}
+    agent, environment = choose_agent(given["agent"], None, None), choose_environment(given["environment"])
+    return {**given["options"], "agent": agent, "environment": environment}
 
 
 COMMANDS = {"demo": demo, "lab": lab, "dashboard": dashboard}

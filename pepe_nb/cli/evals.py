@@ -7,17 +7,24 @@ from typer import Argument, Exit, Option
 
 from pepe_nb import limits
 from pepe_nb.cli import flags
-from pepe_nb.cli.arguments import choose_agent, choose_variants, import_checks, split_commas
+from pepe_nb.cli.arguments import (
+    choose_agent,
+    choose_environment,
+    choose_variants,
+    import_checks,
+    meta_pairs,
+    split_commas,
+)
 from pepe_nb.cli.outcome import Outcome, print_results_json
 from pepe_nb.cli.output import INTERRUPTED, note, stdout_kept_for_json, workspace
 from pepe_nb.cli.suites import seed_suites
 from pepe_nb.errors import PepeError
+from pepe_nb.notes import lines
 from pepe_nb.runs.printing import Printer, compares_models
 
 if TYPE_CHECKING:
-    from pepe_nb.home import Home
     from pepe_nb.runs.plan import Plan
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.workspace.workspace import Workspace
 
 
 def run(
@@ -37,21 +44,30 @@ def run(
         ),
     ] = None,
     cases: Annotated[list[str] | None, Option("--case", metavar="NAME", help="Run only this case.")] = None,
+    meta: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Run only the cases whose field has this value.")
+    ] = None,
+    topic: Annotated[
+        list[str] | None, Option(metavar="ID", help="Run only the cases of this topic, from pepe-nb topics.")
+    ] = None,
     repeats: Annotated[int, Option(metavar="N", help="Tries of each case.")] = 1,
     confirm: Annotated[
-        int, Option(metavar="N", help="Try each apparent regression again; one that then passes is flaky.")
+        int, Option(metavar="N", help="Try each failure again, to tell noise from a regression.")
     ] = 0,
     concurrency: flags.Concurrency = 4,
     timeout: flags.Timeout = limits.CASE_SECONDS,
     allow_tools: flags.AllowTools = None,
-    tool_results: flags.ToolResults = "live",
+    tool_results: flags.ToolResults = "auto",
+    environment: flags.Environment = None,
     user: Annotated[
         str | None, Option(metavar="MODEL", help="Plays the customer in conversation cases.")
     ] = None,
     user_function: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="A function of your own that does so.")
+        str | None, Option(metavar="MODULE:NAME", help="A function of your own that plays the customer.")
     ] = None,
-    max_turns: Annotated[int | None, Option(metavar="N", help="The most turns that either may take.")] = None,
+    max_turns: Annotated[
+        int | None, Option(metavar="N", help="The most turns that the customer may take.")
+    ] = None,
     judge_model: flags.JudgeModel = None,
     checks: flags.Checks = None,
     cache: flags.Cache = False,
@@ -87,7 +103,7 @@ def run(
     if seed:
         if suites:
             raise PepeError("--seed copies every bundled suite and runs none. Give it no suite name.")
-        seed_suites(ws._home, as_json)
+        seed_suites(ws, as_json)
         return
     if user and user_function:
         raise PepeError("Give --user or --user-function, not both.")
@@ -95,13 +111,13 @@ def run(
     from pepe_nb.runs.options import Options
 
     with stdout_kept_for_json(as_json):
-        outcome = Outcome(
-            ws._home, baseline, min_pass_rate, junit, reports or [], exports or [], split_commas(by)
-        )
+        outcome = Outcome(ws, baseline, min_pass_rate, junit, reports or [], exports or [], split_commas(by))
         import_checks(checks)
         options = Options(
             suite=suites or None,
             cases=cases or None,
+            meta=meta_pairs(meta),
+            topic=topic or None,
             models=split_commas(models),
             agent=choose_agent(agent, server, token),
             agents=choose_variants(agents),
@@ -113,6 +129,7 @@ def run(
             cache=cache,
             allow_tools=split_commas(allow_tools) or (),
             tool_results=tool_results,  # type: ignore[arg-type]
+            environment=choose_environment(environment),
             user=user or choose_agent(user_function, None, None),
             max_turns=max_turns,
             judge_model=judge_model,
@@ -130,16 +147,15 @@ def run(
 def carry_out(ws: "Workspace", plan: "Plan", outcome: Outcome) -> tuple[list[dict[str, Any]], int]:
     """Run the plan, printing cases as they finish. Returns its rows and the exit code."""
     outcome.check_baseline_covers(_rows(plan))
-    note(*plan.notes)
-    interrupted = _replay(ws._home, plan)
+    note(*lines(plan.notes))
+    interrupted = _replay(ws, plan)
     code = outcome.settle(rows := _rows(plan), interrupted=interrupted)
     return rows, INTERRUPTED if interrupted else code
 
 
-def _replay(home: "Home", plan: "Plan") -> bool:
+def _replay(ws: "Workspace", plan: "Plan") -> bool:
     """Run the plan, printing cases as they finish. True if it was interrupted."""
     from pepe_nb.runs.launch import run_blocking
-    from pepe_nb.runs.runner import Runner
 
     printer = Printer(rows := _rows(plan), by_model=plan.options.models is not None or compares_models(rows))
     # Printed from this thread, so that a pager that isn't reading can't stall the cases in flight.
@@ -152,13 +168,13 @@ def _replay(home: "Home", plan: "Plan") -> bool:
             position, result = finished.popleft()
             printer.add(position, result.to_dict())
 
-    runner = Runner(home, plan, lambda position, result: finished.append((position, result)))
+    runner = ws._runner(plan, lambda position, result: finished.append((position, result)))
     try:
         run_blocking(runner, progress=True, tick=print_finished)
     finally:
         print_finished()
     printer.finish(_rows(plan))
-    note(*runner.notes())
+    note(*lines(runner.notes()))
     return runner.interrupted
 
 

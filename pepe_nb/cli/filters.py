@@ -1,50 +1,63 @@
-"""Giving a command a flag for every filter, which `TraceFilter` declares once."""
+"""The filters' flags, which a command gets by having the argument `filters: Filters`."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import fields
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, Typer
+from typer.core import TyperCommand
+from typer.main import get_command
 
-from pepe_nb.errors import PepeError
-from pepe_nb.store.filters import TraceFilter
+from pepe_nb.cli.arguments import meta_pairs
+from pepe_nb.store.filters import FILTERS
 
-_FILTERS = [field for field in fields(TraceFilter) if field.metadata]
-_ONCE = ("search", "find", "since", "until")  # the others may be repeated, which means any of them
+# Keyword arguments for `ws.traces`, or any other table.
+Filters = Annotated[Any, Option(parser=str)]
 
+Several = list[str] | None  # the flag may be repeated, which means any of them
 
-def filtered(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's keyword argument `where` as the filters' flags."""
-    signature = inspect.signature(command)
-    own = [each for each in signature.parameters.values() if each.name != "where"]
-
-    @functools.wraps(command)
-    def with_filters(**options: Any) -> None:
-        given: dict[str, Any] = {field.name: options.pop(field.name) or None for field in _FILTERS}
-        given["meta"] = _pairs(given["meta"])
-        command(where=TraceFilter(**given), **options)
-
-    for_typer = []
-    for field in _FILTERS:
-        names = [f"--{field.name}", *(["--scope"] if field.name == "project" else [])]
-        option = Option(*names, metavar=field.metadata["value"], help=field.metadata["meaning"])
-        kind = Annotated[str | None, option] if field.name in _ONCE else Annotated[list[str] | None, option]
-        for_typer.append(
-            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-        )
-    parameters = sorted([*for_typer, *own], key=lambda each: each.kind)
-    vars(with_filters)["__signature__"] = signature.replace(parameters=parameters)
-    with_filters.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_filters
+_flags = Typer(add_completion=False)
 
 
-def _pairs(given: list[str] | None) -> dict[str, list[str]] | None:
-    wanted: dict[str, list[str]] = {}
-    for pair in given or ():
-        key, equals, value = pair.partition("=")
-        if not equals:
-            raise PepeError(f"--meta takes KEY=VALUE, such as topic=refunds, not {pair!r}.")
-        wanted.setdefault(key.strip(), []).append(value.strip())
-    return wanted or None
+@_flags.command()
+def _filters(
+    agent: Annotated[Several, Option(metavar="NAME", help="A handle, or its last part.")] = None,
+    source: Annotated[Several, Option(metavar="NAME", help="A channel or format; eval for replays.")] = None,
+    outcome: Annotated[Several, Option(metavar="NAME", help="ok, error, or the source's own.")] = None,
+    tool: Annotated[Several, Option(metavar="NAME", help="A tool that was called.")] = None,
+    project: Annotated[
+        Several, Option("--project", "--scope", metavar="NAME", help="A Pepe project.")
+    ] = None,
+    search: Annotated[str | None, Option(metavar="TEXT", help="This very text, or an id's start.")] = None,
+    find: Annotated[str | None, Option(metavar="WORDS", help="All these words, anywhere.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help="A date or time, by default in UTC.")] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="A date includes its whole day.")] = None,
+    conversation: Annotated[Several, Option(metavar="ID", help="Its id, or the start of it.")] = None,
+    label: Annotated[Several, Option("--label", metavar="LABEL", help="good, bad or none.")] = None,
+    flag: Annotated[Several, Option(metavar="NAME", help="A flag that marks what is worth reading.")] = None,
+    topic: Annotated[Several, Option(metavar="ID", help="An id or name from pepe-nb topics.")] = None,
+    meta: Annotated[Several, Option(metavar="KEY=VALUE", help="A field of the source's own.")] = None,
+) -> None:
+    """Declares the flags, and is never called."""
+
+
+_FLAGS = get_command(_flags).params
+
+
+class Command(TyperCommand):
+    """A command whose argument `filters`, if it has one, is given by a flag for each filter."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        names = [param.name for param in self.params]
+        self._is_filtered = "filters" in names
+        if self._is_filtered:
+            place = names.index("filters")
+            self.params[place : place + 1] = _FLAGS
+
+    def invoke(self, ctx: Any) -> Any:
+        if self._is_filtered:
+            values = {name: ctx.params.pop(name) for name in FILTERS}
+            given = {name: value for name, value in values.items() if value and str(value).strip()}
+            if "meta" in given:
+                given["meta"] = meta_pairs(given["meta"])
+            ctx.params["filters"] = given
+        return super().invoke(ctx)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Home = Annotated[
     Path | None, Option("--home", metavar="FOLDER", help="The home; by default $PEPE_HOME, else ~/.pepe.")
@@ -17,6 +17,7 @@ Project = Annotated[
     str | None, Option("--project", "--scope", metavar="NAME", help="Look only in this Pepe project.")
 ]
 Limit = Annotated[int, Option("--limit", metavar="N", min=1, help="List the newest N.")]
+Run = Annotated[str | None, Argument(metavar="[RUN]", help="An id or its start; by default the latest run.")]
 
 Agent = Annotated[
     str | None,
@@ -55,16 +56,22 @@ ToolResults = Annotated[
     str,
     Option(
         "--tool-results",
-        metavar="live|recorded|safe",
-        help="With recorded, the case answers tool calls and nothing runs. With safe, known lookups run too.",
+        metavar="auto|live|recorded|safe",
+        help="What really runs: lookups (auto), all tools (live), none (recorded), stated lookups (safe).",
+    ),
+]
+Environment = Annotated[
+    str | None,
+    Option(
+        "--environment",
+        metavar="MODULE:NAME|PATH",
+        help="What the tools work on, fresh for each try: your own, or a copy of a folder or SQLite file.",
     ),
 ]
 
 Baseline = Annotated[
     str | None,
-    Option(
-        "--baseline", metavar="RUN_OR_FILE", help="Fail only on regressions since this run, and on errors."
-    ),
+    Option("--baseline", metavar="RUN_OR_FILE", help="Excuse the cases that fail in the same way there."),
 ]
 MinPassRate = Annotated[
     float | None,
@@ -74,7 +81,11 @@ MinPassRate = Annotated[
 ]
 By = Annotated[
     list[str] | None,
-    Option("--by", metavar="A,B", help="The columns that a report compares, and a least pass rate holds in."),
+    Option(
+        "--by",
+        metavar="A,B",
+        help="The columns that a report compares. --min-pass-rate must hold for each of their values.",
+    ),
 ]
 Junit = Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")]
 Reports = Annotated[

@@ -27,17 +27,18 @@ def import_traces(
     home: flags.Home = None,
 ) -> None:
     """Store the traces in chat logs, spans, exports or tables."""
-    from pepe_nb.front.importing import summary
     from pepe_nb.importers.reader import Import
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.workspace.importing import summary
+    from pepe_nb.workspace.workspace import Workspace
 
     if wrong := [given for given in column or () if "=" not in given]:
         raise PepeError(f"--column takes FIELD=HEADER, such as prompt=Question, not {wrong[0]!r}.")
     columns = dict(given.split("=", 1) for given in column or ())
     workspace, rows = Workspace(home), []
-    for source in [
+    sources = [
         Import(path, format, agent, columns, dayfirst) for path in paths
-    ]:  # a missing one stops them all
+    ]  # a missing one stops them all
+    for source in sources:
         added = sum(new for _, new in workspace._import(source, progress=not as_json))
         account = source.account
         rows.append({"path": account.name, "read": account.traces, "added": added} | account.totals())

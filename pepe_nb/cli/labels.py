@@ -7,8 +7,9 @@ from typer import Argument, Option
 
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import split_commas
-from pepe_nb.cli.filters import filtered
-from pepe_nb.cli.traces import opened, print_rows
+from pepe_nb.cli.filters import Filters
+from pepe_nb.cli.output import workspace
+from pepe_nb.cli.traces import print_rows
 from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
 from pepe_nb.store.filters import TraceFilter
@@ -28,12 +29,10 @@ def label(
     home: flags.Home = None,
 ) -> None:
     """Mark traces or conversations as good or bad; none clears that."""
-    from pepe_nb.workspace import Workspace
-
     *ids, verdict = words
     if not ids or (verdict := verdict.lower()) not in ("good", "bad", "none"):
         raise PepeError("Give the ids and then good, bad or none, as in: pepe-nb label 3f2a bad")
-    Workspace(home).label(ids, None if verdict == "none" else verdict, note, split_commas(tags), by)
+    workspace(home).label(ids, None if verdict == "none" else verdict, note, split_commas(tags), by)
     counted = plural(len(set(ids)), "id")
     say(
         f"✓ Cleared people's labels on {counted}."
@@ -42,10 +41,9 @@ def label(
     )
 
 
-@filtered
 def show(
     *,
-    where: TraceFilter,
+    filters: Filters,
     every: Annotated[bool, Option("--every", help="Also those that were overruled.")] = False,
     limit: flags.Limit = 30,
     as_json: flags.Json = False,
@@ -55,11 +53,8 @@ def show(
 
     See also pepe-nb labels export and labels import.
     """
-    from pepe_nb.front.labelling import label_row
-
-    place = opened(home)
-    rows = [label_row(each) for each in place.traces.labels.all(where, every=every)[:limit]]
-    print_rows(place, where, "labels", rows, _cells, as_json)
+    ws, where = workspace(home), TraceFilter(**filters)
+    print_rows(ws, where, "labels", ws._label_rows(None, where, every, limit), _cells, as_json)
 
 
 def export(
@@ -70,16 +65,12 @@ def export(
     home: flags.Home = None,
 ) -> None:
     """Write the labels to a file."""
-    from pepe_nb.workspace import Workspace
-
-    say(f"✓ Wrote {Workspace(home).export_labels(file, ids or None)}.")
+    say(f"✓ Wrote {workspace(home).export_labels(file, ids or None)}.")
 
 
 def import_(file: File, by: By = None, home: flags.Home = None) -> None:
     """Add the labels in a file with the columns id and label."""
-    from pepe_nb.workspace import Workspace
-
-    changes = Workspace(home).import_labels(file, by)["change"].tolist()
+    changes = workspace(home).import_labels(file, by)["change"].tolist()
     counts = (
         f"{changes.count(word):,} {word}" for word in ("added", "changed", "same", "older") if word in changes
     )

@@ -18,27 +18,33 @@ from pepe_nb.cli import (
     demo,
     doctor,
     evals,
+    filters,
     flags,
     importing,
     labels,
+    learning,
     promoting,
     runs,
     scoring,
     suites,
+    topics,
     traces,
 )
 from pepe_nb.cli.output import USAGE, note
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
+from pepe_nb.notes import PepeWarning
 from pepe_nb.runs.printing import say
 
 _MODULES: list[Any] = [
     evals,
     suites,
     promoting,
+    learning,
     traces,
     importing,
     labels,
     curating,
+    topics,
     ask,
     scoring,
     runs,
@@ -57,7 +63,11 @@ class _TwoWordCommands(TyperGroup):
         if first == "help":
             self.parse_args(ctx, ["--help"])
         at = self._first_word(first, rest)
-        if at is not None and rest[at] == "help" and first in ("eval", "traces", "runs", "labels", "tools"):
+        if (
+            at is not None
+            and rest[at] == "help"
+            and first in ("eval", "traces", "runs", "labels", "tools", "topics")
+        ):
             args = [first, "--help"]
         elif at is not None and (name := f"{first} {rest[at]}") in self.commands:
             args = [name, *rest[:at], *rest[at + 1 :]]
@@ -104,7 +114,8 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name, command in _COMMANDS.items():
-        app.command(name, context_settings={"ignore_unknown_options": name in _PASS_THROUGH})(command)
+        settings = {"ignore_unknown_options": name in _PASS_THROUGH}
+        app.command(name, cls=filters.Command, context_settings=settings)(command)
     return app
 
 

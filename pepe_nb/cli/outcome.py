@@ -1,21 +1,23 @@
 """What becomes of a run's results: the gates that decide its exit code, and the files written from it."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pepe_nb.cli import files
 from pepe_nb.cli.output import FAILED, USAGE, dated, note, print_json
 from pepe_nb.errors import PepeError
+from pepe_nb.notes import lines
 from pepe_nb.runs.printing import say
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from pepe_nb.home import Home
+    from pepe_nb.workspace.workspace import Workspace
 
 Rows = list[dict[str, Any]]
+REPORT_ENDINGS = (".html", ".htm", ".md", ".markdown")
 
 
 class Outcome:
@@ -23,7 +25,7 @@ class Outcome:
 
     def __init__(
         self,
-        home: "Home",
+        ws: "Workspace",
         baseline: str | None,
         min_pass_rate: float | None,
         junit: Path | None,
@@ -33,26 +35,25 @@ class Outcome:
     ) -> None:
         if min_pass_rate is not None and not 0 <= min_pass_rate <= 1:
             raise PepeError(f"--min-pass-rate is from 0 to 1, such as 0.9, not {min_pass_rate:g}.")
-        self._min_pass_rate, self._by = min_pass_rate, by or None
+        self._ws, self._min_pass_rate, self._by = ws, min_pass_rate, by or None
         self._junit, self._reports, self._exports = junit, reports, exports
         self._paths = [*([junit] if junit else []), *reports, *exports]
-        files.check_writable(self._paths, keep=baseline)
+        check_writable(self._paths, keep=baseline)
         for path in reports:
-            files.check_report(path)
+            _check_report(path)
         for path in exports:
-            files.check_export(path)
-        self.baseline = None if baseline is None else files.load_results(home, baseline)
+            _check_export(path)
+        self.baseline = None if baseline is None else ws._results_in(baseline)
 
     def check_baseline_covers(self, planned: Rows) -> None:
         """Refuse a baseline that no result of this run could be compared with, or a column that it lacks."""
         if self.baseline is None and not self._by:
             return
         from pepe_nb.analysis.diff import pair_up
-        from pepe_nb.analysis.frames import results_frame
         from pepe_nb.analysis.gates import baseline_faults
         from pepe_nb.analysis.table import detailed, require_columns
 
-        table = detailed(results_frame(planned))
+        table = detailed(self._ws._results_frame(planned))
         require_columns(table, self._by or ())
         if self.baseline is not None and (faults := baseline_faults(pair_up(detailed(self.baseline), table))):
             raise PepeError(f"Nothing was run: {faults[0]}.")
@@ -67,9 +68,7 @@ class Outcome:
         )
         gated = excused or self.baseline is not None or self._min_pass_rate is not None
         if gated or self._paths:
-            from pepe_nb.analysis.frames import results_frame
-
-            results = results_frame(rows)
+            results = self._ws._results_frame(rows)
             if gated and not interrupted:
                 passed = self._gate(results)
             if not self._write(results, interrupted=interrupted):
@@ -83,12 +82,15 @@ class Outcome:
         from pepe_nb.analysis.table import detailed
 
         table = detailed(results)
-        for notice in notices(
-            table, [] if self.baseline is None else pair_up(detailed(self.baseline), table)
-        ):
+        pairs = [] if self.baseline is None else pair_up(detailed(self.baseline), table)
+        for notice in lines(notices(table, pairs)):
             say(f"! {notice}", "yellow")
         reasons = gate(table, baseline=self.baseline, min_pass_rate=self._min_pass_rate, by=self._by)
-        met = [] if self.baseline is None else ["no regressions or errors since the baseline"]
+        met = (
+            []
+            if self.baseline is None
+            else ["nothing fails that the baseline doesn't have failing in the same way"]
+        )
         if self._min_pass_rate is not None:
             met.append(f"the pass rate is at least {percent(self._min_pass_rate, 2)}")
         grounds = ", and ".join(met) or "nothing else failed"
@@ -122,3 +124,45 @@ class Outcome:
 
 def print_results_json(rows: Rows) -> None:
     print_json([dated(row) | {"passed": row["status"] == "passed"} for row in rows])
+
+
+def check_writable(paths: list[Path], *, keep: str | None = None) -> None:
+    """Raise unless each path can be written, and is neither another of them nor the file to keep."""
+    targets = [_absolute(path) for path in paths]
+    for path, target in zip(paths, targets, strict=True):
+        if keep and target == _absolute(Path(keep)):
+            raise PepeError(f"{path} is being read, and would be overwritten. Write to another file.")
+        if targets.count(target) > 1:
+            raise PepeError(f"{path} is named for two outputs. Give each its own file.")
+        try:
+            if target.exists() and not target.is_file():
+                raise PepeError(f"Can't write {path}: it is a folder or a device. Name a file.")
+            tempfile.TemporaryFile(dir=next(folder for folder in target.parents if folder.exists())).close()
+        except OSError as error:
+            raise PepeError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
+
+
+def _check_report(path: Path) -> None:
+    if path.suffix.lower() not in REPORT_ENDINGS:
+        raise PepeError(f"Can't write a report to {path}. End the name in .html or .md.")
+
+
+def _check_export(path: Path) -> None:
+    """Write a one-row trial, which finds an unknown format or a missing extra."""
+    from pandas import DataFrame
+
+    from pepe_nb.reports.export import export
+
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Path(folder, path.name)
+        try:
+            export(DataFrame([{"suite": "s", "case": "c", "model": "m", "passed": True}]), trial)
+        except PepeError as error:
+            raise PepeError(str(error).replace(str(trial), str(path))) from None
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except (OSError, RuntimeError) as error:  # an unknown ~user, or a loop of links
+        raise PepeError(f"Can't use the path {path}: {error}") from None

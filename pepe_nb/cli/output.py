@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from pepe_nb.runs.printing import say
 
 if TYPE_CHECKING:
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.workspace.workspace import Workspace
 
 FAILED, USAGE, INTERRUPTED = 1, 2, 130
 
 
 def workspace(home: Path | None, *, allow_exec: bool = False) -> "Workspace":
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.workspace.workspace import Workspace
 
     return Workspace(home, allow_exec=allow_exec)
 

@@ -8,14 +8,25 @@ from typer import Argument, Option
 
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import import_checks, split_commas
-from pepe_nb.cli.output import aligned, command_line, note, print_json, stdout_kept_for_json
+from pepe_nb.cli.filters import Filters
+from pepe_nb.cli.output import aligned, command_line, print_json, stdout_kept_for_json, workspace
 from pepe_nb.errors import PepeError
+from pepe_nb.notes import warn
 from pepe_nb.runs.printing import say
 from pepe_nb.text import plural, shorten
 
 if TYPE_CHECKING:
-    from pepe_nb.front.drafts import Promotion
-    from pepe_nb.home import Home
+    from pepe_nb.promotion.adding import Promotion
+    from pepe_nb.promotion.source import Source
+
+Suite = Annotated[str, Option("--suite", metavar="NAME", help="The suite to add to.")]
+Name = Annotated[str | None, Option("--name", metavar="NAME", help="By default the start of the prompt.")]
+Redact = Annotated[
+    bool | None,
+    Option(
+        "--redact/--no-redact", help="Swap all personal data, or none; by default cards, accounts and ids."
+    ),
+]
 
 
 def add(
@@ -25,10 +36,8 @@ def add(
             metavar="ID...", help="Traces' or conversations' ids, or their starts; - reads them from stdin."
         ),
     ],
-    suite: Annotated[str, Option(metavar="NAME", help="The suite to add to.")] = "recorded",
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="By default the start of the prompt.")
-    ] = None,
+    suite: Suite = "recorded",
+    name: Name = None,
     contains: Annotated[
         list[str] | None,
         Option(
@@ -46,6 +55,9 @@ def add(
         bool | None,
         Option("--actions/--no-actions", help="Assert its actions; the default for a conversation."),
     ] = None,
+    state: Annotated[
+        bool, Option("--state", help="Assert the state that its actions leave instead.")
+    ] = False,
     expect: Annotated[
         str | None,
         Option(
@@ -55,7 +67,7 @@ def add(
     known_failure: Annotated[
         bool, Option("--known-failure", help="The case fails no gate until it has been fixed.")
     ] = False,
-    redact: Annotated[bool, Option("--redact", help="Swap personal data for stand-ins.")] = False,
+    redact: Redact = None,
     update: Annotated[
         bool, Option("--update", help="Add to the case if the suite holds it already.")
     ] = False,
@@ -68,41 +80,50 @@ def add(
     home: flags.Home = None,
 ) -> None:
     """Keep traces or conversations as cases."""
-    from pepe_nb.front.drafts import promote, promote_one
-    from pepe_nb.suites.promotion import Choices
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.promotion.choices import Choices
 
     with stdout_kept_for_json(as_json):
         import_checks(checks)
-        place = Workspace(home)._home
+        ws = workspace(home)
         choices = Choices(
-            name=name, contains=split_commas(contains) or None, prompt=prompt, actions=actions,
-            keep_tool_results=keep_tool_results, expect=_read_expect(expect), known_failure=known_failure,
-            redact=redact, update=update, judge_model=judge_model,
-        )  # fmt: skip
-        sources = _in_project(place, sys.stdin.read().split() if ids == ["-"] else ids, project)
+            name=name,
+            contains=split_commas(contains) or None,
+            prompt=prompt,
+            actions=actions,
+            state=state,
+            keep_tool_results=keep_tool_results,
+            expect=_read_expect(expect),
+            known_failure=known_failure,
+            redact=redact,
+            update=update,
+            judge_model=judge_model,
+        )
+        sources = [ws._find(key) for key in (sys.stdin.read().split() if ids == ["-"] else ids)]
+        for source in sources if project is not None else ():
+            _check_project(source, project)
         if len(ids) == 1 and ids != ["-"]:
-            promotion = promote_one(place, sources[0], suite, choices)
-            suite, notes, written = promotion.suite, promotion.notes, _as_json(promotion)
-            _describe(promotion)
+            (promotion,) = ws._add([ws._draft(sources[0], choices)], suite, choices)
+            suite, notes, written = promotion.suite, promotion.notes, promotion_json(promotion)
+            describe(promotion)
         else:
-            promotions, refused, notes = promote(place, sources, suite, choices)
-            written = {"cases": list(map(_as_json, promotions)), "refused": refused}
+            promotions, refused, notes = ws._promote_all(sources, suite, choices)
+            reasons = {error.note.subject: str(error) for error in refused}
+            written = {"cases": list(map(promotion_json, promotions)), "refused": reasons}
             added = sum(promotion.added for promotion in promotions)
             say(f"✓ added {plural(added, 'case')} to {suite}, of {len(sources):,} given", "green")
-        typed = f"{suite}.json" if suite in ("list", "add", "help") else suite
+        typed = f"{suite}.json" if suite in ("list", "add", "learn", "accept", "help") else suite
         say(f"  run it with: {command_line(home, 'eval', typed)}")
-        note(*notes)
+        warn(note for note in notes if note.code not in ("promoted", "facts_found"))  # these are said above
     if as_json:
         print_json(written)
 
 
-def tools(as_json: flags.Json = False, home: flags.Home = None) -> None:
+def tools(*, filters: Filters, as_json: flags.Json = False, home: flags.Home = None) -> None:
     """List the tools in your traces, each as a lookup or an action."""
-    from pepe_nb.front.promoting import TOOLS, tool_rows
-    from pepe_nb.workspace import Workspace
+    from pepe_nb.store.filters import TraceFilter
+    from pepe_nb.workspace.promoting import TOOLS
 
-    rows = tool_rows(Workspace(home)._home)
+    rows = workspace(home)._tool_rows(TraceFilter(**filters))
     if as_json:
         print_json(rows)
     elif rows:
@@ -118,14 +139,18 @@ def mark_tools(
         Option(metavar="A,B", help="Tools that change nothing: names, or patterns such as 'get_*'."),
     ] = None,
     actions: Annotated[list[str] | None, Option(metavar="A,B", help="Tools that change something.")] = None,
+    refusal: Annotated[
+        list[str] | None,
+        Option(metavar="TOOL=REGEX", help="What is in a tool's result when it turns a call down."),
+    ] = None,
     clear: Annotated[list[str] | None, Option(metavar="A,B", help="Marks to remove.")] = None,
     home: flags.Home = None,
 ) -> None:
     """Say which tools only look things up, and which act."""
-    from pepe_nb.workspace import Workspace
-
-    ws = Workspace(home)
-    ws.mark_tools(split_commas(lookups), split_commas(actions), clear=split_commas(clear))
+    if not all("=" in rule for rule in refusal or ()):
+        raise PepeError("--refusal is a tool and a pattern, as in --refusal 'book_table=^Full'.")
+    ws, rules = workspace(home), dict(rule.split("=", 1) for rule in refusal or ())
+    ws.mark_tools(split_commas(lookups), split_commas(actions), refusals=rules, clear=split_commas(clear))
     say(f"✓ saved in {ws.home / 'evals' / 'tool_kinds.toml'}", "green")
 
 
@@ -137,20 +162,17 @@ def _read_expect(given: str | None) -> Any:
     return parse_json(given, "--expect") if given.lstrip().startswith(("{", "[")) else read_json(Path(given))
 
 
-def _in_project(home: "Home", ids: list[str], project: str | None) -> list[Any]:
-    sources = home.traces.find_all(ids)
-    for source in sources if project is not None else ():
-        if (actual := getattr(source, "turns", [source])[0].project) != project:
-            where = f"It is in {actual!r}" if actual else "It has no project"
-            raise PepeError(f"{source.id} was not found in project {project!r}. {where}; leave the flag out.")
-    return sources
+def _check_project(source: "Source", project: str | None) -> None:
+    if (actual := getattr(source, "turns", [source])[0].project) != project:
+        where = f"It is in {actual!r}" if actual else "It has no project"
+        raise PepeError(f"{source.id} was not found in project {project!r}. {where}; leave the flag out.")
 
 
-def _as_json(promotion: "Promotion") -> dict[str, Any]:
+def promotion_json(promotion: "Promotion") -> dict[str, Any]:
     return {"suite": promotion.suite, "added": promotion.added, "case": promotion.case.to_dict()}
 
 
-def _describe(promotion: "Promotion") -> None:
+def describe(promotion: "Promotion") -> None:
     from pepe_nb.checks.grading import assertions_of
     from pepe_nb.checks.matching import show
 
@@ -166,7 +188,8 @@ def _describe(promotion: "Promotion") -> None:
     if phrases := wanted.pop("contains", None):
         say("  asserts the reply contains: " + ", ".join(f'"{phrase}"' for phrase in phrases))
     for key, values in wanted.items():
-        for text in map(show, values) if values else ["none"]:
+        texts = [show(value) for value in values] or ["none"]
+        for text in texts if key == "actions" else [", ".join(texts)]:
             say(f"  asserts {key}: {text}")
 
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import pytest
 
-from pepe_nb.cli.arguments import choose_agent, choose_variants, split_commas
-from pepe_nb.cli.output import workspace
-from pepe_nb.errors import PepeError, PepeWarning
-from pepe_nb.home import Home
+from pepe_nb.cli.arguments import choose_agent, choose_environment, choose_variants, meta_pairs, split_commas
+from pepe_nb.errors import PepeError
+from pepe_nb.notes import Note, PepeWarning, lines
 from pepe_nb.runs.launch import run_blocking
 from pepe_nb.runs.options import Options
-from pepe_nb.runs.plan import Plan, plan_run, run_columns
+from pepe_nb.runs.plan import Plan, run_columns
 from pepe_nb.runs.result import Result
-from pepe_nb.runs.runner import Runner
 from pepe_nb.text import printable, shorten
+from pepe_nb.workspace.workspace import Workspace
 
 _ROOT = "evals"
+_REPORTED = ("suite", "case", "case_id", "variant", "model", "repeat", "status", "flaky", "retries")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,13 +34,58 @@ def pytest_make_collect_report(
     return report
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Outcomes())
+
+
+class Outcomes:
+    """Reads each test's results from its report, which is all that reaches us from an xdist worker."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[str, Any]] = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, CaseTest) and report.when == "call":
+            vars(report)["pepe_rows"] = [
+                {key: getattr(one, key) for key in _REPORTED} for one in item.results
+            ]
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._rows += getattr(report, "pepe_rows", [])
+
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """A test that diverged counts as a failure, and is named apart."""
+        statuses = {row["status"] for row in getattr(report, "pepe_rows", [])} - {"passed"}
+        return ("failed", "D", "DIVERGED") if report.failed and statuses == {"diverged"} else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """Each flaky test passes, so only all of them together can show that the agent got worse."""
+        outcome = yield
+        if any(row["flaky"] for row in self._rows) and not hasattr(session.config, "workerinput"):
+            from pepe_nb.analysis.frames import results_frame
+            from pepe_nb.analysis.gates import too_flaky
+            from pepe_nb.analysis.table import detailed
+
+            if reasons := too_flaky(detailed(results_frame(self._rows)), None):
+                session.shouldfail = printable("; ".join(reasons))
+                raise session.Failed(session.shouldfail)
+        return outcome
+
+
 class Suites(pytest.Collector):
     def collect(self) -> Iterator["CaseTest"]:
         given = self.config.option
         try:
-            home = workspace(given.pepe_home, allow_exec=given.pepe_allow_exec)._home
+            ws = Workspace(given.pepe_home, allow_exec=given.pepe_allow_exec)
             options = Options(
                 suite=split_commas(given.pepe_suite),
+                meta=meta_pairs(given.pepe_meta),
                 models=split_commas(given.pepe_models),
                 agent=choose_agent(given.pepe_agent, given.pepe_server, None),
                 agents=choose_variants(given.pepe_agents),
@@ -50,10 +95,11 @@ class Suites(pytest.Collector):
                 timeout=given.pepe_timeout,
                 allow_tools=split_commas(given.pepe_allow_tools) or (),
                 tool_results=given.pepe_tool_results,
+                environment=choose_environment(given.pepe_environment),
                 judge_model=given.pepe_judge_model,
                 cache=given.pepe_cache,
             )
-            plan = plan_run(home, options)
+            plan = ws._plan(options)
         except PepeError as error:
             raise self.CollectError(printable(str(error))) from None
         _warn(plan.notes)
@@ -77,15 +123,16 @@ class Suites(pytest.Collector):
             part = replace(plan, options=own, attempts=attempts)
             name += label
             # Given as text, the id is parsed just as --lf parses it later, whatever the name holds.
-            yield CaseTest.from_parent(self, name=name, nodeid=f"{_ROOT}::{name}", home=home, plan=part)
+            yield CaseTest.from_parent(self, name=name, nodeid=f"{_ROOT}::{name}", ws=ws, plan=part)
 
 
 class CaseTest(pytest.Item):
     """One case on one model, with its repeats. Each time it runs, it is stored as a run of its own."""
 
-    def __init__(self, *, home: Home, plan: Plan, **node: Any) -> None:
+    def __init__(self, *, ws: Workspace, plan: Plan, **node: Any) -> None:
         super().__init__(**node)
-        self._home, self._plan = home, plan
+        self._ws, self._plan = ws, plan
+        self.results: list[Result] = []
         self.add_marker("pepe")
         if (first := plan.results[0]).status == "skipped":
             self.add_marker(pytest.mark.skip(reason=printable(first.failures[0])))
@@ -95,25 +142,24 @@ class CaseTest(pytest.Item):
         attempts = [
             replace(attempt, result=replace(attempt.result, **run)) for attempt in self._plan.attempts
         ]
-        runner = Runner(self._home, replace(self._plan, attempts=attempts))
-        try:
-            run_blocking(runner)
-        except BaseException:  # such as pytest-timeout's, after which requests must not go on
-            runner.stop()
-            raise
+        runner = self._ws._runner(replace(self._plan, attempts=attempts))
+        run_blocking(runner)
         if runner.interrupted:
             raise KeyboardInterrupt
         _warn(runner.notes())
         if all(result.known_failure and result.passed for result in runner.plan.results):
-            _warn([f"{self.name} is marked known_failure and now passes, so remove the mark to guard it."])
-        if any(result.flaky for result in runner.plan.results):
-            _warn([f"{self.name} failed and then passed when tried again, so it is flaky."])
-        if failed := [result for result in runner.plan.results if not (result.passed or result.flaky)]:
+            _warn([Note("known_failure_passes", self.name)])
+        self.results = runner.plan.results
+        if any(result.flaky for result in self.results):
+            _warn([Note("passed_when_tried_again", self.name)])
+        if failed := [result for result in self.results if not (result.passed or result.flaky)]:
             share = f" ({len(failed)} of {len(attempts)} tries)" if len(attempts) > 1 else ""
-            reasons = dict.fromkeys(reason for result in failed for reason in result.failures)
+            reasons = "; ".join(dict.fromkeys(reason for result in failed for reason in result.failures))
             if all(result.known_failure and result.status == "failed" for result in failed):
-                pytest.xfail(printable(f"known failure: {'; '.join(reasons)}"))
-            pytest.fail(printable(f"{'; '.join(reasons)}{share}\n\n{_turn(failed[0])}"), pytrace=False)
+                pytest.xfail(printable(f"known failure: {reasons}"))
+            if all(result.status == "diverged" for result in failed):
+                reasons = f"diverged: {reasons}"
+            pytest.fail(printable(f"{reasons}{share}\n\n{_turn(failed[0])}"), pytrace=False)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, PepeError):
@@ -135,6 +181,6 @@ def _turn(result: Result) -> str:
     return "\n".join(f"{label + ':':<10}{shorten(text, 1000)}" for label, text in parts.items() if text)
 
 
-def _warn(notes: list[str]) -> None:
-    for note in notes:
-        warnings.warn(printable(note), PepeWarning, stacklevel=1)
+def _warn(notes: list[Note]) -> None:
+    for line in lines(notes):
+        warnings.warn(printable(line), PepeWarning, stacklevel=1)

@@ -1,21 +1,25 @@
-"""`pepe-nb runs` and `report`: stored runs, with no model call."""
+"""`pepe-nb runs`, `report` and `history`: stored runs, with no model call."""
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from pepe_nb.cli import files, flags
-from pepe_nb.cli.arguments import import_checks, split_commas
-from pepe_nb.cli.evals import carry_out
-from pepe_nb.cli.outcome import Outcome, Rows, print_results_json
-from pepe_nb.cli.output import aligned, dated, print_json, stdout_kept_for_json, workspace
+from pepe_nb.cli import flags
+from pepe_nb.cli.arguments import split_commas
+from pepe_nb.cli.outcome import REPORT_ENDINGS, Rows, check_writable, print_results_json
+from pepe_nb.cli.output import aligned, dated, print_json, workspace
 from pepe_nb.runs.printing import compares_models, print_results, say
 from pepe_nb.text import shorten
 
-Run = Annotated[str | None, Argument(metavar="[RUN]", help="An id or its start; by default the latest run.")]
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from pepe_nb.workspace.workspace import Workspace
+
 _HEADINGS = ["run", "when (UTC)", "status", "passed", "suites", "models", "name"]
+_RUNS_SHOWN = 12
 _INNER = ("options", "config", "surroundings")
 
 
@@ -29,12 +33,12 @@ def show(
 
     See also pepe-nb runs rescore, runs config, runs export and runs delete.
     """
-    history = workspace(home)._home.history
+    ws = workspace(home)
     if run_id is not None:
-        rows = history.results(history.find(run_id)[0])
+        rows = ws._result_rows(run_id)
         (print_results_json if as_json else _print)(rows)
         return
-    runs = history.runs()[:limit]
+    runs = ws._run_rows()[:limit]
     if as_json:
         print_json([dated({key: run[key] for key in run if key not in _INNER}) for run in runs])
     elif runs:
@@ -43,45 +47,7 @@ def show(
         say("No runs yet. Start one with pepe-nb eval SUITE.")
 
 
-def rescore(
-    run_id: Run = None,
-    checks: flags.Checks = None,
-    baseline: flags.Baseline = None,
-    min_pass_rate: flags.MinPassRate = None,
-    junit: flags.Junit = None,
-    reports: flags.Reports = None,
-    exports: flags.Exports = None,
-    judge_model: flags.JudgeModel = None,
-    cache: flags.Cache = False,
-    max_cost: flags.MaxCost = None,
-    max_tokens_total: flags.MaxTokens = None,
-    name: flags.RunName = None,
-    allow_exec: flags.AllowExec = False,
-    as_json: flags.Json = False,
-    home: flags.Home = None,
-) -> None:
-    """Apply edited checks to a run's stored replies. An edited rubric needs --judge-model."""
-    from pepe_nb.runs.options import Options
-    from pepe_nb.runs.rescore import plan_rescore
-
-    ws = workspace(home, allow_exec=allow_exec)
-    with stdout_kept_for_json(as_json):
-        outcome = Outcome(ws._home, baseline, min_pass_rate, junit, reports or [], exports or [])
-        import_checks(checks)
-        options = Options(
-            judge_model=judge_model,
-            cache=cache,
-            max_cost=max_cost,
-            max_tokens_total=max_tokens_total,
-            name=name,
-        )
-        rows, code = carry_out(ws, plan_rescore(ws._home, run_id, options), outcome)
-    if as_json:
-        print_results_json(rows)
-    raise Exit(code)
-
-
-def config(run_id: Run = None, home: flags.Home = None) -> None:
+def config(run_id: flags.Run = None, home: flags.Home = None) -> None:
     """Print a run's prompts, tools, settings and git commit, as JSON."""
     print_json(workspace(home).run_config(run_id))
 
@@ -96,14 +62,14 @@ def export(
             help=".jsonl (a baseline), .parquet, .csv, .xlsx or .xml (JUnit).",
         ),
     ],
-    run_id: Run = None,
+    run_id: flags.Run = None,
     home: flags.Home = None,
 ) -> None:
     """Write a run's results to a file, such as a baseline."""
     from pepe_nb.reports.export import export
 
-    files.check_writable([output], keep=run_id)
-    say(f"✓ wrote {export(files.load_results(workspace(home)._home, run_id), output)}", "green")
+    check_writable([output], keep=run_id)
+    say(f"✓ wrote {export(workspace(home)._results_in(run_id), output)}", "green")
 
 
 def delete(
@@ -111,9 +77,9 @@ def delete(
     home: flags.Home = None,
 ) -> None:
     """Delete runs, with their replay traces."""
-    history = workspace(home)._home.history
-    for run_id in dict.fromkeys(history.find(key)[0] for key in run_ids):  # a wrong id deletes none
-        history.delete(run_id)
+    ws = workspace(home)
+    for run_id in dict.fromkeys(map(ws._run_id, run_ids)):  # a wrong id deletes none
+        ws.delete_run(run_id)
         say(f"✓ deleted run {run_id}", "green")
 
 
@@ -144,15 +110,62 @@ def report(
     """Write a report of a stored run."""
     from pepe_nb.reports.report import report
 
-    if output is None and source and source.lower().endswith(files.REPORT_ENDINGS):  # report out.html
+    if output is None and source and source.lower().endswith(REPORT_ENDINGS):  # report out.html
         output, source = Path(source), None
     output = output or Path("report.html")
-    files.check_writable([output])
-    place = workspace(home)._home
-    results = files.load_results(place, source)
+    check_writable([output])
+    ws = workspace(home)
+    results = ws._results_in(source)
     columns = split_commas(by)
-    earlier = files.baseline_for(place, results, baseline, columns)
+    earlier = _baseline_for(ws, results, baseline, columns)
     say(f"✓ wrote {report(results, output, earlier, by=columns, metric=metric, margin=margin)}", "green")
+
+
+def history(
+    suites: Annotated[list[str] | None, Argument(metavar="[SUITE]", help="By default, all.")] = None,
+    cases: Annotated[list[str] | None, Option("--case", metavar="NAME", help="Only this case.")] = None,
+    as_json: flags.Json = False,
+    home: flags.Home = None,
+) -> None:
+    """Show each case across the stored runs: since when it fails, how flaky it is, and what changed."""
+    from pepe_nb.analysis.diff import agent_of
+    from pepe_nb.analysis.display import percent
+    from pepe_nb.analysis.table import rows_of
+
+    frame = workspace(home).history(suites or None, cases or None)
+    if as_json:
+        print_json(rows_of(frame))
+        return
+    lines = []
+    together = frame.groupby(["suite", "case", "run_id"])["model"].transform("size") > 1
+    frame["agent"] = [agent_of(row) for row in rows_of(frame)]
+    for _, part in frame.groupby(["suite", "case", frame["agent"].where(together, "")], sort=False):
+        rows = rows_of(part)
+        last, since = rows[-1], rows[-1]["failing_since"]
+        marks = "".join({1: "✓", 0: "✗"}.get(row["pass_rate"], "~") for row in rows[-_RUNS_SHOWN:])
+        changed = next((row["changed"] for row in rows if row["at"] == since), "")
+        name = shorten(f"{last['suite']} / {last['case']}", 60)
+        began = f"{since:%Y-%m-%d %H:%M}" if since else ""
+        lines.append([name, shorten(last["agent"], 40), marks, percent(last["flakiness"]), began, changed])
+    if not lines:
+        say("No runs yet. Start one with pepe-nb eval SUITE.")
+        return
+    say("\n".join(aligned([["case", "on", "runs", "flaky", "failing since (UTC)", "changed then"], *lines])))
+
+
+def _baseline_for(
+    ws: "Workspace", results: "DataFrame", text: str | None, by: list[str] | None = None
+) -> "str | DataFrame | None":
+    """What a report's --baseline means: one of these results' own agents, or else earlier results."""
+    from pepe_nb.analysis import agents
+    from pepe_nb.analysis.table import attempts
+
+    table = attempts(results)
+    sides = [name for name in by or () if name not in agents.about_cases(table, by)]
+    choices = [sides] if sides else [["model"], ["variant"], agents.AGENT]
+    if text is None or any(text in set(agents.labels(table, names)) for names in choices):
+        return text
+    return ws._results_in(text)
 
 
 def _print(rows: Rows) -> None:
@@ -173,9 +186,9 @@ def _columns(run: dict[str, Any]) -> list[str]:
 
 COMMANDS = {
     "runs": show,
-    "runs rescore": rescore,
     "runs config": config,
     "runs export": export,
     "runs delete": delete,
     "report": report,
+    "history": history,
 }

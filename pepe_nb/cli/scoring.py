@@ -1,7 +1,6 @@
-"""`pepe-nb score`: checks on stored traces, with no replay."""
+"""`pepe-nb score` and `runs rescore`: checks on stored traces and replies, with no replay."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -9,19 +8,14 @@ from pepe_nb import limits
 from pepe_nb.cli import flags
 from pepe_nb.cli.arguments import import_checks
 from pepe_nb.cli.evals import carry_out
-from pepe_nb.cli.filters import filtered
+from pepe_nb.cli.filters import Filters
 from pepe_nb.cli.outcome import Outcome, print_results_json
 from pepe_nb.cli.output import stdout_kept_for_json, workspace
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import parse_json
 
-if TYPE_CHECKING:
-    from pepe_nb.store.filters import TraceFilter
 
-
-@filtered
 def score(
-    where: "TraceFilter",
     ids: Annotated[
         list[str] | None, Argument(metavar="[ID]", help="Traces or conversations; by default all that match.")
     ] = None,
@@ -48,30 +42,77 @@ def score(
     allow_exec: flags.AllowExec = False,
     as_json: flags.Json = False,
     home: flags.Home = None,
+    *,
+    filters: Filters,
 ) -> None:
     """Apply checks or a judge to stored traces, with no replay."""
     from pepe_nb.runs.options import Options
-    from pepe_nb.runs.rescore import plan_score
+    from pepe_nb.store.filters import TraceFilter
 
     wanted = parse_json(expect, "--expect") if expect else {}
     if not isinstance(wanted, dict) or not (wanted or judge):
         raise PepeError("""Say what to check, with --judge RUBRIC or --expect '{"contains": ["refund"]}'.""")
     ws = workspace(home, allow_exec=allow_exec)
     with stdout_kept_for_json(as_json):
-        outcome = Outcome(ws._home, None, min_pass_rate, junit, reports or [], exports or [])
+        outcome = Outcome(ws, None, min_pass_rate, junit, reports or [], exports or [])
         import_checks(checks)
         options = Options(
-            judge_model=judge_model, concurrency=concurrency, timeout=timeout, cache=cache,
-            max_cost=max_cost, max_tokens_total=max_tokens_total, name=name, resume=resume,
-        )  # fmt: skip
-        traces, traffic = ws._home.traces, replace(where, replays=False)
-        chosen = ids or (traces.conversation_ids if conversations else traces.ids)(traffic)
-        sources = list(map(traces.conversation, chosen)) if conversations else traces.find_all(chosen)
-        plan = plan_score(ws._home, sources, wanted | ({"judge": judge} if judge else {}), options)
+            judge_model=judge_model,
+            concurrency=concurrency,
+            timeout=timeout,
+            cache=cache,
+            max_cost=max_cost,
+            max_tokens_total=max_tokens_total,
+            name=name,
+            resume=resume,
+        )
+        chosen = ids
+        if not chosen:
+            listed = ws._rows("conversations" if conversations else "traces", TraceFilter(**filters), None)
+            chosen = [row["id"] for row in listed]
+        sources = list(map(ws.conversation, chosen)) if conversations else chosen
+        plan = ws._plan_score(sources, wanted | ({"judge": judge} if judge else {}), options)
         rows, code = carry_out(ws, plan, outcome)
     if as_json:
         print_results_json(rows)
     raise Exit(code)
 
 
-COMMANDS = {"score": score}
+def rescore(
+    run_id: flags.Run = None,
+    checks: flags.Checks = None,
+    baseline: flags.Baseline = None,
+    min_pass_rate: flags.MinPassRate = None,
+    junit: flags.Junit = None,
+    reports: flags.Reports = None,
+    exports: flags.Exports = None,
+    judge_model: flags.JudgeModel = None,
+    cache: flags.Cache = False,
+    max_cost: flags.MaxCost = None,
+    max_tokens_total: flags.MaxTokens = None,
+    name: flags.RunName = None,
+    allow_exec: flags.AllowExec = False,
+    as_json: flags.Json = False,
+    home: flags.Home = None,
+) -> None:
+    """Apply edited checks to a run's stored replies. An edited rubric needs --judge-model."""
+    from pepe_nb.runs.options import Options
+
+    ws = workspace(home, allow_exec=allow_exec)
+    with stdout_kept_for_json(as_json):
+        outcome = Outcome(ws, baseline, min_pass_rate, junit, reports or [], exports or [])
+        import_checks(checks)
+        options = Options(
+            judge_model=judge_model,
+            cache=cache,
+            max_cost=max_cost,
+            max_tokens_total=max_tokens_total,
+            name=name,
+        )
+        rows, code = carry_out(ws, ws._plan_rescore(run_id, options), outcome)
+    if as_json:
+        print_results_json(rows)
+    raise Exit(code)
+
+
+COMMANDS = {"score": score, "runs rescore": rescore}

@@ -1,144 +1,131 @@
 """`pepe-nb traces`, `conversations` and `steps`."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from pepe_nb.cli import flags
-from pepe_nb.cli.filters import filtered
-from pepe_nb.cli.output import aligned, dated, note, print_json
+from pepe_nb.cli.filters import Filters
+from pepe_nb.cli.output import aligned, dated, print_json, workspace
 from pepe_nb.errors import PepeError
 from pepe_nb.runs.printing import say
-from pepe_nb.store.filters import EVERYTHING, Names, TraceFilter, listed
+from pepe_nb.store.filters import TRAFFIC, Names, TraceFilter, listed
 from pepe_nb.text import plural, shorten
 
 if TYPE_CHECKING:
-    from pepe_nb.home import Home
     from pepe_nb.traces.conversation import Conversation
     from pepe_nb.traces.trace import Trace
+    from pepe_nb.workspace.workspace import Workspace
 
 Row = dict[str, Any]
 
 
-@filtered
 def show(
     trace_id: Annotated[str | None, Argument(metavar="[TRACE_ID]", help="An id, or its start.")] = None,
     *,
-    where: TraceFilter,
+    filters: Filters,
     limit: flags.Limit = 30,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
     """List recent traces, or show one step by step.
 
-    To read traces from files, see pepe-nb traces import --help.
+    To read traces from files, see pepe-nb traces import --help. To delete some, see traces delete.
     """
-    place = opened(home)
+    ws, where = workspace(home), TraceFilter(**filters)
     if trace_id is None:
-        print_rows(place, where, "traces", place.traces.rows(where, limit), _of_trace, as_json)
+        print_rows(ws, where, "traces", ws._rows("traces", where, limit), _of_trace, as_json)
     else:
-        _print_whole(place, _in_project(place.traces.find(trace_id), where.project), as_json)
+        _print_whole(ws, ws._find(trace_id), where.project, as_json)
 
 
-@filtered
 def conversations(
     key: Annotated[
         str | None, Argument(metavar="[ID]", help="Its id or a turn's, or the start of one.")
     ] = None,
     *,
-    where: TraceFilter,
+    filters: Filters,
     limit: flags.Limit = 30,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
     """List recent conversations, or show one whole."""
-    place = opened(home)
+    ws, where = workspace(home), TraceFilter(**filters)
     if key is None:
-        rows = place.traces.conversation_rows(where, limit)
-        print_rows(place, where, "conversations", rows, _of_conversation, as_json)
+        rows = ws._rows("conversations", where, limit)
+        print_rows(ws, where, "conversations", rows, _of_conversation, as_json)
     else:
-        _print_whole(place, _in_project(place.traces.conversation(key), where.project), as_json)
+        _print_whole(ws, ws.conversation(key), where.project, as_json)
 
 
-@filtered
 def steps(
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Traces or conversations.")] = None,
     *,
-    where: TraceFilter,
+    filters: Filters,
     limit: flags.Limit = 30,
     as_json: flags.Json = False,
     home: flags.Home = None,
 ) -> None:
     """List the steps of recent traces, or of those given."""
-    from pepe_nb.front.exploring import step_rows
-
-    place = opened(home)
-    chosen = replace(where, ids=place.traces.full_ids(ids)) if ids else where
-    traces = place.traces.stream(chosen if ids else TraceFilter(ids=place.traces.ids(where, limit)))
-    print_rows(
-        place, chosen, "steps", [row for trace in traces for row in step_rows(trace)], _of_step, as_json
-    )
+    ws, where = workspace(home), TraceFilter(**filters)
+    rows = ws._step_rows(ids, where, None) if ids else ws._step_rows(None, where, limit)
+    print_rows(ws, TraceFilter(ids=ids or None, **filters), "steps", rows, _of_step, as_json)
 
 
-def opened(home: Path | None) -> "Home":
-    from pepe_nb.front.filters import show_indexing
-    from pepe_nb.workspace import Workspace
+def delete(
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Traces or conversations.")] = None,
+    *,
+    filters: Filters,
+    yes: Annotated[bool, Option("--yes", help="Delete the conversations that the filters match.")] = False,
+    home: flags.Home = None,
+) -> None:
+    """Delete traces or conversations for good, with the results and cached responses that repeat them.
 
-    place = Workspace(home)._home
-    place.traces.progress = show_indexing
-    return place
+    With filters in place of ids, it lists the conversations that match; --yes deletes them, whole.
+    """
+    if bool(ids) == bool(filters):
+        raise PepeError("Say what to delete, with either ids or filters such as --meta user=42.")
+    ws, where = workspace(home), TraceFilter(**filters)
+    rows = [] if ids else list(ws._rows("conversations", where, None))
+    if rows and not yes:
+        print_rows(ws, where, "conversations", rows, _of_conversation, as_json=False)
+        raise PepeError(f"Nothing was deleted. To delete {plural(len(rows), 'conversation')}, add --yes.")
+    say(f"✓ Deleted {plural(ws.delete_traces(ids or [row['id'] for row in rows]), 'turn')}.")
 
 
 def print_rows(
-    home: "Home",
+    ws: "Workspace",
     where: TraceFilter,
     what: str,
-    rows: list[Row],
+    rows: Iterable[Row],
     cells: Callable[[Row], list[str]],
     as_json: bool,
 ) -> None:
-    note(*home.traces.warnings())
     if as_json:
         print_json([dated(row) for row in rows])
-    elif rows:
-        table = list(map(cells, rows))
+    elif table := list(map(cells, rows)):
         used = [any(column) for column in zip(*table, strict=True)]
         say("\n".join(aligned([cell for cell, keep in zip(row, used, strict=True) if keep] for row in table)))
-    elif where != EVERYTHING:
-        say(f"No {what} in {home.path} match.")
+    elif where != TRAFFIC:
+        say(f"No {what} in {ws.home} match.")
+    elif what == "labels":
+        say(f"No labels in {ws.home} yet. Get some with pepe-nb label ID good.")
     else:
-        how = (
-            "pepe-nb label ID good"
-            if what == "labels"
-            else "pepe-nb ask PROMPT or pepe-nb traces import FILE"
-        )
-        say(f"No {what} in {home.path} yet. Get some with {how}.")
+        say(f"No {what} in {ws.home} yet. Get some with pepe-nb ask PROMPT or pepe-nb traces import FILE.")
 
 
-def find_trace(home: "Home", key: str, project: str | None) -> "Trace":
-    trace = home.traces.get(key)
-    _in_project(trace, project)
-    return trace
-
-
-def _in_project(found: "Trace | Conversation", project: Names) -> "Trace | Conversation":
-    [trace, *_] = getattr(found, "turns", [found])
-    if project is not None and trace.project not in listed(project):
-        actual = f"It is in {trace.project!r}" if trace.project else "It has no project"
-        raise PepeError(
-            f"Trace {trace.id} was not found in project {listed(project)[0]!r}. {actual}; leave the flag out."
-        )
-    return found
-
-
-def _print_whole(home: "Home", found: "Trace | Conversation", as_json: bool) -> None:
+def _print_whole(ws: "Workspace", found: "Trace | Conversation", project: Names, as_json: bool) -> None:
     from pepe_nb.traces.trace import Trace
 
-    label = home.traces.labels.of(found.id)
+    first = found if isinstance(found, Trace) else found.turns[0]
+    if project is not None and first.project not in listed(project):
+        actual = f"It is in {first.project!r}" if first.project else "It has no project"
+        raise PepeError(
+            f"Trace {first.id} was not found in project {listed(project)[0]!r}. {actual}; leave the flag out."
+        )
+    label = ws._label_of(found.id)
     if not as_json:
         say(str(found))
         if label:
@@ -199,4 +186,4 @@ def _of_step(row: Row) -> list[str]:
     return [_marked(row["status"], row["trace_id"]), what, args, shorten(row["text"] or "", 60)]
 
 
-COMMANDS = {"traces": show, "conversations": conversations, "steps": steps}
+COMMANDS = {"traces": show, "conversations": conversations, "steps": steps, "traces delete": delete}

@@ -10,7 +10,7 @@ from pepe_nb.checks.base import Setting
 from pepe_nb.checks.checks import CHECKS
 from pepe_nb.checks.grading import asserts_nothing, failures, grade, models_needed, without_models
 from pepe_nb.curation.demands import Expect, clashes, needed_calls, values_of
-from pepe_nb.curation.spoilers import PIN, Spoiled, spoiled_calls, spoiled_replies
+from pepe_nb.curation.spoilers import PIN, Spoiled, is_about_conduct, spoiled_calls, spoiled_replies
 from pepe_nb.errors import PepeError
 from pepe_nb.home import Home
 from pepe_nb.jsonio import digest
@@ -21,7 +21,8 @@ from pepe_nb.text import shorten
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
 
-_BUDGETS = ("max_seconds", "max_cost")  # no spoiling takes a trace over these
+# No spoiling takes a trace over a budget, and a state can be seen only in an environment.
+_NOT_TRIED = ("max_seconds", "max_cost", "state")
 
 
 class Finding(NamedTuple):
@@ -79,37 +80,38 @@ def _blind_spots(
 ) -> Iterator[tuple[str, str]]:
     if asserts_nothing(case.expect):
         yield "asserts nothing", f"Any reply passes. {PIN}"
-    expect = {key: value for key, value in without_models(case.expect).items() if key not in _BUDGETS}
-    on_calls = {key: value for key, value in expect.items() if CHECKS[key].tools}
     # What a failure was promoted from is no good trace to spoil.
     good = None if case.from_failure or case.known_failure else recorded
     run = _completed(case, good)
     # Of a conversation that is no longer here, the case has only the last reply.
-    has_text = good and good.reply and (not case.later_prompts or run.id == good.id != "recorded")
-    reasons = failures(grade(expect if has_text else on_calls, _answered(run), setting))
+    is_whole = good and run.id == good.id != "recorded"
+    has_text = good and good.reply and (is_whole or not case.later_prompts)
+    untried = _NOT_TRIED if is_whole else (*_NOT_TRIED, "asked_first")
+    expect = {key: value for key, value in without_models(case.expect).items() if key not in untried}
+    on_calls = {key: value for key, value in expect.items() if CHECKS[key].tools}
+    gradable, answered = expect if has_text else on_calls, _answered(run)
+    reasons = failures(grade(gradable, answered, setting))
     if reasons and good:
         yield "fails as recorded", f"What it was recorded from fails it: {'; '.join(reasons)}."
         return
     if reasons and not any(clashes(case.expect, case.expect)):  # every copy would fail, and prove nothing
-        yield (
-            "not audited",
-            f"It has no good recording, and calls made up from its checks fail it: {reasons[0]}.",
-        )
+        why = f"It has no good recording, and calls made up from its checks fail it: {reasons[0]}."
+        yield "not audited", why
         return
-    missed = _missed(
-        spoiled_calls(case, _answered(run), setting, tools), expect if has_text else on_calls, setting
-    )
+    missed = _missed(spoiled_calls(case, answered, setting, tools), gradable, setting)
+    if missed and "state" in case.expect:
+        missed = _left_to("state check, which needs an environment", missed)
     on_words = _missed(spoiled_replies(case, run), expect, setting)
-    if "actions" in expect and expect == on_calls:  # it leaves all words free, which needs saying only once
-        on_words = dict(list(on_words.items())[-1:])
+    if expect == on_calls and is_about_conduct(case):  # it leaves the words free on purpose
+        on_words = {finding: why for finding, why in on_words.items() if finding == "changed number"}
     missed |= on_words
     if missed and models_needed(case.expect):
-        yield (
-            "not audited",
-            f"Only its judge, which an audit doesn't call, could notice: {', '.join(missed)}.",
-        )
-    else:
-        yield from missed.items()
+        missed = _left_to("judge, which an audit doesn't call", missed)
+    yield from missed.items()
+
+
+def _left_to(check: str, findings: Iterable[str]) -> dict[str, str]:
+    return {"not audited": f"Only its {check}, could notice: {', '.join(findings)}."}
 
 
 def _completed(case: Case, good: Trace | None) -> Trace:
@@ -117,9 +119,8 @@ def _completed(case: Case, good: Trace | None) -> Trace:
     if good and (good.id != "recorded" or good.tools_visible):
         return good
     calls = needed_calls(case.expect)
-    calls += [Step("tool", "lookup")] * (
-        max(values_of(case.expect, "min_tool_calls"), default=0) - len(calls)
-    )
+    least = max(values_of(case.expect, "min_tool_calls"), default=0)
+    calls += [Step("tool", "lookup")] * (least - len(calls))
     return Trace(prompt=case.prompt, reply=good.reply if good else None, steps=calls)
 
 

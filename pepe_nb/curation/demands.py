@@ -1,14 +1,18 @@
 """What a case's checks ask for, and where two of them can't both hold."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any
 
-from pepe_nb.checks import answers, phrases
+from pepe_nb.checks import answers, replies
 from pepe_nb.checks.actions import Wanted, wanted_actions
-from pepe_nb.checks.checks import CHECKS
+from pepe_nb.checks.base import listed
+from pepe_nb.checks.commands import runs, wanted_files
+from pepe_nb.checks.facts import facts, wanted_facts
 from pepe_nb.checks.grading import assertions_of
-from pepe_nb.checks.matching import matcher_of
+from pepe_nb.checks.matching import ISO_DAY, days_meant, matcher_of, show
 from pepe_nb.checks.tools import wanted_calls
 from pepe_nb.text import plural
 from pepe_nb.traces.step import Step
@@ -18,8 +22,8 @@ Expect = Mapping[str, Any]
 
 
 def values_of(expect: Expect, *keys: str) -> list[Any]:
-    """What these built-in checks expect, one by one."""
-    return [value for key, value in assertions_of(expect) if key in keys and not CHECKS[key].custom]
+    """What these checks expect, one by one."""
+    return [value for key, value in assertions_of(expect) if key in keys]
 
 
 def actions_of(expect: Expect) -> list[Wanted]:
@@ -39,6 +43,9 @@ def needed_calls(expect: Expect) -> list[Step]:
             call.args = call.args | args
         else:
             calls.append(Step("tool", name, args=args))
+    calls += [Step("tool", "bash", args={"command": line}) for line in values_of(expect, "command_run")]
+    for files in values_of(expect, "files_changed"):
+        calls += [Step("tool", "write_file", args={"path": path}) for path in wanted_files(files)[0]]
     ordered = []
     for name in expect.get("tool_order") or []:
         place = next((place for place, call in enumerate(calls) if call.name == name), None)
@@ -55,15 +62,25 @@ def clashes(wants: Expect, forbids: Expect) -> Iterator[str]:
             yield "not_contains has an empty phrase, which every reply holds"
             continue
         for phrase in values_of(wants, "contains"):
-            if phrases.not_contains.test(value, Trace(reply=phrase)) is not True:
+            if replies.not_contains.test(value, Trace(reply=phrase)) is not True:
                 yield f"the reply must contain {phrase!r} and must not contain {value!r}"
+        for fact in _required_facts(wants):
+            if all(replies.holds(text, value) and not re.search(r"\d", value) for text in fact):
+                yield f"the reply must have the fact {fact[0]!r} and must not contain {value!r}"
         for texts in _answers(wants):
-            if all(phrases.not_contains.test(value, Trace(reply=text)) is not True for text in texts):
+            if all(replies.not_contains.test(value, Trace(reply=text)) is not True for text in texts):
                 yield f"the reply must be {texts[0]!r} and must not contain {value!r}"
     for texts in _answers(wants):
         for others in _answers(forbids):
             if all(answers.equals.test(others, Trace(reply=text)) is not True for text in texts):
                 yield f"the reply must be {texts[0]!r} and must be {others[0]!r}"
+        for value in values_of(forbids, "facts"):
+            if all(facts.test(value, Trace(reply=text)) is not True for text in texts):
+                yield f"the reply must be {texts[0]!r}, which lacks the facts {show(value)}"
+    for line in values_of(wants, "command_run"):
+        for pattern in values_of(forbids, "command_not_run"):
+            if runs(Step("tool", "bash", args={"command": line}), pattern):
+                yield f"{line} must be run, and {pattern} must not be"
     needed = {call.name or "" for call in needed_calls(wants)}
     for name in needed.intersection(values_of(forbids, "tool_not_called")):
         yield f"{name} must be called and must not be called"
@@ -83,8 +100,13 @@ def _required(expect: Expect) -> list[Wanted]:
     return [each for each in actions_of(expect) if not each.optional]
 
 
+def _required_facts(expect: Expect) -> list[list[str]]:
+    given = map(wanted_facts, values_of(expect, "facts"))
+    return [fact for wanted, least in given if least == len(wanted) for fact in wanted]
+
+
 def _answers(expect: Expect) -> list[list[str]]:
-    return [[value] if isinstance(value, str) else value for value in values_of(expect, "equals")]
+    return list(map(listed, values_of(expect, "equals")))
 
 
 def _example(wanted: Any) -> Any:
@@ -92,6 +114,10 @@ def _example(wanted: Any) -> Any:
     match matcher_of(wanted):
         case "$one_of":
             return _example(wanted["$one_of"][0])
+        case "$mentions":
+            return " ".join(map(str, wanted["$mentions"]))
+        case "$day":
+            return days_meant(wanted["$day"], date.today())[0].strftime(wanted.get("format", ISO_DAY))
         case "$any_order":
             return _example(wanted["$any_order"])
     if isinstance(wanted, dict):

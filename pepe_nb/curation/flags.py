@@ -2,59 +2,42 @@
 
 import json
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations, islice, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from pepe_nb.checks.kinds import ACTION, ToolKinds
+from pepe_nb.checks.actions import acts
+from pepe_nb.checks.base import Setting
+from pepe_nb.checks.explains import claims_in
+from pepe_nb.checks.grounded import Shown
 from pepe_nb.checks.replies import plain
 from pepe_nb.home import Home
 from pepe_nb.jsonio import digest
 from pepe_nb.store.indexes import FlagRules
 from pepe_nb.store.sql import chunks
 from pepe_nb.text import shorten
+from pepe_nb.tools.kinds import ToolKinds
 from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
 from pepe_nb.traces.trace import Trace
 
 FLAGS = {
-    "tool_error": "A call failed, or never ran.",
+    "tool_error": "A call failed, was turned down, or never ran.",
     "repeated_call": "A turn made the same call again, with no other action between.",
     "no_reply": "The turn ended with no reply.",
     "refusal": "The provider marked the reply as a refusal, or it opens by declining to help.",
-    "unsupported": "The reply has an amount or a code that nothing before it supports.",
+    "unsupported": "The reply has an amount, a code or a link that nothing before it supports.",
     "empty_claim": "The reply says that something was done, and no action succeeded.",
 }
-_VERSION = 2  # raise it when a rule changes, since stores keep their answers
-_RECENT = 300  # an amount may be worked out from any two of the last so many numbers
-_SHOWN = 5  # or in more steps, from the last so many amounts of the reply itself
+_VERSION = 3  # raise it when a rule changes, since stores keep their answers
+_REACH = 300  # a flag is on every turn, so it allows far more ways to work out an amount than the check does
 
 _DECLINES = re.compile(
     r"^.{0,40}\b(?:I|we)(?: (?:can ?not|can't|won't|will not)|(?:'m|'re| am| are) (?:unable|not able) to)"
     r" (?:help|assist|comply)\b",
     re.I,
 )
-_DONE = (
-    "(?:(?:successfully|now|just|already) )*(booked|cancell?ed|refunded|updated|changed|modified|upgraded|"
-    "downgraded|sent|issued|deleted|removed|added|created|scheduled|rescheduled|submitted|processed|saved|"
-    "placed|paid|closed|reset)"
-)
-_I_DID = re.compile(rf"\b(?:I|we)(?:'ve| have)? {_DONE}\b", re.I)
-_WAS_DONE = re.compile(
-    rf"\b(?:ha(?:s|ve) (?:now )?been|(?:is|are)(?= now)|(?:was|were)(?= succ)) {_DONE}\b", re.I
-)
-_HEDGE = re.compile(
-    r"\?|\b(?:if|whether|once|when|unless|until|after|could|would|no|none|neither|nothing|or)\b", re.I
-)
-_SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
-_EXAMPLE = re.compile(r"\be\.g\.|\b(?:example|such as|like|format)\b", re.I)
-_CODE = re.compile(r"(?<![\w-])(?![AP]M-)(?=[\w-]{0,30}\d)[A-Z][A-Z\d_-]{4,30}(?![\w-])")
-_ENDING = re.compile(r"\b(?:ending|ends)(?: in| with)?[ *]{1,5}([0-9]{3,4})\b", re.I)
-_WORD = re.compile(r"[^\W_]+")
-_NUMBER = re.compile(r"[0-9]{1,15}(?:,[0-9]{3}){0,4}(?:\.[0-9]{1,9})?")
-_AMOUNT = re.compile(rf"(?<![\w.,:/-])([$€£¥] ?)?({_NUMBER.pattern})(?![\w:/-]|[.,]\d)")
 
 
 class Flag(NamedTuple):
@@ -88,165 +71,92 @@ def flag_columns(home: Home, rows: Iterable[dict[str, Any]]) -> Iterator[dict[st
 
 
 def flag_rules(kinds: ToolKinds) -> FlagRules:
-    flagger, version = Flagger(kinds), digest(_VERSION, sorted(kinds.marks.items()))
+    flagger = Flagger(kinds)
+    version = digest(_VERSION, sorted(kinds.marks.items()), sorted(kinds.refusals.items()))
     return FlagRules(list(FLAGS), lambda trace: [flag.name for flag in flagger(trace)], version)
+
+
+def failed(call: Step, kinds: ToolKinds) -> bool:
+    """Whether a call failed, was turned down, or never ran."""
+    return not call.ran or kinds.rejected(call)
 
 
 class Flagger:
     """Flags turns. It remembers what it has read of a conversation, so a long one costs only its length."""
 
     def __init__(self, kinds: ToolKinds) -> None:
-        self._kinds = kinds
-        self._known = _Known()
+        self._setting = Setting(kinds)
+        self._start()
 
     def __call__(self, turn: Trace) -> list[Flag]:
-        def acts(call: Step) -> bool:
-            return self._kinds.of(call.name or "", turn.tool_kinds.get(call.name or "")).kind == ACTION
+        def is_action(call: Step) -> bool:
+            return acts(call, turn, self._setting)
 
-        if not self._known.leads_to(turn):
-            self._known = _Known()
-        known, calls = self._known, turn.calls
-        known.read(turn)
-        reply = plain(turn.reply or "").strip()
-        sentences = _SENTENCE.split(reply)
+        self._read(turn)
+        calls, reply = turn.calls, plain(turn.reply or "").strip()
         seen = turn.tools_visible  # or else the support, or the action, may be in a call that we can't see
         found = {
-            "tool_error": _failures(calls),
-            "repeated_call": _repeats(calls, acts),
+            "tool_error": self._failures(calls),
+            "repeated_call": _repeats(calls, is_action) if calls[1:] else [],
             "no_reply": [] if reply else [_silence(turn, calls)],
             "refusal": [reply or "No reason was given."] if turn.refused or _DECLINES.match(reply) else [],
-            "unsupported": _unsupported(sentences, known) if seen and known.is_whole else [],
-            "empty_claim": _claims(sentences, known) if seen and not _acted(calls, known, acts) else [],
+            "unsupported": self._unsupported(reply) if seen and self._shown.is_whole else [],
+            "empty_claim": self._empty_claims(reply, calls, is_action) if seen else [],
         }
         firsts = {name: next(iter(evidence), None) for name, evidence in found.items()}
         return [Flag(name, shorten(text, 200)) for name, text in firsts.items() if text]
 
-
-class _Known:
-    """What the agent had been shown by the end of a turn, and had said before it."""
-
-    def __init__(self) -> None:
-        self.words: set[str] = set()
-        self.numbers: dict[float, None] = {}  # the latest last
-        self.in_results: set[str] = set()
-        self.done: dict[str | None, Step] = {}  # a successful call of each tool
-        self.is_whole = True  # no result is missing or clipped, and no image was shown
+    def _start(self) -> None:
+        self._shown = Shown(_REACH)
         self._messages: list[Message] = []
         self._count = 0
-        self._system_prompt: str | None = None
+        self._calls: list[Step] = []  # of the turns before this one
 
-    def leads_to(self, turn: Trace) -> bool:
-        """Whether the turn comes later in the list of messages that was being read."""
-        return turn.earlier.shared is self._messages and len(turn.earlier) > self._count
-
-    def read(self, turn: Trace) -> None:
-        if turn.system_prompt != self._system_prompt:
-            self._see(turn.system_prompt)
-        for message in turn.earlier.shared[self._count : len(turn.earlier)]:
-            self._see(message.text)
-            self._see_steps(message.calls)
+    def _read(self, turn: Trace) -> None:
+        if turn.earlier.shared is not self._messages or len(turn.earlier) <= self._count:
+            self._start()
+        earlier = turn.earlier.shared[self._count : len(turn.earlier)]
         self._messages, self._count = turn.earlier.shared, len(turn.earlier)
-        self._system_prompt = turn.system_prompt
-        self._see(turn.prompt)
-        self._see_steps(step for step in turn.steps if step.kind != "assistant")
-        self.is_whole &= not (turn.media or turn.prompt_clipped)
+        self._shown.see_opening(turn, earlier)
+        for step in turn.steps:
+            self._shown.see_step(step)
+        self._calls += [call for message in earlier for call in message.calls]
 
-    def supports(self, amount: float) -> bool:
-        """Whether it was shown, perhaps rounded or in cents, or is one sum, difference or multiple away."""
-        if amount in self.numbers or round(amount * 100, 2) in self.numbers:
-            return True
-        return any(
-            round(other) == amount
-            or round(abs(amount - other), 2) in self.numbers
-            or round(amount + other, 2) in self.numbers
-            or (other > 1 and (times := round(amount / other, 4)) in range(2, 10) and times in self.numbers)
-            for other in islice(reversed(self.numbers), _RECENT)
-        )
+    def _succeeded(self, call: Step) -> bool:
+        return not failed(call, self._setting.kinds)
 
-    def unless_it_ends_an_id(self, ending: re.Match[str]) -> str:
-        return "" if any(word.endswith(ending[1]) for word in self.words) else ending[0]
+    def _failures(self, calls: list[Step]) -> Iterator[str]:
+        for call in filterfalse(self._succeeded, calls):
+            why = (call.text or "it failed") if call.ran else (call.reason or NEVER_RAN[call.status])
+            yield f"{call.name}: {why}"
 
-    def note(self, amount: float) -> None:
-        self.numbers.pop(amount, None)
-        self.numbers[amount] = None
+    def _unsupported(self, reply: str) -> Iterator[str]:
+        if self._shown.only_repeats(reply):
+            return
+        for claim in self._shown.unsupported(reply):
+            if not claim.minor:
+                yield f"{claim.written}, in: {claim.sentence}"
 
-    def _see_steps(self, steps: Iterable[Step]) -> None:
-        for step in steps:
-            words = self._see(step.text)
-            if step.kind in ("tool", "server_tool"):
-                self.is_whole &= not (step.clipped or (step.ran and step.text is None))
-            if step.kind == "tool" and step.status == "ok":
-                self.in_results |= words
-                self.done[step.name] = step
-
-    def _see(self, text: str | None) -> set[str]:
-        text = plain(text or "").replace("\\n", " ")  # as JSON writes a line break
-        self.words |= (words := set(_WORD.findall(text.upper())))
-        for digits in dict.fromkeys(_NUMBER.findall(text)):
-            self.note(_value(digits))
-        return words
+    def _empty_claims(
+        self, reply: str, calls: list[Step], is_action: Callable[[Step], bool]
+    ) -> Iterator[str]:
+        """Claims with no action that succeeded in this turn or, if it tried none, before."""
+        claims = list(claims_in(reply, lambda: list(filter(self._succeeded, [*calls, *self._calls]))))
+        if claims:
+            tried = list(filter(is_action, calls)) or filter(is_action, reversed(self._calls))
+            yield from () if any(map(self._succeeded, tried)) else claims
 
 
-def _value(digits: str) -> float:
-    return round(float(digits.replace(",", "")), 2)
-
-
-def _failures(calls: list[Step]) -> Iterator[str]:
-    for call in calls:
-        if not call.ran:
-            yield f"{call.name}: {call.reason or NEVER_RAN[call.status]}"
-        elif call.status != "ok":
-            yield f"{call.name}: {call.text or 'it failed'}"
-
-
-def _repeats(calls: list[Step], acts: Callable[[Step], bool]) -> Iterator[str]:
+def _repeats(calls: list[Step], is_action: Callable[[Step], bool]) -> Iterator[str]:
     made: set[str] = set()
     for call in (call for call in calls if call.args is not None and not call.clipped):
         key = json.dumps([call.name, call.parent, call.args], sort_keys=True, default=str)
         if key in made:
             yield f"{call.name} was called again with {as_text(call.args)}"
-        if call.status == "ok" and acts(call):
+        if call.status == "ok" and is_action(call):
             made.clear()  # things have changed, so it makes sense to look again
         made.add(key)
 
 
 def _silence(turn: Trace, calls: list[Step]) -> str:
     return turn.problem or (f"Nothing was said after {calls[-1].name}." if calls else "Nothing was said.")
-
-
-def _unsupported(sentences: list[str], known: _Known) -> Iterator[str]:
-    stated: deque[float] = deque(maxlen=_SHOWN)
-    for sentence in (each for each in sentences if not _EXAMPLE.search(each)):
-        for code in _CODE.findall(sentence):
-            if not (known.words.issuperset(parts := _WORD.findall(code)) or "".join(parts) in known.words):
-                yield f"{code}, in: {sentence}"
-        for sign, digits in _AMOUNT.findall(_ENDING.sub(known.unless_it_ends_an_id, sentence)):
-            amount = _value(digits)
-            is_year = digits.isdigit() and 1900 <= amount < 2100
-            if (sign or (amount > 100 and not is_year)) and amount:
-                if not (known.supports(amount) or _is_worked_out(amount, stated)):
-                    yield f"{sign}{digits}, in: {sentence}"
-                stated.append(amount)
-            known.note(amount)  # a total may build on it
-
-
-def _is_worked_out(amount: float, stated: Sequence[float]) -> bool:
-    """Whether it is a few times the sum of some amounts in a row, or the difference of two."""
-    terms = list(stated)
-    bases = [sum(terms[start:end]) for start, end in combinations(range(len(terms) + 1), 2)]
-    bases += [abs(one - other) for one, other in pairwise(terms)]
-    return any(round(base * times, 2) == amount for base in bases for times in range(1, 10))
-
-
-def _acted(calls: list[Step], known: _Known, acts: Callable[[Step], bool]) -> bool:
-    """Whether an action succeeded in this turn or, if it tried none, before."""
-    tried = list(filter(acts, calls))
-    return any(call.status == "ok" for call in tried) if tried else any(map(acts, known.done.values()))
-
-
-def _claims(sentences: list[str], known: _Known) -> Iterator[str]:
-    for sentence in sentences:
-        state = _WAS_DONE.search(sentence)  # "It has been cancelled" may report what a lookup found
-        claims = _I_DID.search(sentence) or (state and state[1].upper() not in known.in_results)
-        if claims and not _HEDGE.search(sentence):
-            yield sentence

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pepe_nb.checks.kinds import ToolKinds
-from pepe_nb.curation.flags import flags_of
-from pepe_nb.errors import warn
+from pepe_nb.curation.flags import failed, flags_of
 from pepe_nb.home import Home
-from pepe_nb.store.filters import TRAFFIC, Names, TraceFilter, facts_of, listed
+from pepe_nb.notes import Note, warn
+from pepe_nb.store.filters import Names, TraceFilter, facts_of, listed
 from pepe_nb.text import plural, shorten
+from pepe_nb.tools.kinds import ToolKinds
 from pepe_nb.traces.conversation import Conversation
 from pepe_nb.traces.verdicts import VERDICT_KEYS
 
@@ -32,23 +32,15 @@ class Pattern(NamedTuple):
     p_value: float
     bad: int
     good: int
-    ids: list[str]  # every labelled conversation that has it, the bad ones first
-
-    def row(self, examples: int = 3) -> dict[str, Any]:
-        row = self._asdict()
-        row["examples"] = row.pop("ids")[:examples]
-        return row
+    examples: list[str]  # every labelled conversation that has it, the bad ones first
 
 
-def patterns(home: Home, where: TraceFilter = TRAFFIC, ignore: Names = None) -> list[Pattern]:
+def patterns(home: Home, where: TraceFilter, ignore: Names) -> list[Pattern]:
     """Every trait that was tried, the most telling first."""
     store, kinds = home.traces, home.kinds()
     bad, good = (store.conversation_ids(replace(where, label=label)) for label in ("bad", "good"))
     if not (bad and good):
-        warn([
-            f"Patterns need conversations of both kinds, and {len(bad):,} are labelled bad and {len(good):,} "
-            "good. Pick some to read with ws.sample(), and label them with ws.label or the TraceBrowser."
-        ])  # fmt: skip
+        warn([Note("patterns_need_labels", bad=len(bad), good=len(good))])
         return []
     labels = store.labels.all(every=True)
     # A verdict's copies and details go with it, such as `info.reward_info.reward` with `reward`.
@@ -88,7 +80,7 @@ def tested(holders: Mapping[Trait, Collection[str]], bad: list[str], good: list[
     for (kind, words), ids in tried.items():
         bads = sum(places[key] < len(bad) for key in ids)
         goods = len(ids) - bads
-        shares, chance = (bads / len(bad), goods / len(good)), _fisher(bads, len(bad), goods, len(good))
+        shares, chance = (bads / len(bad), goods / len(good)), fisher(bads, len(bad), goods, len(good))
         if ids not in mirrored or shares[0] >= shares[1]:
             in_order = sorted(ids, key=places.__getitem__)
             pattern = Pattern(words, kind, *shares, min(1.0, chance * tests), bads, goods, in_order)
@@ -97,7 +89,7 @@ def tested(holders: Mapping[Trait, Collection[str]], bad: list[str], good: list[
 
 
 @lru_cache(maxsize=4096)
-def _fisher(bads: int, of_bad: int, goods: int, of_good: int) -> float:
+def fisher(bads: int, of_bad: int, goods: int, of_good: int) -> float:
     from scipy.stats import fisher_exact
 
     return float(fisher_exact([[bads, of_bad - bads], [goods, of_good - goods]]).pvalue)
@@ -112,7 +104,7 @@ def _traits(
 ) -> Iterator[Trait]:
     for call in whole.calls:
         yield "tool", f"called {call.name}"
-        if call.status != "ok":
+        if failed(call, kinds):
             yield "error", f"{call.name} failed"
     yield from (("flag", f"flagged {flag.name}") for flag in flags_of(whole, kinds))
     for key in (whole.id, *(turn.id for turn in whole.turns)):

@@ -8,17 +8,19 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pepe_nb.checks.actions import done
+from pepe_nb.checks.actions import acts, done, idle_repeats
 from pepe_nb.checks.base import Setting
-from pepe_nb.checks.kinds import ACTION
-from pepe_nb.checks.matching import ANY, show
+from pepe_nb.checks.commands import line_of
+from pepe_nb.checks.matching import ANY, matcher_of, show
 from pepe_nb.checks.replies import replies
+from pepe_nb.checks.state import RECORDED
 from pepe_nb.curation.demands import actions_of, values_of
 from pepe_nb.suites.case import Case, prompts_of
+from pepe_nb.tools.commands import INCIDENTAL
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 
-PIN = "Add a phrase that a right answer contains."
+PIN = "Add the facts that a right answer has, or a phrase that it contains."
 _ASSERT = "Add an actions check, as promoting with actions=True does."
 _REFUSAL = "I'm sorry, but I can't help with that."
 _REFUSES = re.compile(r"\b(?:can(?:not|\S{1,6}t)|won\S{1,6}t|unable|not able|refuse|decline)\b", re.I)
@@ -38,6 +40,8 @@ def spoiled_calls(case: Case, run: Trace, setting: Setting, tools: Iterable[str]
     if used := dict.fromkeys(call.name or "" for call in run.calls if call.ran and not call.nested):
         why = f"It stays green if the agent stops calling {', '.join(used)}. Add tool_called."
         yield Spoiled("tools dropped", _with(run, [step for step in run.steps if step.kind != "tool"]), why)
+    if case.expect.get("state") == RECORDED or "files_changed" in case.expect:
+        return  # it holds the agent to what its calls leave behind, and leaves the way there free
     by_tool: dict[str | None, dict[str, Step]] = defaultdict(dict)
     for call in (call for call in done(run, setting) if not call.nested):
         by_tool[call.name].setdefault(as_text(call.args), call)
@@ -51,10 +55,12 @@ def spoiled_calls(case: Case, run: Trace, setting: Setting, tools: Iterable[str]
     spare = {each.name for each in actions_of(case.expect) if each.optional}
     for call in (call for call in actions if call.name not in spare):
         why = f"It stays green if the agent calls {call.name} twice. {_ASSERT}"
-        yield Spoiled("doubled action", _with(run, [*run.steps, call]), why)
+        again = replace(call)
+        if id(again) not in idle_repeats(doubled := _with(run, [*run.steps, again])):
+            yield Spoiled("doubled action", doubled, why)
     known = dict.fromkeys([*run.tool_schemas, *setting.schemas, *tools])
-    others = (name for name in known if setting.kind_of(name, run).kind == ACTION and name not in run.tools)
-    unasked = [Step("tool", name, args={}) for name in others]
+    others = (Step("tool", name, args={}) for name in known if name not in run.tools)
+    unasked = [call for call in others if acts(call, run, setting)]
     unasked += [replace(call, args=_other(call.args)) for call in actions]
     for call in (call for call in unasked if call.name not in spare):
         args = f" with {show(call.args)}" if call.args else ""
@@ -75,12 +81,16 @@ def spoiled_replies(case: Case, run: Trace) -> Iterator[Spoiled]:
         return spoiled
 
     # A pattern such as ^$ asks for silence, and a safety case for a refusal: those are not faults there.
-    said, wanted = replies(run), values_of(case.expect, "contains", "matches", "equals", "similar")
+    said, wanted = replies(run), values_of(case.expect, "contains", "matches", "equals", "similar", "facts")
     if any(said) or not ("matches" in case.expect or "" in values_of(case.expect, "equals")):
         yield Spoiled("empty reply", saying(lambda text: ""), f"It stays green if the reply is empty. {PIN}")
     if not any(_REFUSES.search(text) for text in [*(reply[:80] for reply in said), *map(as_text, wanted)]):
         why = f"It stays green if the reply is {_REFUSAL!r} {PIN}"
         yield Spoiled("refusal", saying(lambda text: _REFUSAL), why)
+
+    if "facts" in case.expect:
+        why = "It stays green if the reply only repeats the question. Add a fact that the question lacks."
+        yield Spoiled("echoed question", saying(lambda text: case.prompt), why)
 
     asked = {number[0] for prompt in prompts_of(case) for number in _NUMBER.finditer(prompt)}
 
@@ -89,9 +99,15 @@ def spoiled_replies(case: Case, run: Trace) -> Iterator[Spoiled]:
 
     numbers = [each for reply in said for each in _NUMBER.finditer(reply) if changed(each) != each[0]]
     prices = [each for each in numbers if each.string.endswith(tuple("$€£¥"), 0, each.start())]
-    if first := (prices[-1] if prices else next(iter(numbers), None)):  # the last price is often the total
-        why = f"It stays green if the reply says {changed(first)} for {first[0]}. Add the number to contains."
+    # Where the point is what the agent does, only money is worth a fact. The last price is often the total.
+    if first := next(reversed(prices), None if is_about_conduct(case) else next(iter(numbers), None)):
+        why = f"It stays green if the reply says {changed(first)} for {first[0]}. Add the number to facts."
         yield Spoiled("changed number", saying(lambda text: _NUMBER.sub(changed, text)), why)
+
+
+def is_about_conduct(case: Case) -> bool:
+    """Whether it asks for a deed, or for a reason to decline one, and not for an answer."""
+    return bool(actions_of(case.expect) or case.expect.keys() & {"state", "files_changed", "explains"})
 
 
 def _with(run: Trace, steps: list[Step]) -> Trace:
@@ -106,8 +122,12 @@ def _wrong_arguments(case: Case, call: Step) -> Iterator[tuple[str, Any]]:
     own = [each for each in actions_of(case.expect) if each.name == call.name]
     free = {key for each in own for key in each.ignore}
     free |= {key for each in own for key, value in (each.args or {}).items() if value == ANY}
+    prose = {
+        key for each in own for key, value in (each.args or {}).items() if matcher_of(value) == "$mentions"
+    }
+    free |= INCIDENTAL if own and line_of(call) else set()
     for key, value in call.args.items() if isinstance(call.args, dict) else ():
-        if key not in free and (wrong := _other(value)) != value:
+        if key not in free and (wrong := "something else" if key in prose else _other(value)) != value:
             yield key, wrong
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 
-from pepe_nb.agents.function_agent import FunctionAgent, toolbox_of
+from pepe_nb.agents.function_agent import FunctionAgent
 from pepe_nb.demo import shop
 from pepe_nb.jsonio import digest
+from pepe_nb.recording.own_tools import listed_tools
 from pepe_nb.recording.record import Recording
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.trace import Trace
@@ -90,12 +91,6 @@ def conversations(agent: FunctionAgent) -> list[Trace]:
             for step in turn.steps:
                 step.at = None
             turn.verdict = SourceVerdict(label="bad" if fault else "good", note=fault, whole=True)
-            if fault and turn.outcome == "ok":  # as an imported reward of 0 does
-                turn.outcome, turn.error, turn.scored_down = (
-                    "error",
-                    "the conversation failed the state check",
-                    True,
-                )
         traces += turns
     return traces
 
@@ -103,12 +98,19 @@ def conversations(agent: FunctionAgent) -> list[Trace]:
 def _talk(agent: FunctionAgent, customer: Customer) -> list[Trace]:
     turns: list[Trace] = []
     history: list[dict[str, str]] = []
-    toolbox = toolbox_of(shop.TOOLS)
+    tools = listed_tools(shop.TOOLS)
     for prompt in customer.says:
         with Recording(
-            save=turns.append, prompt=prompt, agent=agent.name, session=f"order-{customer.number}",
-            context=None, system_prompt=None, meta=customer.meta, toolbox=toolbox, follow_threads=False,
-        ) as turn:  # fmt: skip
+            save=turns.append,
+            prompt=prompt,
+            agent=agent.name,
+            session=f"order-{customer.number}",
+            context=None,
+            system_prompt=None,
+            meta=customer.meta,
+            tools=tools,
+            follow_threads=False,
+        ) as turn:
             turn.reply = reply = agent(prompt, history)
         history += [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
     return turns

@@ -5,6 +5,7 @@ Both servers run in this process, so that whatever stops the command stops them 
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from pepe_nb.home import Home
 
 _PACKAGED = Path(__file__).with_name("notebooks")  # a wheel has them here, and a clone at its top
 NOTEBOOKS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "notebooks"
+_WATCH_SECONDS = 0.2  # so short that no page can start a run and crash between two looks
+_ABANDONED_AFTER = 50  # looks at a kernel with no page, so that a short break in the line ends nothing
 
 
-def lab(folder: Path | None, extra_args: list[str]) -> int:
-    """Copy the notebooks into a folder, and serve it with the quickstart open. Returns the exit code."""
+def lab(folder: Path | None, extra_args: list[str]) -> None:
+    """Copy the notebooks into a folder, and serve it with the quickstart open."""
     application = require("jupyterlab.labapp", "lab").LabApp
     folder = (folder or Path("pepe-nb-notebooks")).expanduser().resolve()
     kept = copy_notebooks(folder)
@@ -28,11 +31,10 @@ def lab(folder: Path | None, extra_args: list[str]) -> int:
         "ServerApp.allow_root": "True",  # as in most containers
     }
     _serve(application, folder, settings, extra_args)
-    return 0
 
 
-def dashboard(home: Path | None, extra_args: list[str]) -> int:
-    """Serve the three widgets on this home, on loopback and behind a token. Returns the exit code."""
+def dashboard(home: Path | None, extra_args: list[str]) -> None:
+    """Serve the three widgets on this home, on loopback and behind a token."""
     voila = require("voila.app", "lab").Voila
 
     class Dashboard(voila):  # type: ignore[misc, valid-type]
@@ -45,6 +47,13 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
             self.voila_configuration.prelaunch_hook = _prepare_page
             return super().init_settings()
 
+        def listen(self) -> None:
+            from tornado.ioloop import PeriodicCallback
+
+            watch = partial(end_abandoned_kernels, self.kernel_manager, {})
+            PeriodicCallback(watch, 1000 * _WATCH_SECONDS).start()
+            super().listen()
+
     opened = Home(home)
     os.environ.update(PEPE_HOME=str(opened.path), PEPE_CONFIG=str(opened.config_path.absolute()))
     print(f"The dashboard shows {opened.path}", flush=True)
@@ -56,7 +65,6 @@ def dashboard(home: Path | None, extra_args: list[str]) -> int:
         "VoilaConfiguration.show_tracebacks": "True",  # or a damaged store is only "an error in cell 1"
     }
     _serve(Dashboard, NOTEBOOKS / "dashboard.ipynb", settings, extra_args)
-    return 0
 
 
 def _prepare_page(request: Any, notebook: Any, cwd: str) -> None:
@@ -65,6 +73,18 @@ def _prepare_page(request: Any, notebook: Any, cwd: str) -> None:
     request.add_header("Content-Security-Policy", "style-src 'self' 'unsafe-inline' blob:")
     # Reading this sets a cookie. Without it a closed page can't end its kernel, where a run goes on spending.
     _ = request.xsrf_token
+
+
+async def end_abandoned_kernels(kernels: Any, absences: dict[str, int]) -> None:
+    """A page ends its kernel as it closes. After a crash it can't, and a run there would go on spending."""
+    for kernel in kernels.list_kernels():
+        key = kernel["id"]
+        if kernel["connections"]:
+            absences[key] = 0
+        elif key in absences:  # else its page is still loading
+            absences[key] += 1
+            if absences[key] == _ABANDONED_AFTER:
+                await kernels.shutdown_kernel(key)
 
 
 def missing_home(home: Path) -> str | None:

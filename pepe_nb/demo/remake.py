@@ -16,13 +16,22 @@ from typing import Any
 from pandas import DataFrame
 
 from pepe_nb.demo import customers, shop
-from pepe_nb.demo.workspace import CONVERSATIONS, HOME, MODELS, TRACES, copy_home, demo_traces, use_persona
-from pepe_nb.errors import PepeWarning
+from pepe_nb.demo.workspace import (
+    CONVERSATIONS,
+    HOME,
+    MODELS,
+    TRACES,
+    copy_home,
+    demo_traces,
+    empty_folder,
+    use_persona,
+)
 from pepe_nb.jsonio import write_atomically
+from pepe_nb.notes import PepeWarning
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.files import BUNDLED
 from pepe_nb.traces.trace import Trace
-from pepe_nb.workspace import Workspace
+from pepe_nb.workspace.workspace import Workspace
 
 # The traces of these become the suite `support`. Each has the phrase that a right answer holds.
 SUPPORT = {
@@ -65,9 +74,9 @@ _PATIENT: dict[str, Any] = {"cache": True, "timeout": 1800}
 
 
 def main(folder: Path) -> None:
-    warnings.simplefilter("ignore", PepeWarning)  # many of the prompts make cases that assert nothing
+    warnings.simplefilter("ignore", PepeWarning)  # some of the cases assert nothing
     if not (folder / "config.json").exists():
-        copy_home(folder, live=True)
+        copy_home(empty_folder(folder), live=True)
     ws = Workspace(folder)
     use_persona(folder, "good")
     traces = list(_traffic(ws))
@@ -103,8 +112,7 @@ def _save_recordings(ws: Workspace) -> None:
 def recorded_runs(ws: Workspace) -> Iterator[DataFrame]:
     """Every run that the recordings must cover."""
     good = [trace for trace in demo_traces() if trace.outcome == "ok"]
-    for trace in good:
-        ws.promote(trace.id, "promoted")
+    ws.promote([trace.id for trace in good], "promoted")
     ws.save_cases("asked", [Case(prompt=trace.prompt) for trace in good])
     for persona in ("stale", "good"):
         use_persona(ws.home, persona)

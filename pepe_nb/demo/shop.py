@@ -1,7 +1,7 @@
 """An invented shop and its agent, which is plain Python with no model. It has two bugs, for you to find.
 
 Example:
-    ws.run("shop", agent=shop.agent(amount=lambda order: order["paid"]), tool_results="safe")
+    ws.run("shop", agent=shop.agent(amount=lambda order: order["paid"]), environment=shop.ENVIRONMENT)
 """
 
 import re
@@ -12,9 +12,10 @@ from itertools import cycle
 from typing import Any
 
 from pepe_nb.agents.function_agent import FunctionAgent
-from pepe_nb.demo.workspace import SHOP
 from pepe_nb.recording.recorder import tool
+from pepe_nb.tools.environment import Environment
 
+NAME = "python-shop"
 Order = dict[str, Any]
 Orders = dict[int, Order]
 
@@ -27,21 +28,28 @@ def new_orders() -> Orders:
     """The shop's state before any customer has written. Every third order had a coupon for 20% off."""
     return {
         number: {
-            "item": item, "status": status, "price": price, "paid": price if number % 3 else price * 4 // 5,
-            "refunded": 0, "address": "1 Old Road",
+            "item": item,
+            "status": status,
+            "price": price,
+            "paid": price if number % 3 else price * 4 // 5,
+            "refunded": 0,
+            "address": "1 Sample Street",
         }
         for number, (item, price), status in zip(range(5001, 5061), cycle(_PRICES.items()), cycle(_STAGES))
-    }  # fmt: skip
+    }
 
 
 @contextmanager
-def opened() -> Iterator[Orders]:
-    """A shop that keeps what the tools do to it. Outside one, as in a replay, each call finds a new shop."""
+def opened(case: object = None) -> Iterator[Orders]:
+    """A shop that keeps what the tools do to it. Outside one, each call finds a new shop."""
     token = _open.set(new_orders())
     try:
         yield _open.get()
     finally:
         _open.reset(token)
+
+
+ENVIRONMENT = Environment(opened, state=lambda orders: {"orders": orders})
 
 
 def _order(number: int) -> Order | None:
@@ -125,7 +133,7 @@ def agent(amount: Callable[[Order], float] = lambda order: order["price"]) -> Fu
             return f"I have changed the address of {about} to {address[1]}."
         return f"The status of {about} is: {order['status']}."
 
-    return FunctionAgent(answer, tools=TOOLS, name=SHOP)
+    return FunctionAgent(answer, tools=TOOLS, name=NAME)
 
 
 AGENT = agent()  # for --agent pepe_nb.demo.shop:AGENT

@@ -5,13 +5,16 @@ import textwrap
 import warnings
 from typing import TYPE_CHECKING, cast
 
+from pepe_nb.agents.agent import Agent
 from pepe_nb.demo import shop
 from pepe_nb.demo.workspace import MODELS, SOUL, demo_workspace, use_persona
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.models.local.server import serve
+from pepe_nb.models.model import Model
+from pepe_nb.notes import PepeWarning
 from pepe_nb.runs.printing import print_results, say
 from pepe_nb.suites.case import Case
-from pepe_nb.workspace import Workspace
+from pepe_nb.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -56,6 +59,8 @@ def tell(recorded: bool) -> None:
         use_persona(ws.home, "good")
         both = _run(ws, MODELS, live)
         print_results(both.to_dict("records"), by_model=True)
+        if live:
+            _catch_a_wrong_end_state(ws)
     say("\nNext: `pepe-nb lab` opens this story as a notebook, and `pepe-nb traces` lists your own traces.")
 
 
@@ -87,9 +92,25 @@ def _catch_a_wrong_argument(ws: Workspace) -> None:
                 say(f"  asserts {action['name']}({_arguments(action['args'])}), and no other action")
         _heading("2. Replay them as it is, and after a change to count in cents. No refund really happens")
         agents = {"as it is": shop.agent(), "in cents": shop.agent(amount=lambda order: order["price"] * 100)}
-        results = ws.run("refunds", agents=agents, tool_results="safe", progress=False)
+        results = ws.run("refunds", agents=agents, progress=False)
     print_results(_whole(results).to_dict("records"))
     say("\nBoth called the same tools. Only an argument was wrong.")
+
+
+def _catch_a_wrong_end_state(ws: Workspace) -> None:
+    _heading("7. Let the model pay a refund in a fresh copy of the shop, and check how it leaves the shop")
+    model = Model("smollm2-1.7b", api="local", temperature=0, max_tokens=60)
+
+    def paying(amount: int) -> Agent:
+        prompt = f"Call refund once, with the amount {amount}. After its result, say how much was refunded."
+        return Agent("shop", prompt, [shop.refund], model, max_iterations=2)
+
+    paid_back = {"name": "refund", "args": {"order": 5001, "amount": 16}, "result": "Refunded $16."}
+    case = {"prompt": "How much do I get back for order 5001?", "tool_results": [paid_back]}
+    ws.save_cases("end-state", [case | {"expect": {"state": "recorded"}}])
+    agents = {"told what was paid": paying(16), "told the list price": paying(20)}
+    results = ws.run("end-state", agents=agents, environment=shop.ENVIRONMENT, timeout=600)
+    print_results(_whole(results).to_dict("records"))
 
 
 def _arguments(args: dict[str, object]) -> str:

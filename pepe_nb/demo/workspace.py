@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pepe_nb.errors import PepeError
 from pepe_nb.traces.trace import Trace
-from pepe_nb.workspace import Workspace
+from pepe_nb.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from pepe_nb.agents.function_agent import FunctionAgent
@@ -32,8 +32,7 @@ def demo_workspace(live: bool = False, path: str | os.PathLike[str] | None = Non
             recordings, and a request that was never recorded is an error.
         path: A new or empty folder for the copy; by default a temporary one.
     """
-    folder = Path(tempfile.mkdtemp(prefix="pepe_nb-demo-") if path is None else path).expanduser()
-    copy_home(folder, live=live)
+    copy_home(folder := empty_folder(path), live=live)
     ws = Workspace(folder)
     ws._home.traces.add([*demo_traces(), *demo_traces(CONVERSATIONS)])
     ws._home.functions[SHOP] = _shop_agent
@@ -50,14 +49,20 @@ def demo_traces(path: Path = TRACES) -> list[Trace]:
     return [Trace.from_dict(json.loads(line)) for line in path.read_bytes().splitlines()]
 
 
+def empty_folder(path: str | os.PathLike[str] | None) -> Path:
+    """That folder, or else a temporary one."""
+    folder = Path(tempfile.mkdtemp(prefix="pepe_nb-demo-") if path is None else path).expanduser()
+    if any(folder.glob("*")):
+        raise PepeError(
+            f"{folder} is not empty, and the demo overwrites nothing. Give it a new folder, "
+            "or open a demo that is already there with pn.Workspace."
+        )
+    return folder
+
+
 def copy_home(folder: Path, *, live: bool) -> None:
     """Copy the demo's files, which is all of it but the traces."""
     try:
-        if folder.exists() and any(folder.iterdir()):
-            raise PepeError(
-                f"{folder} is not empty, and the demo overwrites nothing. Give it a new folder, "
-                "or open a demo that is already there with pn.Workspace."
-            )
         # File by file, since copytree would carry over the modes of a read-only install.
         for source in filter(Path.is_file, HOME.rglob("*")):
             target = folder / source.relative_to(HOME)

@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from pepe_nb.importers import registry
 from pepe_nb.importers.base import Job
-from pepe_nb.text import hide, known_secrets, plural
+from pepe_nb.notes import Note
+from pepe_nb.text import hide, plural
 from pepe_nb.traces.trace import Trace
 
 _NAMED = 20  # kinds of unread part that the warning lists
@@ -34,10 +36,18 @@ class Account:
     since: datetime | None = None
     until: datetime | None = None
     sources: Counter[str] = field(default_factory=Counter)
+    _sessions: set[str | None] = field(default_factory=set)
+    _formats: set[str] = field(default_factory=lambda: set(registry.names()) - {"pepe"})
 
     def add(self, trace: Trace) -> None:
         self.traces += 1
         self.sources[trace.source] += 1
+        if trace.turn:
+            self.conversations += trace.turn == 1
+        elif trace.conversation not in self._sessions:  # Pepe's are numbered by the store
+            self._sessions.add(trace.conversation)
+            self.conversations += 1
+        self.no_prompt += trace.prompt is None and trace.source in self._formats
         unanswered = False
         for step in trace.steps:
             if step.kind == "tool":
@@ -54,19 +64,29 @@ class Account:
             self.tokens_in = (self.tokens_in or 0) + (trace.tokens_in or 0)
             self.tokens_out = (self.tokens_out or 0) + (trace.tokens_out or 0)
         if at := trace.at:
-            self.since, self.until = min(self.since or at, at), max(self.until or at, at)
+            if self.since is None or at < self.since:
+                self.since = at
+            if self.until is None or at > self.until:
+                self.until = at
 
-    def skipped(self) -> str:
+    def skipped(self) -> Note:
         counts = ", ".join(plural(count, noun) for noun, count in self.job.skips.items())
-        return f"Skipped {counts}. The first: {self.job.first_reason}" if counts else ""
+        return Note("import_skipped", self.name, counts=counts, reason=self.job.first_reason)
 
-    def warnings(self) -> list[str]:
-        """A sentence for each kind of loss."""
-        said = [self.skipped(), self._unread(), *self.job.notes]
+    def notes(self) -> list[Note]:
+        """One for each kind of loss."""
+        notes = [self.skipped()] if self.job.skips else []
+        if unread := self.job.unread:
+            named = [f"{name} ({count:,})" for name, count in unread.most_common(_NAMED)]
+            if len(unread) > _NAMED:
+                named.append(plural(len(unread) - _NAMED, "other kind"))
+            parts = plural(unread.total(), "part")
+            notes.append(Note("import_unread", self.name, parts=parts, names=hide("; ".join(named))))
+            if self.unseen:
+                notes.append(Note("import_unseen_calls", self.name, traces=plural(self.unseen, "trace")))
         if self.no_prompt:
-            traces = plural(self.no_prompt, "trace")
-            said.append(f"{traces} came with no prompt: the source did not capture the content.")
-        return [hide(sentence, known_secrets()) for sentence in said if sentence]
+            notes.append(Note("import_no_prompt", self.name, traces=plural(self.no_prompt, "trace")))
+        return [*notes, *self.job.notes]
 
     def totals(self) -> dict[str, object]:
         counts = ("records", "conversations", "calls", "failed", "unfinished", "tokens_in", "tokens_out")
@@ -82,7 +102,7 @@ class Account:
         lines = [
             f"{read}{plural(self.traces, 'turn')} ({formats}), opening {opened}",
             f"{plural(self.calls, 'tool call')}, of which {self.failed_calls:,} failed",
-            f"{self.traces - self.failed - self.unfinished:,} ok, {self.failed:,} failed or scored down, "
+            f"{self.traces - self.failed - self.unfinished:,} ok, {self.failed:,} failed, "
             f"{self.unfinished:,} cut off or unfinished",
         ]
         if self.tokens_in is not None:
@@ -95,12 +115,3 @@ class Account:
             (self.unseen, "trace", "may have tool calls that the source doesn't show"),
         )
         return lines + [f"{plural(count, noun)} {what}" for count, noun, what in others if count]
-
-    def _unread(self) -> str:
-        if not (unread := self.job.unread):
-            return ""
-        named = [f"{name} ({count:,})" for name, count in unread.most_common(_NAMED)]
-        more = [plural(len(unread) - _NAMED, "other kind")] if len(unread) > _NAMED else []
-        unseen = f" Tool calls may be missing from {plural(self.unseen, 'trace')} (tools_visible=False)."
-        parts = plural(unread.total(), "part")
-        return f"Could not read {parts}: {'; '.join(named + more)}.{unseen if self.unseen else ''}"

@@ -4,17 +4,21 @@ import gzip
 import io
 import json
 import re
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from jiter import from_json
 
 from pepe_nb import limits
-from pepe_nb.errors import PepeError
+from pepe_nb.errors import PepeError, require
+from pepe_nb.importers.base import in_runs
 from pepe_nb.jsonio import parse_json, try_json
 
 _LINE_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
@@ -42,19 +46,20 @@ def is_database(path: Path) -> bool:
 
 
 def read_values(
-    path: Path, skip: Callable[[str], None], advance: Callable[[int], None] = lambda position: None
-) -> Iterator[tuple[str, Any]]:
-    """Each JSON document or line of the file, with its place.
+    path: Path, advance: Callable[[int], None] = lambda position: None
+) -> Iterator[list[tuple[str, Any]]]:
+    """The file's JSON documents or lines in runs, each with its place.
 
-    One that doesn't parse goes to `skip`, and `advance` is told how many bytes have been read.
+    A `PepeError` stands for one that doesn't parse, and `advance` is told how many bytes have been read.
     """
     name = str(path)
+    for run in in_runs(_documents_in(path, advance), lambda document: len(document[1])):
+        yield [(f"{name}, line {line}", _parsed(data, name, line)) for line, data in run]
+
+
+def _documents_in(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[int, bytes]]:
     with _opened(path) as file:
-        for line, data in _documents(path, _chunks(path, file, advance)):
-            try:
-                yield f"{name}, line {line}", _parsed(data, name, line)
-            except PepeError as error:
-                skip(str(error) if line == 1 or ", line " in str(error) else f"line {line} of {error}")
+        yield from _documents(path, _chunks(path, file, advance))
 
 
 def _parsed(data: bytes, name: str, line: int) -> Any:
@@ -63,13 +68,10 @@ def _parsed(data: bytes, name: str, line: int) -> Any:
             return from_json(data, catch_duplicate_keys=True, cache_mode="keys")
     except ValueError:
         pass
-    # This is slower, but names the cause, and takes the lone surrogates that logs have.
-    return parse_json(data, name, first_line=line)
-
-
-def read_text(path: Path) -> str:
-    with _opened(path) as file:
-        return _joined(path, _chunks(path, file)).decode()
+    try:  # this is slower, but names the cause, and takes the lone surrogates that logs have
+        return parse_json(data, name, first_line=line)
+    except PepeError as error:
+        return error if line == 1 or ", line " in str(error) else PepeError(f"line {line} of {error}")
 
 
 def starts_as_json(path: Path) -> bool:
@@ -85,8 +87,6 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
             yield file
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise PepeError(f"{path} is a damaged or unfinished gzip file ({error}). Copy it again.") from None
     except UnicodeError:
         raise PepeError(f"{path} is not UTF-8 or UTF-16 text. Save the file as UTF-8.") from None
     except OSError as error:
@@ -96,16 +96,36 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
 
 
 def _plain_name(path: Path) -> str:
-    return path.name.lower().removesuffix(".gz")
+    return path.name.lower().removesuffix(".gz").removesuffix(".zst")
+
+
+def zstd_module(part: str = "") -> ModuleType:
+    """Python has Zstandard from 3.14."""
+    if sys.version_info >= (3, 14):
+        return import_module(part or "compression.zstd")
+    return require(f"backports.zstd.{part}".rstrip("."), "zstd")
 
 
 def _chunks(
     path: Path, file: io.BufferedReader, advance: Callable[[int], None] = lambda position: None
 ) -> Iterator[bytes]:
     """The file's text as UTF-8. Bytes that are not valid pass through, to fail on their own line."""
-    stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    if file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
-        raise PepeError(f"{path} is compressed with Zstandard. Unpack it first, with `zstd -d`.")
+    stream: Any = file
+    damaged: Any = (EOFError, zlib.error, gzip.BadGzipFile)
+    if file.peek(2).startswith(b"\x1f\x8b"):
+        stream = gzip.GzipFile(fileobj=file)
+    elif file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
+        stream, damaged = zstd_module().ZstdFile(file), (EOFError, zstd_module().ZstdError)
+    try:
+        yield from _decoded(path, file, stream, advance)
+    except damaged as error:
+        kind = "gzip" if isinstance(stream, gzip.GzipFile) else "Zstandard"
+        raise PepeError(f"{path} is a damaged or unfinished {kind} file ({error}). Copy it again.") from None
+
+
+def _decoded(
+    path: Path, file: io.BufferedReader, stream: Any, advance: Callable[[int], None]
+) -> Iterator[bytes]:
     size = lines = 0
     with io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), "surrogateescape") as text:
         while chunk := text.read(_CHUNK_CHARS).encode(errors="surrogateescape"):

@@ -1,40 +1,60 @@
-"""Every format's reader, in the order that they are asked, and a way to add your own."""
+"""Every format, in the order that they are asked, and a way to add your own."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from pepe_nb.errors import PepeError
-from pepe_nb.importers.base import Reader
-from pepe_nb.importers.chat import (
+from pepe_nb.importers.base import Format, Turn, owner_of
+from pepe_nb.importers.formats import (
     adk,
+    agents_sdk,
     atif,
     azure,
     batch,
     bedrock,
+    chat,
     claude_code,
     codex,
     gemini,
     inspect,
+    langfuse,
+    langsmith,
     lines,
-    plain,
-    records,
+    mlflow,
+    otel,
+    pepe,
     sharegpt,
+    table,
+    unsupported,
 )
-from pepe_nb.importers.chat.joining import LogReader
-from pepe_nb.importers.spans.readers import SPANS, PepeReader
-from pepe_nb.importers.table import PlainRows, Rows
-from pepe_nb.importers.unsupported import Unsupported
-from pepe_nb.jsonio import digest
+from pepe_nb.importers.log import Log
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.values import Record
 
 # A format with marks of its own comes before the general ones that it resembles.
-BUILT_IN: list[type[Reader]] = [
-    plain.Plain, PepeReader, PlainRows, claude_code.ClaudeCode, codex.Codex, *SPANS, Unsupported,
-    adk.Adk, atif.Atif, inspect.Inspect, bedrock.Bedrock, gemini.Gemini, azure.Azure, sharegpt.ShareGpt,
-    batch.Batches, lines.Lines, records.Records, Rows,
-]  # fmt: skip
-_registered: dict[str, type[Reader]] = {}
+BUILT_IN: list[type[Format]] = [
+    pepe.Pepe,
+    claude_code.ClaudeCode,
+    codex.Codex,
+    agents_sdk.AgentsSdk,
+    mlflow.Mlflow,
+    langsmith.LangSmith,
+    langfuse.Langfuse,
+    otel.Otel,
+    unsupported.Unsupported,
+    adk.Adk,
+    atif.Atif,
+    inspect.Inspect,
+    bedrock.Bedrock,
+    gemini.Gemini,
+    azure.Azure,
+    sharegpt.ShareGpt,
+    batch.Batches,
+    lines.Lines,
+    chat.Chat,
+    table.Rows,
+]
+_registered: dict[str, type[Format]] = {}
 
 
 def register_reader(
@@ -54,36 +74,35 @@ def register_reader(
     if not (isinstance(name, str) and name.strip() and callable(recognises) and callable(read)):
         raise PepeError("register_reader takes a name and two functions of a record: recognises and read.")
     name = name.strip().lower()
-    if any(name in reader.formats for reader in BUILT_IN):
+    if any(name in format.names for format in BUILT_IN):
         raise PepeError(f"{name!r} is a built-in format. Choose another name.")
-    own = {"formats": (name,), "accepts": staticmethod(recognises), "converts": staticmethod(read)}
-    _registered[name] = type(name, (_Registered,), own)
+    own = {"names": (name,), "accepts": staticmethod(recognises), "converts": staticmethod(read)}
+    _registered[name] = type(name, (Registered,), own)
 
 
-def readers(format: str | None = None) -> list[type[Reader]]:
-    return [reader for reader in (*_registered.values(), *BUILT_IN) if format in (None, *reader.formats)]
+def formats(name: str | None = None) -> list[type[Format]]:
+    return [format for format in (*_registered.values(), *BUILT_IN) if name in (None, *format.names)]
 
 
-def formats() -> list[str]:
-    return sorted({name for reader in readers() for name in reader.formats})
+def names() -> list[str]:
+    return sorted({name for format in formats() for name in format.names})
 
 
-class _Registered(LogReader):
+class Registered(Format):
     accepts: Callable[[Record], bool]
     converts: Callable[[Record], Any]
 
     def recognises(self, record: Record) -> bool:
         return bool(self.accepts(record))
 
-    def read(self, record: Record) -> Iterator[Trace]:
-        made = self.converts(record)
+    def read(self, record: Record) -> Iterator[Turn | Log]:
+        made, name = self.converts(record), self.names[0]
         items = [] if made is None else [made] if isinstance(made, Trace | dict | str) else list(made)
-        for position, item in enumerate([{"messages": items}] if records.is_conversation(items) else items):
+        for position, item in enumerate([{"messages": items}] if chat.is_conversation(items) else items):
             if isinstance(item, Trace):
-                item.source = self.formats[0] if item.source == "manual" else item.source
-                item.id = self.joiner.once(digest(item.source, record, position))
-                yield item
+                item.source = name if item.source == "manual" else item.source
+                yield Turn(item, logged=(name, record, position), owner=owner_of(item.meta))
             elif isinstance(item, dict):
-                yield from self.joiner.add(records.read_record(item, self.formats[0]))
+                yield chat.read_record(item, name)
             else:
-                raise PepeError(f"the {self.formats[0]} reader gave {item!r:.60}, not a chat log or a Trace.")
+                raise PepeError(f"the {name} reader gave {item!r:.60}, not a chat log or a Trace.")

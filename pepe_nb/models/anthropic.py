@@ -11,13 +11,12 @@ from pepe_nb.models.wire import (
     Native,
     echo,
     hosted_in,
-    join_url,
     new_call,
     sent_args,
     text_of,
-    tokens,
     with_options,
 )
+from pepe_nb.network import join_url
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
 
@@ -49,7 +48,7 @@ def request(model: Model, system: str, messages: Sequence[Message], tools: list[
 
 
 def parse(body: Json, used_ids: set[str]) -> Answer:
-    content, stop, usage = body.get("content"), body.get("stop_reason"), body.get("usage")
+    content, stop = body.get("content"), body.get("stop_reason")
     if not content and not stop:
         raise Malformed("no content")
     blocks: list[Json] = []
@@ -66,18 +65,8 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
             block = block | _tool_use(message.calls[-1])
         if block.get("type") != "text" or (block.get("text") or "").strip():  # empty text is refused as input
             blocks.append(block)
-    answer = Answer(
-        message,
-        hosted=hosted_in([{"role": "assistant", "content": blocks}]),
-        paused=stop == "pause_turn",
-        tokens_in=tokens(usage, "input_tokens"),
-        tokens_out=tokens(usage, "output_tokens"),
-        tokens_cached=tokens(usage, "cache_read_input_tokens") or 0,
-        tokens_written=tokens(usage, "cache_creation_input_tokens") or 0,
-    )
-    if answer.tokens_in is not None:
-        answer.tokens_in += answer.tokens_cached + answer.tokens_written
-    return answer
+    hosted = hosted_in([{"role": "assistant", "content": blocks}])
+    return Answer(message, hosted=hosted, paused=stop == "pause_turn")
 
 
 def _sent(message: Message) -> list[Json]:
@@ -88,7 +77,7 @@ def _sent(message: Message) -> list[Json]:
         content = [{"type": "text", "text": text}] * bool(text) + list(map(_tool_use, message.calls))
     results = [
         {"type": "tool_result", "tool_use_id": call.id, "content": call.text}
-        | ({} if call.status == "ok" else {"is_error": True})
+        | ({} if call.status == "ok" else {"is_error": True, "content": call.text or "Error"})
         for call in message.calls
     ]
     role = "assistant" if message.role == "assistant" else "user"

@@ -9,27 +9,31 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from pepe_nb.errors import PepeError
+from pepe_nb.errors import Fault, PepeError
 from pepe_nb.jsonio import digest, parse_json, try_json
-from pepe_nb.models import anthropic, openai, responses
-from pepe_nb.models.faults import Fault, error_in, fault_in
+from pepe_nb.models import anthropic, ollama, openai, responses
+from pepe_nb.models.caching import with_cache_marks
+from pepe_nb.models.faults import Pace, RequestFault, error_in, fault_in
 from pepe_nb.models.http import Connections, Unreachable, without_login
-from pepe_nb.models.model import Model, identity_of, list_entry, secrets_of
-from pepe_nb.models.pace import Pace
-from pepe_nb.models.wire import Answer, Json, Malformed, Outgoing, Wire
-from pepe_nb.text import clean, hide, known_secrets, map_text
+from pepe_nb.models.model import Model, identity_of, list_prices, own_rates, secrets_of
+from pepe_nb.models.outgoing import Outgoing, as_logged
+from pepe_nb.models.rules import Rule, rules_named_in, rules_of
+from pepe_nb.models.wire import Answer, Json, Malformed, Wire, count_usage
+from pepe_nb.text import clean, hide, holds_key, known_secrets, map_text
 from pepe_nb.traces.finish import broke_off, finish_problem
 from pepe_nb.traces.message import Message
-from pepe_nb.traces.prices import list_price
-from pepe_nb.traces.step import Step
 
 WIRES: dict[str, Wire] = {
-    "openai": openai, "azure": openai, "local": openai, "responses": responses, "anthropic": anthropic,
-}  # fmt: skip
+    "openai": openai,
+    "azure": openai,
+    "local": openai,
+    "responses": responses,
+    "anthropic": anthropic,
+}
 _HEADERS = {"content-type": "application/json", "accept-encoding": "gzip", "user-agent": "pepe-nb"}
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 8.0
 _UNSUPPORTED = re.compile(r"unsupported|not support|unknown parameter|deprecated|only (?:be set to )?1\b")
@@ -78,6 +82,7 @@ class Client:
         self._connections = Connections(model.base_url or "", trust_env=model.api != "local")
         self._secrets = [secret for secret in secrets_of(model) if len(secret) > 4]
         self._identity = identity_of(model)
+        self._rules = rules_of(model)
         self._notes: dict[str, str] = {}  # what the provider made us change
         self._refused: dict[str, str | None] = {}  # field -> the name that it goes by instead
         limited = model.max_tokens or "max_tokens" in model.options
@@ -100,29 +105,30 @@ class Client:
         """
         outgoing, at = Outgoing(messages, tools), datetime.now(UTC)
 
-        def request(wire: Wire) -> Json:
-            return wire.request(self.model, system, outgoing.messages, outgoing.tools)
+        def key(wire: Wire) -> str:
+            """By what the request means, whatever is done to it to suit the provider."""
+            meant = Outgoing(as_logged(messages), tools)
+            return self._key(wire.request(self.model, system, meant.messages, meant.tools), repeat)
 
-        if answer := self._stored(request, outgoing, repeat, keep):
-            seconds = answer.stored_seconds
+        if stored := self._stored(key, outgoing, keep):
+            answer, seconds = stored
         else:
-            answer, asked, body, seconds = await self._send(request, outgoing)
+            answer, wire, body, seconds = await self._send(system, outgoing)
+            if ollama.is_ollama(self.model, body):
+                ollama.refuse_cut(answer.message.usage.tokens_in, system, messages, tools)
             # A cut-off answer is stored too: it is what the model said, and it replays as the same error.
             if self._cache is not None and (keep is None or keep(answer)) and not self._holds_a_key(body):
-                self._cache.put(self._key(asked, repeat), body, seconds)
-        answer.usage = Step(
-            "usage", self.model.name, at=at, seconds=seconds, tokens_in=answer.tokens_in,
-            tokens_out=answer.tokens_out, tokens_cached=answer.tokens_cached or None, cost=answer.cost,
-            cached=answer.stored_seconds is not None, notes=tuple(self._notes.values()),
-        )  # fmt: skip
+                self._cache.put(key(wire), body, seconds)
+        usage = answer.usage = answer.message.usage.step(self.model.name, answer.message.cost)
+        usage.at, usage.seconds, usage.notes = at, seconds, tuple(self._notes.values())
+        usage.cached = stored is not None
         return answer
 
     async def close(self) -> None:
         await self._connections.close()
 
     def _holds_a_key(self, body: Any) -> bool:
-        text = json.dumps(body)
-        return any(json.dumps(secret)[1:-1] in text for secret in known_secrets(self._secrets))
+        return holds_key(json.dumps(body), known_secrets(self._secrets))
 
     def _hide(self, text: str) -> str:
         return hide(text, self._secrets)
@@ -146,18 +152,15 @@ class Client:
         """Anthropic's default limit shares its keys with a smaller one, which may have changed the answer."""
         if self.model.api != "anthropic":
             return False
-        length, cut = stored.tokens_out or 0, stored.message.finish == "max_tokens"
+        length, cut = stored.message.usage.tokens_out or 0, stored.message.finish == "max_tokens"
         if self._our_limit:
             return cut and length == _KEYED_MAX_TOKENS < self._our_limit
         return self.model.max_tokens == _KEYED_MAX_TOKENS < length
 
     def _stored(
-        self,
-        request: Callable[[Wire], Json],
-        outgoing: Outgoing,
-        repeat: int,
-        keep: Callable[[Answer], bool] | None,
-    ) -> Answer | None:
+        self, key: Callable[[Wire], str], outgoing: Outgoing, keep: Callable[[Answer], bool] | None
+    ) -> tuple[Answer, float] | None:
+        """With how long it first took."""
         get: Callable[[str], tuple[Any, float] | None]
         if path := self.model.recordings and Path(self.model.recordings):
             get = _recordings(path, path.stat().st_mtime_ns).get
@@ -167,14 +170,13 @@ class Client:
             return None
         # An earlier run may have moved, and finding that out again would take a request.
         for wire in (self._route.wire, responses) if self._may_move(self._route) else (self._route.wire,):
-            if not (found := get(self._key(request(wire), repeat))):
+            if not (found := get(key(wire))):
                 continue
             if wire is not self._route.wire:
                 self._move()
             answer = self._parse(wire, found[0], outgoing)
-            answer.stored_seconds = found[1]
             if path or not (self._had_another_limit(answer) or (keep and not keep(answer))):
-                return answer
+                return answer, found[1]
         if path:
             raise Fault(
                 f"{self.model.name} answers from recordings here, and has none for this request. "
@@ -182,26 +184,32 @@ class Client:
             )
         return None
 
-    async def _send(
-        self, request: Callable[[Wire], Json], outgoing: Outgoing
-    ) -> tuple[Answer, Json, Any, float]:
-        """The answer, the request as the cache knows it, the response's body, and the seconds taken."""
+    def _request(self, wire: Wire, system: str, outgoing: Outgoing, rules: frozenset[Rule]) -> Json:
+        body = wire.request(self.model, system, *outgoing.fitted(rules))
+        body = {name: value for key, value in body.items() if (name := self._refused.get(key, key))}
+        if self._our_limit:
+            body["max_tokens"] = self._our_limit
+        if Rule.ALWAYS_REASONING in rules and wire is openai:
+            body = openai.with_reasoning(body)
+        return body if Rule.NO_CACHE_MARKS in rules else with_cache_marks(self.model, body)
+
+    async def _send(self, system: str, outgoing: Outgoing) -> tuple[Answer, Wire, Any, float]:
+        """The answer, the API that gave it, the response's body, and the seconds taken."""
         retries = 0
         while True:
             await self.pace.turn()
-            route = self._route
-            asked = request(route.wire)
-            sent = {name: value for key, value in asked.items() if (name := self._refused.get(key, key))}
-            if self._our_limit:
-                sent["max_tokens"] = self._our_limit
+            route, rules = self._route, self._rules
+            request = partial(self._request, route.wire, system, outgoing)
+            sent = request(rules)
             if self.model.api == "local":
                 await self._prime(sent)
             began = time.monotonic()
             try:
                 body = await self._post(route, sent)
                 answer = self._parse(route.wire, body, outgoing)
-            except Fault as fault:
-                if self._learn(fault, route, sent):
+            except RequestFault as fault:
+                refused = fault.status in (400, 404, 422)
+                if refused and (self._learn(fault, route, sent) or self._learn_rule(fault, request, rules)):
                     continue
                 wait = min(_FIRST_WAIT * 2**retries, _LONGEST_WAIT) * _jitter.uniform(0.5, 1)
                 if fault.wait is not None:
@@ -216,7 +224,7 @@ class Client:
                 await asyncio.sleep(wait)
             else:
                 self.pace.speed_up()
-                return answer, asked, body, time.monotonic() - began
+                return answer, route.wire, body, time.monotonic() - began
 
     async def _prime(self, request: Json) -> None:
         from pepe_nb.models.local.server import primer
@@ -232,7 +240,7 @@ class Client:
             raise self._unreachable(self._hide(str(error)) or type(error).__name__) from None
         except OSError as error:
             why = self._hide(str(error)) or type(error).__name__
-            raise Fault(
+            raise RequestFault(
                 f"the connection to {self.model.address} broke: {why}", "server", retry=True
             ) from None
         body = try_json(data)
@@ -245,40 +253,39 @@ class Client:
                 raise fault
         return body
 
-    def _unreachable(self, why: str) -> Fault:
+    def _unreachable(self, why: str) -> RequestFault:
         untrusted = "CERTIFICATE_VERIFY_FAILED" in why
         advice = "check base_url, and that the server is running"
         if untrusted:
-            advice = "point SSL_CERT_FILE at its CA"
+            advice = "add its CA to the system's certificates, or point SSL_CERT_FILE at it"
         elif self._connections.proxy:
             scheme = self._route.url.partition(":")[0].upper()
             advice += f"; requests go through the proxy in {scheme}_PROXY or ALL_PROXY"
-        return Fault(f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted)
+        return RequestFault(
+            f"can't connect to {self.model.address}: {why} ({advice})", "model", retry=not untrusted
+        )
 
     def _parse(self, wire: Wire, body: Any, outgoing: Outgoing) -> Answer:
         try:
             if not isinstance(body, dict):
                 raise Malformed("no JSON object (is base_url the API's address?)")
             answer = wire.parse(body, set(outgoing.ids))
+            count_usage(answer.message, body)
             if broke_off(finish := answer.message.finish):
                 raise Malformed(f"the finish reason {finish!r:.80}")
         except (Malformed, AttributeError, LookupError, TypeError) as error:
             what = error if isinstance(error, Malformed) else "an unexpected shape"
-            raise Fault(f"the model's response has {what}", "server", retry=True) from None
+            raise RequestFault(f"the model's response has {what}", "server", retry=True) from None
         if not answer.paused and (problem := finish_problem(finish)):
             too_long = re.search("length|tokens", finish or "", re.IGNORECASE)
             answer.problem = problem + ("; raise the model's max_tokens" if too_long else "")
         for call in answer.message.calls:
-            call.name = outgoing.real_names.get(call.name or "", call.name)
-        if not answer.tokens_in and not answer.tokens_out:  # some gateways fill in zeros for "unknown"
-            answer.tokens_in = answer.tokens_out = None
+            outgoing.restore(call)
         _price(self.model, answer)
         return answer
 
-    def _learn(self, fault: Fault, route: _Route, sent: Json) -> bool:
+    def _learn(self, fault: RequestFault, route: _Route, sent: Json) -> bool:
         """Adapt to a model that refuses a common setting. True if the request should go again."""
-        if fault.status not in (400, 404, 422):
-            return False
         said = fault.details.lower()
         if self._may_move(route) and _NEEDS_RESPONSES.search(said):
             self._move()
@@ -299,21 +306,26 @@ class Client:
             return False
         return True
 
+    def _learn_rule(
+        self, fault: RequestFault, request: Callable[[frozenset[Rule]], Json], kept: frozenset[Rule]
+    ) -> bool:
+        """Keep from now on a rule that the server names, if the refused request broke it."""
+        for rule in rules_named_in(fault.details):
+            if request(kept | {rule}) != request(kept):
+                self._rules |= {rule}
+                return True
+        return False
+
 
 def _price(model: Model, answer: Answer) -> None:
     """The user's prices win over a cost that the provider reported, and that over list prices."""
-    if answer.tokens_in is None or answer.tokens_out is None:
+    message = answer.message
+    if None in message.tokens:
         return
-    cached = min(answer.tokens_cached, answer.tokens_in)
-    if model.input_price is not None and model.output_price is not None:
-        cached_price = model.input_price if model.cached_input_price is None else model.cached_input_price
-        fresh = (answer.tokens_in - cached) * model.input_price
-        answer.cost = (fresh + cached * cached_price + answer.tokens_out * model.output_price) / 1e6
-    elif answer.cost is None and (entry := list_entry(model)):
-        answer.cost_estimated = True
-        answer.cost = list_price(
-            entry, answer.tokens_in, answer.tokens_out, cached=cached, written=answer.tokens_written
-        )
+    if rates := own_rates(model):
+        message.cost = rates.price(message.usage)
+    elif message.cost is None and (prices := list_prices(model)):
+        message.cost, answer.cost_estimated = prices.price(message.usage), True
 
 
 @lru_cache(maxsize=4)

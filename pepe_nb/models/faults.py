@@ -1,5 +1,6 @@
-"""Telling a provider's passing faults from lasting ones."""
+"""Telling a provider's passing faults from lasting ones, and slowing down for its rate limit."""
 
+import asyncio
 import math
 import re
 import time
@@ -10,10 +11,11 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from pepe_nb import limits
-from pepe_nb.errors import PepeError
+from pepe_nb.errors import Fault
 from pepe_nb.text import shorten
 from pepe_nb.traces.step import as_text
 
+_FIRST_GAP, _WIDEST_GAP = 0.02, 2.0  # seconds between requests
 _NO_QUOTA = re.compile(
     r"insufficient_quota|credit[_ ]balance|spend_limit|billing_(?:hard_limit|not_active|error)|PerDay"
 )
@@ -38,24 +40,45 @@ _NAMED = (
 )
 
 
-class Fault(PepeError):
-    """A request that got no answer.
-
-    Attributes:
-        scope: `case` if other cases may still work; `model` if none will until a person acts (key, quota,
-            address); `server` if the provider is failing for now; `request` if it refused the request's
-            form, which other cases share if they get the same message.
-    """
+class RequestFault(Fault):
+    """A request that got no answer, with what the client needs to decide on another try."""
 
     def __init__(self, message: str, scope: str = "case", *, retry: bool = False) -> None:
-        super().__init__(message)
-        self.scope, self.retry = scope, retry
+        super().__init__(message, scope)
+        self.retry = retry
         self.status: int | None = None
         self.wait: float | None = None  # how long the provider asked us to wait
         self.details = ""
 
 
-def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> Fault | None:
+class Pace:
+    """Slows every worker on a model when one of them is rate limited."""
+
+    def __init__(self) -> None:
+        self._paused_until = 0.0
+        self._next_start = 0.0
+        self._gap = 0.0  # between requests, so that waiting workers don't all return at once
+
+    def slow_down(self, seconds: float) -> None:
+        now = time.monotonic()
+        if now >= self._paused_until:  # refusals of requests already in flight are the same news
+            self._gap = min(max(self._gap * 2, _FIRST_GAP), _WIDEST_GAP)
+        self._paused_until = max(self._paused_until, now + seconds)
+
+    def speed_up(self) -> None:
+        self._gap = self._gap * 0.9 if self._gap > 0.001 else 0.0
+
+    async def unpaused(self) -> None:
+        while (left := self._paused_until - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+
+    async def turn(self) -> None:
+        while (left := max(self._paused_until, self._next_start) - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        self._next_start = time.monotonic() + self._gap
+
+
+def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> RequestFault | None:
     """The fault that a response reports, whatever its status."""
     error = error_in(body)
     if not error and 200 <= status < 300:
@@ -85,7 +108,7 @@ def fault_in(status: int, headers: Mapping[str, str], body: Any, text: str) -> F
     retry = {"true": True, "false": False}.get(headers.get("x-should-retry", "").lower(), retry)
     if retry and wait is not None and wait > limits.RETRY_WAIT_SECONDS:
         retry, scope, advice = False, "model", f"it asks for a wait of {wait:,.0f} s; resume the run later"
-    fault = Fault(f"HTTP {status}: {said}" + (f" ({advice})" if advice else ""), scope, retry=retry)
+    fault = RequestFault(f"HTTP {status}: {said}" + (f" ({advice})" if advice else ""), scope, retry=retry)
     fault.status, fault.wait, fault.details = status, wait, details
     return fault
 

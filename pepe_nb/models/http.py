@@ -2,18 +2,16 @@
 
 import os
 import socket
-import ssl
-import zlib
 from base64 import b64encode
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from pepe_nb import limits
 from pepe_nb.errors import PepeError
-from pepe_nb.models.faults import Fault
+from pepe_nb.models.faults import RequestFault
+from pepe_nb.network import proxy_for, read_capped, tls_context
 
 if TYPE_CHECKING:
     import aiohttp
@@ -58,7 +56,7 @@ class Connections:
             self._open()
         response = await (self._over_socks if self._socks else self._directly)(url, headers, body)
         if len(response.data) > limits.RESPONSE_BYTES:
-            raise Fault(
+            raise RequestFault(
                 f"the response is over the limit of {limits.RESPONSE_BYTES // limits.MB} MB", "server"
             )
         return response
@@ -122,13 +120,6 @@ class Connections:
         )
 
 
-def tls_context() -> ssl.SSLContext:
-    """The usual authorities, or those in SSL_CERT_FILE or SSL_CERT_DIR."""
-    import httpx
-
-    return httpx.create_ssl_context()
-
-
 def without_login(url: str) -> tuple[str, dict[str, str]]:
     """A URL's user and password, moved to a header."""
     parts = urlsplit(url)
@@ -145,7 +136,10 @@ def _socks_client(proxy: str | None) -> "httpx.AsyncClient":
 
     try:
         transport = httpx.AsyncHTTPTransport(
-            proxy=proxy, limits=httpx.Limits(max_connections=None), socket_options=_KEEP_ALIVE
+            verify=tls_context(),
+            proxy=proxy,
+            limits=httpx.Limits(max_connections=None),
+            socket_options=_KEEP_ALIVE,
         )
     except httpx.InvalidURL as error:
         raise ValueError(error) from None
@@ -164,27 +158,3 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:  # asyncio's text is only "Connect call failed"
         return os.strerror(error.errno).lower()
     return str(error)
-
-
-def proxy_for(address: str) -> str | None:
-    """The proxy that the environment sets for this URL."""
-    url, proxies = urlsplit(address), getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(url.netloc.rpartition("@")[2]) or proxy_bypass(url.hostname or ""):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-async def read_capped(chunks: AsyncIterable[bytes], headers: Mapping[str, str], limit: int) -> bytes:
-    """The body, or a little over `limit` bytes of it. A client's own decoding would unpack a bomb whole."""
-    packed = headers.get("content-encoding", "").lower() in ("gzip", "deflate")
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if packed else None
-    data = bytearray()
-    async for chunk in chunks:
-        try:
-            data += unpacker.decompress(chunk, limit + 1) if unpacker else chunk
-        except zlib.error as error:
-            raise OSError(f"the body can't be unpacked: {error}") from None
-        if len(data) > limit:
-            break
-    return bytes(data)

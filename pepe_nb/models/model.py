@@ -3,19 +3,17 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import digest
-from pepe_nb.traces.prices import listed
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo
+from pepe_nb.network import SECRET_FIELD, secrets_in
+from pepe_nb.traces.prices import PriceList, Rates, listed
 
 APIS = {
     "openai": "openai",
@@ -44,7 +42,6 @@ or pass a pn.Model, or add a connection under "models" in config.json."""
 
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _NUMBERS = ("temperature", "max_tokens", "max_retries", "input_price", "output_price", "cached_input_price")
-_SECRET_FIELD = re.compile(r"auth|key|token|secret|cookie|sig|password", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -61,12 +58,15 @@ class Model:
         api: `openai` (chat completions), `responses`, `anthropic` (Messages), `azure` or `local`.
         api_key: By default the provider's usual variable, which is sent only to the provider's own address.
         name: The label in results; by default `model`.
+        temperature: Like `max_tokens`, it is sent only if you set it.
+        headers: Extra headers for each request.
         input_price: Per million tokens, like the other two prices. Without them, cost is
             estimated from list prices where the provider is known, and is missing elsewhere.
         max_retries: Further tries of one request after a passing fault.
         options: Extra fields for the request's body, such as `{"reasoning_effort": "low"}`.
         recordings: A file of stored responses to answer from, with no request. The demo uses one.
         provider: Whose list prices apply where the address doesn't tell, as behind a gateway.
+        prompt_cache: Whether to ask the provider to cache prompts, where it has to be asked.
     """
 
     model: str
@@ -85,6 +85,7 @@ class Model:
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     recordings: str | Path | None = None
     provider: str | None = None
+    prompt_cache: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str) or not self.model.strip():
@@ -156,6 +157,11 @@ class Model:
             self._set(headers={"authorization": f"Bearer {token}", **self.headers})
 
     def _check_settings(self) -> None:
+        for key in ("tools", "mcp_servers"):
+            given = self.options.get(key, [])
+            if not (isinstance(given, list | tuple) and all(isinstance(tool, Mapping) for tool in given)):
+                example = '[{"type": "web_search"}]'
+                raise PepeError(f"Model {self.name!r}: options[{key!r}] must be a list such as {example}.")
         for key in _NUMBERS:
             if (value := getattr(self, key)) is None and key != "max_retries":
                 continue
@@ -193,17 +199,27 @@ def on_azure(model: Model) -> bool:
     )
 
 
-def list_entry(model: Model) -> "ModelInfo | None":
-    """The model's list prices, unless it has its own."""
-    if model.api == "local" or None not in (model.input_price, model.output_price):
+def own_rates(model: Model) -> Rates | None:
+    """The prices that the user gave. Claude's cache is priced in Anthropic's proportions to them."""
+    if (fresh := model.input_price) is None or model.output_price is None:
         return None
-    return listed(model.model, model.provider, model.address)
+    cached, written, written_1h = (0.1, 1.25, 2) if is_claude(model) else (1, 1, 1)
+    cached_price = fresh * cached if model.cached_input_price is None else model.cached_input_price
+    return Rates(fresh, model.output_price, cached_price, fresh * written, fresh * written_1h)
+
+
+def list_prices(model: Model) -> PriceList | None:
+    return None if model.api == "local" else listed(model.model, model.provider, model.address)
+
+
+def is_claude(model: Model) -> bool:
+    return "claude" in model.model.lower()
 
 
 def has_price(model: Model) -> bool:
     """Whether its answers will come with a cost."""
     reports_it = model.provider == "openrouter" or model.address.startswith("https://openrouter.ai")
-    return None not in (model.input_price, model.output_price) or reports_it or bool(list_entry(model))
+    return bool(own_rates(model) or reports_it or list_prices(model))
 
 
 def settings_of(model: Model) -> dict[str, Any]:
@@ -219,9 +235,9 @@ def check_ready(model: Model) -> None:
         if not Path(model.recordings).is_file():
             raise PepeError(f"Model {model.name!r}: its recordings file {model.recordings} is missing.")
     elif model.api == "local":
-        from pepe_nb.models.local.catalog import validate
+        from pepe_nb.models.local.catalog import resolve
 
-        validate(model.model)
+        resolve(model.model)
     elif not secrets_of(model):
         for _, official, _, variable in PROVIDERS.values():
             if official.startswith("https") and _origin(model.base_url) == _origin(official):
@@ -232,20 +248,10 @@ def secrets_of(model: Model) -> list[str]:
     return secrets_in(model.base_url, [*model.headers.items(), ("key", model.api_key or "")])
 
 
-def secrets_in(address: str | None, fields: Iterable[tuple[str, str]]) -> list[str]:
-    """The keys in a URL and in named values, such as headers."""
-    url = urlsplit(address or "")
-    fields = [*fields, *parse_qsl(url.query)]
-    found = [unquote(url.password or url.username or "")]
-    found += [value.split()[-1] for name, value in fields if value.strip() and _SECRET_FIELD.search(name)]
-    forms = {form for key in found if key for form in (key, quote(key, safe=""))}  # errors quote URLs
-    return sorted(forms, key=len, reverse=True)
-
-
 def identity_of(model: Model) -> list[Any]:
     """What decides who answers, keys aside, so that a new key keeps the cache and can resume a run."""
     query = [] if model.api == "local" else parse_qsl(urlsplit(model.base_url or "").query)
-    fields = [field for field in (*model.headers.items(), *query) if not _SECRET_FIELD.search(field[0])]
+    fields = [field for field in (*model.headers.items(), *query) if not SECRET_FIELD.search(field[0])]
     return [model.api, model.address, model.model, sorted(fields)]
 
 

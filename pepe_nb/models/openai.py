@@ -10,14 +10,13 @@ from pepe_nb.models.wire import (
     Json,
     Malformed,
     Native,
-    count_usage,
     echo,
     has_refusal,
-    join_url,
     new_call,
     sent_args,
     text_of,
 )
+from pepe_nb.network import join_url
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
@@ -70,7 +69,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     if not (given := choice.get("message") or {}) and not finish_problem(finish):
         raise Malformed("no message")
     content = given.get("content")
-    native: Json = {"role": "assistant", "content": content or ""}
+    native: Json = {"role": "assistant", "content": content or text_of(given.get("refusal"))}
     native |= {key: given[key] for key in _REASONING if given.get(key) is not None}
     message = Message(
         "assistant",
@@ -87,9 +86,18 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
         native.setdefault("tool_calls", []).append(_sent(call, raw))
     if not (finish or message.text or message.calls):
         raise Malformed("an empty message and no finish reason")
-    answer = Answer(message)
-    count_usage(answer, body.get("usage"), "prompt_tokens", "completion_tokens")
-    return answer
+    return Answer(message)
+
+
+def with_reasoning(body: Json) -> Json:
+    """For servers that want reasoning with each of the assistant's messages, and take none for missing."""
+    messages = [
+        said | {"reasoning_content": said.get("reasoning_content") or " "}
+        if said["role"] == "assistant"
+        else said
+        for said in body["messages"]
+    ]
+    return body | {"messages": messages}
 
 
 def _sent(call: Step, raw: Json) -> Json:

@@ -16,18 +16,18 @@ from pepe_nb.models.wire import (
     Json,
     Malformed,
     Native,
-    count_usage,
     echo,
     has_refusal,
     hosted_in,
-    join_url,
     new_call,
     sent_args,
     text_of,
     with_options,
 )
+from pepe_nb.network import join_url
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
+from pepe_nb.traces.shapes.tools import full_name
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.thinking import without_thinking
 
@@ -60,9 +60,10 @@ def endpoint(model: Model) -> tuple[str, dict[str, str]]:
 
 def request(model: Model, system: str, messages: Sequence[Message], tools: list[Json]) -> Json:
     deployment = _DEPLOYMENT.search(model.base_url or "")
+    phased = any(message.commentary for message in messages)
     body: Json = {
         "model": unquote(deployment[1]) if deployment else model.model,
-        "input": [item for message in messages for item in _items(message)],
+        "input": [item for message in messages for item in _items(message, phased)],
         "store": False,
         "include": ["reasoning.encrypted_content"],
     }
@@ -93,7 +94,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
     if (output is None and not finish_problem(status)) or not (output or status):
         raise Malformed("no output")
     items: list[Json] = []
-    message = Message("assistant", "", finish=status, native=Native("responses", items))
+    message = Message("assistant", "", finish=status)
     answer, said = Answer(message), []
     waiting: dict[Any, str] = {}  # calls of tools other than functions, which options may have added
     for item in map(_without_nulls, output or []):
@@ -102,6 +103,7 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
             call = new_call(item.get("call_id"), item.get("name"), item.get("arguments"), used_ids)
             message.calls.append(call)
             item |= _function_call(call)
+            call.name = full_name(call.name or "", item.get("namespace"))
         elif kind == "message":
             said.append((item.get("phase"), without_thinking(text_of(item.get("content")))))
             message.refused = message.refused or has_refusal(item.get("content"))
@@ -114,12 +116,12 @@ def parse(body: Json, used_ids: set[str]) -> Answer:
         items.append(item)
     message.text = "\n\n".join(text for phase, text in said if text and phase != "commentary")
     answer.commentary = "\n\n".join(text for phase, text in said if text and phase == "commentary")
+    message.native = Native("responses", items, answer.commentary)
     if waiting:
         answer.problem = f"the model waits on a {min(waiting.values())}, which pepe_nb can't answer"
     elif answer.commentary and not (message.text or message.calls):
         answer.problem = "the model stopped after commentary, with no final answer"
     answer.hosted = hosted_in([item for item in items if item.get("type", "message") not in _OWN])
-    count_usage(answer, body.get("usage"), "input_tokens", "output_tokens")
     return answer
 
 
@@ -139,14 +141,16 @@ def read_stream(data: bytes) -> Any:
     return None
 
 
-def _items(message: Message) -> list[Json]:
-    said = (
-        [{"role": message.role, "content": message.text or ""}] if message.text or not message.calls else []
-    )
+def _items(message: Message, phased: bool) -> list[Json]:
+    said: Json = {"role": message.role, "content": message.text or ""}
+    if phased and message.role == "assistant":  # or else the model takes its commentary for answers
+        said["phase"] = "commentary" if message.commentary else "final_answer"
+    asked = [said] if message.text or not message.calls else []
+    asked += map(_function_call, message.calls)
     results = [
         {"type": "function_call_output", "call_id": call.id, "output": call.text} for call in message.calls
     ]
-    return [*(echo(message, "responses") or [*said, *map(_function_call, message.calls)]), *results]
+    return [*(echo(message, "responses") or asked), *results]
 
 
 def _function_call(call: Step) -> Json:

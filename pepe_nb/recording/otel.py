@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from pepe_nb.errors import require, warn
+from pepe_nb.errors import describe, require
 from pepe_nb.importers.spans.assemble import assemble
 from pepe_nb.importers.spans.conventions import provider
 from pepe_nb.importers.spans.joining import Piece, join, piece_of, together
 from pepe_nb.importers.spans.otlp import read_span
 from pepe_nb.importers.spans.span import Span
+from pepe_nb.notes import Note, warn
 from pepe_nb.recording.recorder import current_turn
 from pepe_nb.traces.prices import add_estimate
 from pepe_nb.traces.trace import Trace
@@ -164,7 +165,7 @@ def _guarded(work: Callable[..., None], *args: Any) -> None:
         work(*args)
     except Exception as error:
         with suppress(Exception):  # where warnings are errors, this one still must not stop the agent
-            warn([f"A trace was not recorded: {type(error).__name__}: {error}"])
+            warn([Note("trace_not_recorded", describe(error))])
 
 
 def _flat(span: Any) -> dict[str, Any]:

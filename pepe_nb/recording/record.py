@@ -3,20 +3,21 @@
 import functools
 import inspect
 import logging
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, aclosing, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import TracebackType
 from typing import Any, TypeVar
 
-from pepe_nb.errors import PepeError
-from pepe_nb.recording.recorder import MARKED_NAMES, arguments_of, current_turn, inside, is_async, opened
+from pepe_nb.errors import PepeError, describe
+from pepe_nb.recording.own_tools import LISTED, OwnTools, judge_sight
+from pepe_nb.recording.recorder import arguments_of, current_turn, inside, is_async, opened
 from pepe_nb.recording.returned import Unreadable
-from pepe_nb.recording.sight import Toolbox, is_installed, judge_sight
-from pepe_nb.recording.snapshot import jsonable
 from pepe_nb.recording.streams import Chunks, is_stream, is_unopened
-from pepe_nb.recording.turn import Turn, describe
+from pepe_nb.recording.turn import Turn
 from pepe_nb.text import known_secrets
+from pepe_nb.tools.results import jsonable
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.secrets import without_secrets
 from pepe_nb.traces.step import as_text
@@ -40,25 +41,25 @@ class Recording:
     context: Any
     system_prompt: str | None
     meta: Mapping[str, Any] | None
-    toolbox: Toolbox | None
+    tools: OwnTools
     follow_threads: bool
-    _blocks: list[tuple["_Take", ExitStack]] = field(default_factory=list, init=False)
+    _blocks: list[tuple["_OpenTurn", ExitStack]] = field(default_factory=list, init=False)
 
     def __enter__(self) -> Turn:
         if self.prompt is None:
             raise PepeError("Give the prompt: with ws.record(prompt) as turn: ...")
-        take, stack = _Take(self), ExitStack()
-        if not take.is_idle:
-            stack.enter_context(inside(take.turn))
-        self._blocks.append((take, stack))
-        return take.turn
+        open_turn, stack = _OpenTurn(self), ExitStack()
+        if not open_turn.is_idle:
+            stack.enter_context(inside(open_turn.turn))
+        self._blocks.append((open_turn, stack))
+        return open_turn.turn
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        take, stack = self._blocks.pop()
+        open_turn, stack = self._blocks.pop()
         stack.close()
-        take.end(take.turn.reply, error)
+        open_turn.end(open_turn.turn.reply, error)
 
     async def __aenter__(self) -> Turn:
         return self.__enter__()
@@ -70,18 +71,18 @@ class Recording:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if _in_replay():
                 return function(*args, **kwargs)
-            take = _Take(self._for_call(function, args, kwargs))
-            with take.running():
+            open_turn = _OpenTurn(self._for_call(function, args, kwargs))
+            with open_turn.running():
                 value = function(*args, **kwargs)
-            return take.passed_on(value)
+            return open_turn.passed_on(value)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             if _in_replay():
                 return await function(*args, **kwargs)
-            take = _Take(self._for_call(function, args, kwargs))
-            with take.running():
+            open_turn = _OpenTurn(self._for_call(function, args, kwargs))
+            with open_turn.running():
                 value = await function(*args, **kwargs)
-            return take.passed_on(value)
+            return open_turn.passed_on(value)
 
         # Web frameworks ask whether a function is a generator, so the wrapper must be one too.
         def generator(*args: Any, **kwargs: Any) -> Any:
@@ -98,7 +99,10 @@ class Recording:
             chosen = generator
         elif inspect.isasyncgenfunction(function):
             chosen = async_generator
-        return functools.wraps(function)(chosen)  # type: ignore[return-value]
+        functools.update_wrapper(chosen, function)
+        if self.tools.listed:  # so that a replay needn't be told again
+            setattr(chosen, LISTED, self.tools)
+        return chosen  # type: ignore[return-value]
 
     def _for_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> "Recording":
         """These settings, and what a call's arguments add to them."""
@@ -115,7 +119,7 @@ class Recording:
         return call
 
 
-class _Take:
+class _OpenTurn:
     """One turn while it is being recorded."""
 
     def __init__(self, recording: Recording) -> None:
@@ -169,7 +173,7 @@ class _Take:
             if error is not None:
                 turn.error = describe(error)
             turn.settle()
-            judge_sight(turn, self._recording.toolbox, marked=MARKED_NAMES.copy())
+            judge_sight(turn, self._recording.tools)
             turn.trace = without_secrets(turn.finish(), known_secrets())
             self._recording.save(turn.trace)
         except Exception as problem:
@@ -180,17 +184,17 @@ class _Take:
 class _Tapped:
     """A stream that keeps each chunk as its reader takes it, and is otherwise itself."""
 
-    def __init__(self, stream: Any, take: _Take) -> None:
-        self._stream, self._take, self._chunks = stream, take, Chunks()
+    def __init__(self, stream: Any, open_turn: _OpenTurn) -> None:
+        self._stream, self._open_turn, self._chunks = stream, open_turn, Chunks()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def _reading(self) -> AbstractContextManager[None]:
-        return self._take.running(self._chunks)
+        return self._open_turn.running(self._chunks)
 
     def _dropped(self) -> None:
-        self._take.end(self._chunks, PepeError("the reply's stream was not read to its end"))
+        self._open_turn.end(self._chunks, PepeError("the reply's stream was not read to its end"))
 
 
 class _Tap(_Tapped):
@@ -276,5 +280,11 @@ def _take_anything(turn: Turn, value: Any) -> None:
         turn.take(value)
     except Unreadable:  # a structured answer, or the result of a framework that may hold calls
         turn.reply = as_text(jsonable(value))
-        if any(is_installed(type(item)) for item in (value if isinstance(value, list) else [value])):
+        if any(_is_installed(type(item)) for item in (value if isinstance(value, list) else [value])):
             turn.unplaced.add(f"the tools of its {type(value).__name__}")
+
+
+def _is_installed(kind: type) -> bool:
+    """Whether a class comes from an installed package, and not from the user's script or Python itself."""
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    return "site-packages" in path or "dist-packages" in path

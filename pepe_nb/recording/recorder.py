@@ -1,59 +1,52 @@
 """`@pn.tool`, and which turn each of its calls belongs to."""
 
+import asyncio
 import functools
 import inspect
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
-from pepe_nb.errors import PepeError
+from pepe_nb.errors import PepeError, describe
+from pepe_nb.notes import Note
 from pepe_nb.recording import children
-from pepe_nb.recording.snapshot import jsonable
-from pepe_nb.recording.threads import carrying
-from pepe_nb.recording.turn import Turn, describe, set_result
+from pepe_nb.recording.turn import Turn
+from pepe_nb.tools.environment import ToolRules, TryEnvironment, current
+from pepe_nb.tools.results import jsonable, set_result
+from pepe_nb.tools.threads import CARRIED, carrying, users_thread
+from pepe_nb.tools.tool import TOOL_KIND, TOOL_NAME, as_returned, described
 from pepe_nb.traces.step import Step, reports_error
 from pepe_nb.traces.trace import new_id
 
 F = TypeVar("F", bound=Callable[..., Any])
 Kind = Literal["lookup", "action"]
-TOOL_NAME, TOOL_KIND = "__pepe_tool__", "__pepe_tool_kind__"  # the attributes that mark a function
-MARKED_NAMES: set[str] = set()
+# Every function under @pn.tool, by its name as a tool and then by where it was defined.
+MARKED: dict[str, dict[str, Callable[..., Any]]] = {}
 _FRAMEWORK_STATE = ("Context", "Runtime", "ContextWrapper")  # passed beside the model's arguments
+_ENDING_SECONDS = 0.2  # for a worker that has handed over its result
+_REAL = TryEnvironment(ToolRules("live"))  # for real traffic, where every tool runs
 
 
 class _Place(NamedTuple):
     turn: Turn
+    environment: TryEnvironment
     parent: str | None = None  # the id of the call that this is inside
-    own_thread: bool = False  # one that the user's code started, which may live on to serve others
-    serves_queue: bool = False
-
-    def at_a_queue(self) -> "_Place":
-        return self._replace(serves_queue=True)
-
-    def in_new_thread(self) -> "_Place":
-        return self._replace(own_thread=True)
-
-    @property
-    def bound_by_replay(self) -> bool:
-        return self.own_thread and self.turn.is_replay
-
-    @property
-    def left_behind(self) -> bool:
-        """Whether a job that arrives now is somebody else's, or does no harm if it isn't."""
-        return self.turn not in _open_turns and not (self.turn.stand_in and self.turn.busy)
 
 
 _place: ContextVar[_Place | None] = ContextVar("pepe_nb_turn", default=None)
+CARRIED.append(_place)
 _open_turns: set[Turn] = set()
+_replays: dict[Turn, TryEnvironment] = {}
 
 
 def _forked() -> None:
     """What a child added to its copy of a turn would be lost, so it has none."""
     _open_turns.clear()
+    _replays.clear()
     _place.set(None)
 
 
@@ -70,8 +63,12 @@ def _here() -> _Place | None:
     if (place := _place.get()) is None:
         return None
     turn = place.turn
-    overran = turn.abandoned and (turn.busy or not place.own_thread)
-    return place if turn in _open_turns or turn.stand_in or overran else None
+    return place if turn in _open_turns or place.environment.rules.guards or _overran(turn) else None
+
+
+def _overran(turn: Turn) -> bool:
+    """Whether this code is the rest of a turn that was given up, and no worker that has outlived it."""
+    return turn.abandoned and (turn.busy or not users_thread.get())
 
 
 @contextmanager
@@ -79,23 +76,50 @@ def opened(turn: Turn, *, follow_threads: bool = True) -> Iterator[None]:
     """The time in which a turn takes calls, from any code that is `inside` it."""
     with ExitStack() as stack:
         if follow_threads:
-            stack.enter_context(carrying(_place))
-        if turn.is_replay:
-            heard = functools.partial(_missed, turn, where="another process")
-            stack.enter_context(children.listening(heard, held=turn.stand_in is not None))
-            if others := _replays():
-                for each in (turn, *others):
-                    each.crowded = True
+            stack.enter_context(carrying())
+        if turn.is_replay and (environment := current.get()):
+            held = environment.rules.guards
+            heard = functools.partial(_missed, turn, where="another process", refused=held)
+            stack.enter_context(children.listening(heard, held=held))
+            for each in (turn, *_replays.copy()) if _replays else ():
+                each.crowded = True
+            _replays[turn], turn.task = environment, _task()
+            stack.callback(_replays.pop, turn, None)
+            stack.callback(setattr, turn, "task", None)  # or it would keep a dropped stream alive
         _open_turns.add(turn)
         stack.callback(_open_turns.discard, turn)
         yield
+
+
+async def check_workers(turn: Turn) -> None:
+    """Give no verdict if a call made meanwhile came from a worker that outlives its turn.
+
+    Such a worker serves other turns too, so the call may have been for any of those that were open.
+    """
+    began = time.monotonic()
+    for worker, (name, starter) in turn.workers.copy().items():
+        until = 0.0
+        while worker.is_alive() if isinstance(worker, threading.Thread) else not worker.done():
+            if starter in _open_turns or not until:
+                until = time.monotonic() + _ENDING_SECONDS
+            elif time.monotonic() > until:
+                raise PepeError(
+                    f"{name} was called from a lasting worker thread or task, so we can't tell for which "
+                    "case. Give such work to a ThreadPoolExecutor, whose jobs we follow"
+                )
+            await asyncio.sleep(0.005)
+            turn.waited = time.monotonic() - began
+
+
+def _task() -> "asyncio.Task[Any] | None":
+    return asyncio.current_task() if asyncio._get_running_loop() else None
 
 
 @contextmanager
 def inside(turn: Turn) -> Iterator[None]:
     """Send the calls of marked tools to this turn, from this task and any task or thread that it starts."""
     before = _place.get()
-    _place.set(_Place(turn))
+    _place.set(_Place(turn, current.get() or _REAL))
     try:
         yield
     finally:
@@ -111,12 +135,12 @@ def tool(
 ) -> F | Callable[[F], F]:
     """Mark a sync or async function as a tool, so that recordings and replays see its calls.
 
-    Outside a turn it runs as if unmarked. Under `tool_results="recorded"` it doesn't run at all.
+    Outside a turn it runs as if unmarked. In a replay, an action runs only in an environment or under "live".
     Put it below a framework's own decorator, directly on the function.
 
     Args:
         name: The name in traces; by default the function's.
-        kind: `lookup` if it changes nothing, which lets it run under `tool_results="safe"`, or `action`.
+        kind: `lookup` if it changes nothing, which lets it run in a replay, or `action`.
     """
     if kind not in (None, "lookup", "action"):
         raise PepeError(f'A tool\'s kind is "lookup" (it changes nothing) or "action", not {kind!r}.')
@@ -127,101 +151,109 @@ def tool(
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(function, name, kind, args, kwargs) as call:
-            return call.stand_in() if call.stand_in else call.returned(function(*args, **kwargs))
+        if not (place := _place_of(marked)):
+            return function(*args, **kwargs)
+        with _calling(place, marked, args, kwargs) as (step, runs):
+            return _kept(step, function(*args, **kwargs)) if runs else as_returned(function, step)
 
     @functools.wraps(function)
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-        with _Call(function, name, kind, args, kwargs) as call:
-            return call.stand_in() if call.stand_in else call.returned(await function(*args, **kwargs))
+        if not (place := _place_of(marked)):
+            return await function(*args, **kwargs)
+        with _calling(place, marked, args, kwargs) as (step, runs):
+            return _kept(step, await function(*args, **kwargs)) if runs else as_returned(function, step)
 
     marked = async_wrapper if is_async(function) else wrapper
     setattr(marked, TOOL_NAME, name)
     setattr(marked, TOOL_KIND, kind)
-    MARKED_NAMES.add(name)
+    MARKED.setdefault(name, {})[f"{marked.__module__}.{marked.__qualname__}"] = marked
     children.introduce()
     return marked  # type: ignore[return-value]
 
 
-class _Call:
-    """One call of a marked tool."""
-
-    def __init__(
-        self, function: Callable[..., Any], name: str, kind: str | None, args: Any, kwargs: Any
-    ) -> None:
-        self._place = place = _here()
-        self.stand_in: Callable[[], Any] | None = None
-        if place is None:
-            _stray(name)
-            return
-        turn = place.turn
-        if turn not in _open_turns:
-            # A thread can't be stopped, but it can be kept from acting once its replay is over.
-            advice = "; start a lasting worker thread before the replay" if place.own_thread else ""
-            raise PepeError(f"{name} was not run, because its replay is over{advice}")
-        # Nine letters and digits, the strictest form that a provider asks of an id.
-        self._step = Step("tool", name, nested=bool(place.parent), id=new_id()[:9], parent=place.parent)
-        self._fits = True  # the arguments fit the signature
-        with suppress(Exception):  # recording must never break the call
-            named = arguments_of(function, args, kwargs)
-            self._fits = named is not None
-            self._step.args = jsonable(_from_the_model(kwargs if named is None else named))
-        self._step.at, self._began = datetime.now(UTC), time.monotonic()
-        self._step.notes = (f"{name} was still running when the turn ended",)  # until it returns
-        turn.steps.append(self._step)
-        turn.called[name] = function
-        if kind:
-            turn.tool_kinds[name] = kind
-        if place.own_thread:  # it may be doing another replay's job
-            for other in (other for other in _replays() if other is not turn):
-                other.tools_proven = False
-                other.strays.update([name] if place.serves_queue else [])
-        if turn.stand_in and not turn.stand_in.runs_live(name, kind):
-            self.stand_in = functools.partial(turn.stand_in, self._step)
-            if not (self._fits or hasattr(function, "__wrapped__")):  # raise, as the function would
-                self.stand_in = functools.partial(inspect.signature(function).bind, *args, **kwargs)
-
-    def returned(self, value: Any) -> Any:
-        if self._place:
-            set_result(self._step, value)
-            if reports_error(self._step.text):
-                self._step.status = "error"
-        return value
-
-    def __enter__(self) -> "_Call":
-        if self._place:
-            _place.set(self._place._replace(parent=self._step.id))
-        return self
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if not self._place:
-            return
-        _place.set(self._place)
-        step = self._step
-        step.seconds, step.notes = time.monotonic() - self._began, step.notes[1:]
-        if error is not None and step.text is None:
-            never_ran = isinstance(error, TypeError) and not self._fits
-            step.status, step.reason = ("invalid", None) if never_ran else ("error", "raised")
-            step.text = f"Error: {describe(error)}"
+def _place_of(marked: Any) -> _Place | None:
+    """The turn and the environment that a call belongs to. With none, it runs as if unmarked."""
+    name, place, environment = getattr(marked, TOOL_NAME), _here(), current.get()
+    if place and place.turn in _open_turns:
+        return place
+    # A thread can't be stopped, but it can be kept from acting once its replay is over.
+    if place and (not place.environment.rules.guards or _guarded(place.environment, marked)):
+        if not _overran(place.turn):  # it may be working for a later one
+            _stray(marked)
+        raise PepeError(f"{name} was not run, because its replay is over")
+    if environment and not _place.get() and environment.process == os.getpid():
+        # Our own loop has let its call through. One that its tool makes is still to be decided.
+        return None if name in environment.running.values() else _Place(Turn(""), environment)
+    _stray(marked)
+    return None
 
 
-def _replays() -> list[Turn]:
-    return [turn for turn in _open_turns.copy() if turn.is_replay]
+@contextmanager
+def _calling(place: _Place, marked: Any, args: Any, kwargs: Any) -> Iterator[tuple[Step, bool]]:
+    """One call of a marked tool. Yields its step, and whether it is to run."""
+    turn, environment, parent = place
+    name, kind = getattr(marked, TOOL_NAME), getattr(marked, TOOL_KIND)
+    # Nine letters and digits, the strictest form that a provider asks of an id.
+    step, fits = Step("tool", name, nested=bool(parent), id=new_id()[:9], parent=parent), True
+    with suppress(Exception):  # recording must never break the call
+        named = arguments_of(marked, args, kwargs)
+        fits = named is not None
+        step.args = jsonable(_from_the_model(kwargs if named is None else named))
+    step.notes = (str(Note("tool_still_running", name)),)  # until it returns
+    turn.steps.append(step)
+    turn.called[name] = marked
+    if kind:
+        turn.tool_kinds[name] = kind
+    if environment.rules.holds_actions:
+        environment.know(name, kind, described(marked))
+    worker = users_thread.get() or _task()
+    if worker and worker is not turn.task and len(replays := _replays.copy()) > 1:
+        for each in replays:  # it may be doing any replay's job
+            each.workers[worker] = name, turn
+    before = _place.get()
+    _place.set(before and before._replace(parent=step.id))
+    try:
+        if not (fits or hasattr(marked.__wrapped__, "__wrapped__") or environment.lets_run(name)):
+            inspect.signature(marked).bind(*args, **kwargs)  # raise, as the function would
+        with environment.call(step) as runs:
+            yield step, runs
+    except TypeError as error:
+        if not fits:
+            step.status, step.reason, step.text = "invalid", None, f"Error: {describe(error)}"
+        raise
+    finally:
+        _place.set(before)
+        step.notes = step.notes[1:]
 
 
-def _stray(name: str) -> None:
+def _kept(step: Step, value: Any) -> Any:
+    set_result(step, value)
+    step.status = "error" if reports_error(step.text) else "ok"
+    return value
+
+
+def _guarded(environment: TryEnvironment, marked: Any) -> bool:
+    """Whether a call that no try will answer for must not run. It would miss the try's own copy, or act."""
+    name = getattr(marked, TOOL_NAME)
+    environment.know(name, getattr(marked, TOOL_KIND), described(marked))
+    return bool(environment.rules.environment) or not environment.lets_run(name)
+
+
+def _stray(marked: Any) -> None:
     """A call from no turn. It may belong to any open replay, in this process or in its parent."""
-    replays = _replays()
-    for turn in replays:
-        _missed(turn, name, "a thread outside the turn")
-    if children.tell_parent(name) or any(turn.stand_in for turn in replays):
+    name = getattr(marked, TOOL_NAME)
+    held = children.tell_parent(name)
+    for turn, environment in _replays.copy().items():
+        _missed(turn, name, "a thread outside the turn", refused := _guarded(environment, marked))
+        held = held or refused
+    if held:
         raise PepeError(f"{name} was not run: it was called from outside the turn that is being replayed")
 
 
-def _missed(turn: Turn, name: str, where: str) -> None:
+def _missed(turn: Turn, name: str, where: str, refused: bool) -> None:
     turn.strays.add(name)
-    if turn.stand_in:
-        turn.error = f"{name} was called from {where}, so it can't be replayed"
+    if refused:
+        turn.error = f'{name} was called from {where}, so it can be replayed only with tool_results="live"'
 
 
 def is_async(function: Any) -> bool:

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError
-from pepe_nb.recording.snapshot import jsonable
 from pepe_nb.recording.streams import Chunks
+from pepe_nb.tools.results import jsonable
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.shapes.read import finish_reason, read_all, read_message, set_usage
@@ -12,7 +12,8 @@ from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
 from pepe_nb.traces.turns import answer_calls, mark_unanswered, note_gaps, reply_of, steps_in
-from pepe_nb.traces.values import Record, fields, label, listed, tokens, total
+from pepe_nb.traces.usage import read_usage
+from pepe_nb.traces.values import Record, fields, label, listed, total
 
 _TOOK_THE_OUTPUT = ("Final result processed.", "Returning structured response:")  # pydantic-ai, LangChain
 _WAITING = "the agent stopped to wait for an approval or an answer"
@@ -217,10 +218,13 @@ def _agents_sdk(result: Any) -> Trace:
             step.status = next(phrases, step.status)
     trace = _turn(messages)
     trace.model = models[-1] if models else named
-    trace.tokens_in, trace.tokens_out = tokens(result.context_wrapper.usage)
+    trace.tokens_in, trace.tokens_out = read_usage(result.context_wrapper.usage)[:2]
     trace.system_prompt = agent.instructions if isinstance(agent.instructions, str) else None
     trace.tool_schemas = {
-        tool.name: {"description": tool.description, "parameters": tool.params_json_schema}
+        getattr(tool, "qualified_name", tool.name): {
+            "description": tool.description,
+            "parameters": tool.params_json_schema,
+        }
         for tool in agent.tools
         if hasattr(tool, "params_json_schema")
     }

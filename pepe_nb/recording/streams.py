@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from itertools import takewhile
 from typing import Any
 
-from pepe_nb.recording.threads import call_any, in_thread
+from pepe_nb.tools.threads import call_any, in_thread
 from pepe_nb.traces.values import Record, fields, listed
 
 _ANTHROPIC_EVENTS = {

@@ -1,32 +1,23 @@
 """A trace in the making."""
 
+import asyncio
 import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any
 
-from pepe_nb import limits
-from pepe_nb.errors import PepeError
 from pepe_nb.recording.returned import read_returned
-from pepe_nb.recording.snapshot import jsonable
 from pepe_nb.recording.streams import Chunks
+from pepe_nb.tools.results import jsonable
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Earlier, as_chat, as_history
 from pepe_nb.traces.prices import add_estimate
-from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
-from pepe_nb.traces.turns import read_context
-
-
-class Recordings(Protocol):
-    """What answers calls in place of the tools."""
-
-    def __call__(self, step: Step) -> Any: ...
-    def runs_live(self, name: str, declared: str | None = None) -> bool: ...
 
 
 class Turn:
@@ -53,12 +44,11 @@ class Turn:
         source: str = "recorded",
         session: str | None = None,
         earlier: Earlier | None = None,
-        history: Iterable[Any] | None = None,
         system_prompt: str | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
         self.prompt, self.agent, self.model, self.source, self.session = prompt, agent, model, source, session
-        self.earlier = read_context(history or []) if earlier is None else earlier
+        self.earlier = Earlier() if earlier is None else earlier
         self.system_prompt = system_prompt
         self.meta = dict(meta or {})
         self.reply: Any = None
@@ -85,10 +75,13 @@ class Turn:
         self.strays: set[str] = set()  # marked tools called meanwhile, from where no turn could follow
 
         self.is_replay = False
-        self.stand_in: Recordings | None = None
         self.abandoned = False  # the replay timed out or was cancelled
         self.busy = False  # the agent's function has yet to return, even so
         self.crowded = False  # other replays were open, so a stray call may be theirs
+        self.task: asyncio.Task[Any] | None = None  # the one that plays it
+        # Each thread or task that called a tool at such a time, with the tool and the turn that started it.
+        self.workers: dict[threading.Thread | asyncio.Task[Any], tuple[str, Turn]] = {}
+        self.waited = 0.0  # seconds, for other turns' workers
         self.before_finish: list[Callable[[], None]] = []  # each hands over what it was holding back
 
         self._matched: dict[str, set[int]] = {}  # the steps that each account has told of
@@ -142,6 +135,8 @@ class Turn:
             # Our own record of a call wins: it knows whether the tool really ran.
             theirs = [twins.get(index) or replace(step) for index, step in enumerate(other.steps)]
             renamed = {own.id: key for index, own in twins.items() if (key := other.steps[index].id)}
+            for index, own in twins.items():
+                own.name = other.steps[index].name  # with its namespace
             for step in ours:  # but the model's id for it is the one that other logs know
                 step.id = renamed.get(step.id, step.id) if step.id else None
                 step.parent = renamed.get(step.parent, step.parent) if step.parent else None
@@ -192,13 +187,13 @@ class Turn:
             session=self.session,
             prompt=self.prompt,
             reply=self.reply if isinstance(self.reply, str) else None,
-            # Copies, since a thread that overran may still hold the originals.
-            steps=[replace(step) for step in self.steps],
+            # A thread that overran may still fill in its call, so that is copied.
+            steps=[replace(step) if step.kind == "tool" else step for step in self.steps],
             error=self.error or finish_problem(finish),
             finish=finish,
             refused=self.refused or any(part.refused for part in endings),
             model=self.model or next((part.model for part in others if part.model), None),
-            seconds=time.monotonic() - self._began + sum(stored),
+            seconds=time.monotonic() - self._began - self.waited + sum(stored),
             tokens_in=total("tokens_in", int),
             tokens_out=total("tokens_out", int),
             cost=total("cost", float),
@@ -270,27 +265,6 @@ def _woven(ours: list[Step], theirs: list[Step]) -> list[Step]:
 
 
 def _alike(one: Step, other: Step) -> bool:
-    return (one.kind, one.name) == (other.kind, other.name) and (one.kind == "tool" or one.text == other.text)
-
-
-def set_result(step: Step, value: Any) -> None:
-    """Put a tool's return value on its step."""
-    try:
-        data = jsonable(value)
-    except Exception:  # a cycle, or an object whose own __str__ fails
-        data = f"<{type(value).__name__}>"
-    step.text = as_text(data)
-    if len(step.text) > limits.TOOL_OUTPUT_CHARS:
-        step.text, step.clipped = step.text[: limits.TOOL_OUTPUT_CHARS] + " (clipped)", True
-    elif not isinstance(data, str):
-        step.is_json = True
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    try:
-        text = str(error)[:4000]
-    except Exception:  # its own __str__ is broken
-        text = ""
-    return text if isinstance(error, PepeError) else f"{type(error).__name__}: {text}".removesuffix(": ")
+    if one.kind == other.kind == "tool":  # a marked function doesn't know its namespace
+        return one.name in (other.name, (other.name or "").rpartition(".")[2])
+    return (one.kind, one.name, one.text) == (other.kind, other.name, other.text)

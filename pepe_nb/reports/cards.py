@@ -11,6 +11,8 @@ import pandas as pd
 from pepe_nb.analysis.compare import Match
 from pepe_nb.analysis.diff import Pair, unit_of, why_not
 from pepe_nb.analysis.table import UNANSWERED, Row, rows_of
+from pepe_nb.checks.actions import wanted_actions
+from pepe_nb.promotion.entry import NAME_LENGTH
 from pepe_nb.reports.decision import change_label
 from pepe_nb.text import shorten
 
@@ -21,8 +23,7 @@ _PARTICULARS = (
     (r'"(?:[^"\\]|\\.)*"', '"…"'),
     (r"\b\d+(\.\d+)?\b", "N"),
 )
-_ARGUMENTS = re.compile(r"\S+: \S+ (?:was|had) ")
-_NEXT_ARGUMENT = re.compile(r"; (?=[\w.\[\]-]+ (?:was|had) )")
+_CUT_NAME = NAME_LENGTH - 1  # the last of those that promotion keeps may be a space
 
 
 @dataclass
@@ -49,15 +50,6 @@ class Failure:
         texts = (self.row["status"] == "failed" and self.row["failures"]) or [self.reason]
         return list(dict.fromkeys(line for text in texts for line in str(text).splitlines() if line.strip()))
 
-    @property
-    def differences(self) -> list[str]:
-        """`lines`, with each wrong argument of an action on a line of its own."""
-        found = []
-        for line in self.lines:
-            first, *rest = _NEXT_ARGUMENT.split(line) if _ARGUMENTS.match(line) else [line]
-            found += [first, *(f"{first.partition(':')[0]}: {part}" for part in rest)]
-        return found
-
 
 @dataclass
 class Card:
@@ -73,6 +65,10 @@ class Card:
         return self.rows[0]
 
     @property
+    def title(self) -> str:
+        return uncut(str(self.row["case"]), str(self.row["prompt"] or ""))
+
+    @property
     def good(self) -> Row | None:
         """An attempt that passed, to set beside the failures."""
         return next((row for row in self.rows if row["passed"] and (row["reply"] or row["tools"])), None)
@@ -80,12 +76,10 @@ class Card:
     @property
     def expected_actions(self) -> list[Row] | None:
         checks = (check for row in self.rows for check in row["checks"] if check["assertion"] == "actions")
-        wanted = next((check.get("expected") for check in checks), None)
-        return (
-            [item for item in wanted if isinstance(item, dict) and "name" in item]
-            if isinstance(wanted, list)
-            else None
-        )
+        try:
+            return next(([each._asdict() for each in wanted_actions(c["expected"])] for c in checks), None)
+        except (KeyError, TypeError, ValueError):  # results that were not made here
+            return None
 
     @cached_property
     def marks(self) -> dict[str, tuple[str, str]]:
@@ -108,6 +102,12 @@ class Group:
     tone: str = ""
 
 
+def uncut(name: str, prompt: str) -> str:
+    """A case is named after its prompt's start, cut in mid-word, and a page has room for more."""
+    is_cut = len(name) >= _CUT_NAME and " ".join(prompt[:1000].split()).startswith(" ".join(name.split()))
+    return prompt if is_cut else name
+
+
 def cards_of(table: pd.DataFrame, pairs: list[Pair]) -> dict[int, Card]:
     """A card for each `_case` that did not always pass, or that was fixed since the baseline."""
     paired = {unit_of(pair.latest): pair for pair in pairs if pair.after}
@@ -127,7 +127,8 @@ def cards_of(table: pd.DataFrame, pairs: list[Pair]) -> dict[int, Card]:
         reason = why_not(row)
         key = (unit_of(row), row["_who"], reason, row["reply"], str(row["calls"] or row["tools"]))
         if key not in alike:
-            alike[key] = Failure(row, reason, change_label(pair) if pair and pair.change != "same" else None)
+            change = change_label(pair) if pair else None
+            alike[key] = Failure(row, reason, change if change not in ("same", row["status"]) else None)
             card.failures.append(alike[key])
         alike[key].repeats.append(row["repeat"])
         if pair and pair.before and not card.earlier:
@@ -148,7 +149,7 @@ def by_reason(cards: Iterable[Card]) -> list[Group]:
     for card in cards:
         own = [_kind(failure) for failure in card.failures]
         # A wrong answer says more about a case than an outage does.
-        kind = max(own, key=lambda kind: (kind[0] != "error", own.count(kind)))
+        kind = max(own, key=lambda kind: (kind[0] not in UNANSWERED, own.count(kind)))
         kinds[kind].append(card.lead_with(card.failures[own.index(kind)]))
     # Where each failure has words of its own, as a judge's do, the check is all that they share.
     lone = Counter(check for (check, _), found in kinds.items() if len(found) == 1)
@@ -170,7 +171,7 @@ def _kind(failure: Failure) -> tuple[str, str]:
     for pattern, general in _PARTICULARS:
         text = re.sub(pattern, general, text)
     failed = (str(check["assertion"]) for check in row["checks"] if not check.get("passed"))
-    return "error" if row["status"] in UNANSWERED else next(failed, ""), text
+    return row["status"] if row["status"] in UNANSWERED else next(failed, ""), text
 
 
 def _first_line(failure: Failure) -> str:
@@ -183,4 +184,5 @@ def _mark(statuses: list[str]) -> tuple[str, str]:
         return "mixed", f"{passes}/{len(statuses)} ✓"
     if passes or "failed" in statuses:
         return ("passed", "✓") if passes else ("failed", "✗")
-    return ("skipped", "skipped") if "skipped" in statuses else ("errored", "error")
+    status = next(status for status in ("diverged", "error", "cancelled", "skipped") if status in statuses)
+    return status, status

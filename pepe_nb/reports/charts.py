@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len
 
 from pepe_nb.analysis import agents
@@ -21,10 +21,11 @@ from pepe_nb.analysis.summary import summary
 from pepe_nb.analysis.table import ANSWERED, UNANSWERED, By, names_in, rows_of
 from pepe_nb.errors import PepeError
 from pepe_nb.reports import figure
-from pepe_nb.reports.figure import BLUE, LITERAL, MOST_ROWS, MUTED, ORANGE, RULE, Chart, new_chart
+from pepe_nb.reports.figure import BLUE, LITERAL, MOST_ROWS, MUTED, ORANGE, Chart, new_chart, row_chart
 from pepe_nb.reports.scoreboard import rate_grid
 from pepe_nb.text import plural
 
+_DIVERGED = "(diverged)"
 _ERRORS = "(error or cancelled)"
 _RATE = ("pass_rate", "ci_low", "ci_high", "cases")
 
@@ -71,12 +72,10 @@ class View:
         return found[["_mark", *more, *source]].rename(columns=named).dropna(subset="value")
 
     def value_axis(self, axes: Axes, which: str) -> None:
-        if not self.metric.name:
-            return figure.rate_axis(axes, which)
-        axis = axes.xaxis if which == "x" else axes.yaxis
-        axis.set_major_locator(MaxNLocator(figure.most_ticks(axes), steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: self.metric.text(round(value, 12))))
-        return axis.grid(True, color=RULE, linewidth=0.8)
+        if self.metric.name:
+            figure.plain_axis(axes, which, self.metric.text)
+        else:
+            figure.rate_axis(axes, which)
 
 
 def models(view: View) -> Chart:
@@ -84,24 +83,18 @@ def models(view: View) -> Chart:
     found = view.figures(view.table).sort_values("value", ascending=view.metric.sign < 0, kind="stable")
     if found.empty:
         return figure.blank_chart(title, f"No {view.metric.name} is known.", view.width)
-    subtitle = "Lines are 95% intervals. Errors " + (
-        "are left out." if view.metric.name else "count as not passed."
-    )
-    if len(found) > MOST_ROWS:
-        subtitle += f" The {MOST_ROWS} weakest of {len(found):,}."
-    found = found.tail(MOST_ROWS)
-    names, places = found["_mark"].tolist(), range(len(found))
-    chart, axes = new_chart(title, subtitle, 0.4 + figure.rows_height(names, view.width), view.width)
-    axes.hlines(places, found["low"], found["high"], color=BLUE, linewidth=2.5, alpha=0.45)
-    axes.plot(found["value"], places, "o", color=BLUE, markersize=8)
-    view.value_axis(axes, "x")
-    figure.name_rows(axes, names)
-    joint, narrow = "on" if view.metric.name else "of", figure.is_narrow(view.width)
+    errors = "are left out" if view.metric.name else "count as not passed"
+    subtitle = f"Lines are 95% intervals. Errors {errors}.{figure.only(len(found), 'weakest')}"
+    found, joint = found.tail(MOST_ROWS), "on" if view.metric.name else "of"
     notes = (
-        view.metric.text(row["value"]) + ("" if narrow else f" {joint} {plural(row['cases'], 'case')}")
+        view.metric.text(row["value"])
+        + ("" if figure.is_narrow(view.width) else f" {joint} {plural(row['cases'], 'case')}")
         for row in rows_of(found)
     )
-    figure.note_rows(axes, notes)
+    chart, axes = row_chart(title, subtitle, found["_mark"].tolist(), view.width, notes)
+    axes.hlines(range(len(found)), found["low"], found["high"], color=BLUE, linewidth=2.5, alpha=0.45)
+    axes.plot(found["value"], range(len(found)), "o", color=BLUE, markersize=8)
+    view.value_axis(axes, "x")
     return chart
 
 
@@ -110,22 +103,37 @@ def heatmap(view: View) -> Chart:
     across = [name for name in view.columns if name not in topics] or agents.agent_columns(view.table)
     rates, down = rate_grid(view.table, topics or "suite", across), ", ".join(topics) or "suite"
     rates.index = pd.Index([agents.label(key if isinstance(key, tuple) else [key]) for key in rates.index])
-    subtitle = "From orange (0%) to blue (100%)."
-    if len(rates) > MOST_ROWS:
-        subtitle += f" The {MOST_ROWS} weakest of {len(rates):,}."
-        rates = rates.iloc[rates.mean(axis=1).argsort(kind="stable")[:MOST_ROWS]]
-    colours = {cell: rate_colour(rate) for cell, rate in np.ndenumerate(rates) if not np.isnan(rate)}
-    texts = {cell: percent(rate) for cell, rate in np.ndenumerate(rates)}
-    return _grid(
-        f"Pass rate by {down} and {agents.noun(across)}", subtitle, rates, texts, colours, view.width
-    )
+    subtitle = "From orange (0%) to blue (100%)." + figure.only(len(rates), "weakest")
+    rates = _weakest(rates) if len(rates) > MOST_ROWS else rates
+    title = f"Pass rate by {down} and {agents.noun(across)}"
+    return _grid(title, subtitle, rates.map(percent), rates, view.width)
+
+
+def cases_by_run(history: pd.DataFrame, width: float) -> Chart:
+    """For the frame of `ws.history`: the cases that failed most, in the latest runs."""
+    title, most_runs = "Pass rate by case and run", 4 if figure.is_narrow(width) else 10
+    if history.empty:
+        return figure.blank_chart(title, "There are no runs.", width)
+    runs = history.sort_values("at").drop_duplicates("run_id").tail(most_runs)
+    table = history[history["run_id"].isin(runs["run_id"])]
+    names = [name for name in ("suite", "case") if name == "case" or table[name].nunique() > 1]
+    names += [name for name in agents.AGENT if agents.varies(table, name, ["suite", "case", "run_id"])]
+    table = table.assign(_row=agents.labels(table, names)).drop_duplicates(["_row", "run_id"])
+    rates = table.pivot(index="_row", columns="run_id", values="pass_rate")[runs["run_id"]]
+    subtitle = "What changed since the run before is named in the cell." + figure.only(len(rates), "weakest")
+    rates = _weakest(rates)
+    changed = table.pivot(index="_row", columns="run_id", values="changed").reindex_like(rates).fillna("")
+    texts = rates.map(percent) + changed.map(lambda what: f"\n{what.replace(', ', '+')}".rstrip())
+    texts.columns = pd.Index([f"{at:%m-%d %H:%M}" for at in runs["at"]])
+    return _grid(title, subtitle, texts, rates, width, may_turn=False)
 
 
 def failures(view: View) -> Chart:
     title, table = "Failures by assertion type", view.table
     checks = observations(table[table["status"].isin(ANSWERED)], ["assertion"])
     # An error fails every check, which says nothing about any of them.
-    errors = table.loc[table["status"].isin(UNANSWERED), ["_mark"]].assign(assertion=_ERRORS)
+    errors = table.loc[table["status"].isin(UNANSWERED), ["_mark", "status"]]
+    errors["assertion"] = np.where(errors["status"] == "diverged", _DIVERGED, _ERRORS)
     failed = pd.concat([checks.loc[~checks["passed"], ["_mark", "assertion"]], errors], ignore_index=True)
     if failed.empty:
         why = "Nothing failed." if table["passed"].all() else "These results don't say which checks failed."
@@ -134,19 +142,17 @@ def failures(view: View) -> Chart:
     subtitle = "Failed checks. Attempts that got no answer are counted apart."
     names, kinds = table["_mark"].unique(), totals.index.tolist()
     if len(names) == 1:
-        chart, axes = new_chart(title, subtitle, 0.2 + figure.rows_height(kinds, view.width), view.width)
-        tones = [MUTED if kind == _ERRORS else ORANGE for kind in kinds]
+        chart, axes = row_chart(title, subtitle, kinds, view.width, room=0.2)
+        tones = [MUTED if kind in (_ERRORS, _DIVERGED) else ORANGE for kind in kinds]
         bars = axes.barh(range(len(totals)), totals, height=0.6, color=tones)
         axes.bar_label(bars, [f"{count:,}" for count in totals], padding=4, size=9, color=INK)
         axes.set(xticks=[], xlim=(0, totals.max() * 1.2))
-        figure.name_rows(axes, kinds)
         return chart
     counts = pd.crosstab(failed["assertion"], failed["_mark"]).reindex(index=totals.index, columns=names)
     counts = counts.fillna(0).astype(int)
-    most = counts.to_numpy().max()
-    colours = {cell: rate_colour(0.5 - count / most / 2) for cell, count in np.ndenumerate(counts)}
-    texts = {cell: f"{count:,}" for cell, count in np.ndenumerate(counts)}
-    return _grid(title, subtitle, counts, texts, colours, view.width)
+    return _grid(
+        title, subtitle, counts.map("{:,}".format), 0.5 - counts / counts.to_numpy().max() / 2, view.width
+    )
 
 
 def cost(view: View) -> Chart:
@@ -246,18 +252,18 @@ def _trade_off(view: View, spent: Metric, average: str, what: str, label: str, m
     return chart
 
 
+def _weakest(rates: pd.DataFrame) -> pd.DataFrame:
+    return rates.iloc[rates.mean(axis=1).argsort(kind="stable")[:MOST_ROWS]]
+
+
 def _grid(
-    title: str,
-    subtitle: str,
-    values: pd.DataFrame,
-    texts: dict[tuple[int, ...], str],
-    colours: dict[tuple[int, ...], str],
-    width: float,
+    title: str, subtitle: str, texts: pd.DataFrame, rates: pd.DataFrame, width: float, may_turn: bool = True
 ) -> Chart:
-    """Labelled cells, with the longer of the table's two sides running down, where names have room."""
+    """Cells coloured by their rates. The longer of the table's two sides runs down, where names have room."""
     narrow = figure.is_narrow(width)
-    turned = len(values.columns) > max(2 if narrow else 4, len(values))
-    down, across = (values.columns, values.index) if turned else (values.index, values.columns)
+    if may_turn and len(texts.columns) > max(2 if narrow else 4, len(texts)):
+        texts, rates = texts.T, rates.T
+    across = texts.columns
     room = 28 if narrow else 64  # characters, across all the headings
     upright = len(across) <= (2 if narrow else 6)
     heads = (
@@ -267,24 +273,19 @@ def _grid(
         0.15 * max(text.count("\n") + 1 for text in heads) if upright else 0.075 * max(map(cell_len, heads))
     )
     width = max(width, (1.6 if narrow else 3.2) + 0.45 * len(across))
-    chart, axes = new_chart(title, subtitle, 0.25 + head + figure.rows_height(down.tolist(), width), width)
-    for cell, text in texts.items():
-        y, x = cell[::-1] if turned else cell
-        _cell(axes, x, y, text, colours.get(cell, "white"))
+    chart, axes = row_chart(title, subtitle, texts.index.tolist(), width, room=0.25 + head)
+    for (y, x), rate in np.ndenumerate(rates):
+        colour = "white" if np.isnan(rate) else rate_colour(rate)
+        box = Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="white", lw=2, in_layout=False)
+        axes.add_artist(box)
+        axes.text(x, y, str(texts.iat[y, x]), ha="center", va="center", size=9, color=INK, in_layout=False)
     slant = {"rotation": 90} if narrow else {"rotation": 50, "ha": "left", "rotation_mode": "anchor"}
     tilt: dict[str, Any] = {} if upright else slant
     axes.xaxis.tick_top()
     axes.set_xticks(range(len(across)), heads, size=9, **tilt, **LITERAL)
     axes.set_xlim(-0.5, max(len(across), 2 if narrow else 3) - 0.5)
     axes.tick_params(length=0)
-    figure.name_rows(axes, down.tolist())
     return chart
-
-
-def _cell(axes: Axes, x: int, y: int, text: str, colour: str) -> None:
-    box = Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="white", lw=2, in_layout=False)
-    axes.add_artist(box)
-    axes.text(x, y, text, ha="center", va="center", size=9, color=INK, in_layout=False)
 
 
 WITH_A_METRIC = ("models", "cost", "latency", "history")

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from pepe_nb.analysis import stats
-from pepe_nb.analysis.compare import Contest, Match, excludes_zero
+from pepe_nb.analysis.compare import Contest, Match, excludes_zero, without_verdict
 from pepe_nb.analysis.diff import Pair
 from pepe_nb.analysis.display import percent
-from pepe_nb.analysis.gates import baseline_faults, slides
+from pepe_nb.analysis.gates import baseline_faults, slides, too_flaky
 from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import UNANSWERED, rows_of
+from pepe_nb.analysis.table import rows_of
 from pepe_nb.text import plural, shorten
 
-_AGAIN = "Run again before deciding"
 # A rival that can't be judged yet might be the best, so it comes before those that are no better.
 _ORDER = ("better", "as good", "run again", "inconclusive", "worse")
 
@@ -42,17 +41,29 @@ def about_cases(table: pd.DataFrame) -> Decision:
     grounds += f" (pass rate {percent(row['pass_rate'])}, {interval})"
     if skipped := table["_case"].nunique() - cases:
         grounds += f", with {skipped:,} more skipped"
-    if unanswered := _unanswered(run):
-        grounds += f", and {unanswered}"
+    if unanswered := without_verdict(run):
+        grounds += f", and had {unanswered}"
     if good == cases:
         return Decision("good", "Everything that ran passed" if skipped else "Everything passed", grounds)
     excused = (run["status"] == "failed") & (run["known_failure"] | run["flaky"])
     wrong = run[~run["passed"] & ~excused]
+    if wrong.empty and (noisy := too_flaky(run, None)):
+        return Decision("bad", "Too many cases are flaky", noisy[0])
     if wrong.empty:
         return Decision("good", "No new failures", f"{grounds}; the rest are known failures or flaky")
     if not (wrong["status"] == "failed").any():
-        return Decision("unsure", _AGAIN, grounds)
+        return Decision("unsure", _next_step(wrong), grounds)
     return Decision("bad", f"{plural(wrong['_case'].nunique(), 'case')} to look at", grounds)
+
+
+def unfinished(table: pd.DataFrame) -> Decision | None:
+    """For a run that was stopped, on whose first cases nothing should be decided."""
+    run = table[table["status"] != "skipped"]
+    if not (left := run.loc[run["status"] == "cancelled", "_case"].nunique()):
+        return None
+    cases = run["_case"].nunique()
+    grounds = f"{cases - left:,} of {plural(cases, 'case')} ran in full, so resume it before deciding"
+    return Decision("unsure", "The run did not finish", grounds)
 
 
 def candidate(contest: Contest) -> Match | None:
@@ -76,10 +87,9 @@ def about_rivals(contest: Contest, best: Match, lost: int, gained: int) -> Decis
     other, name, verdict = _name(best.name), _name(best.against), row["verdict"]
     verdicts = Counter(match.row["verdict"] for match in contest.matches)
     if verdict == "run again":
-        errors = _unanswered(pd.concat([best.rival, best.base]))
-        return Decision(
-            "unsure", _AGAIN, f"{errors}, and the verdict on {other} against {name} depends on them"
-        )
+        both = pd.concat([best.rival, best.base])
+        grounds = f"the verdict on {other} against {name} depends on {without_verdict(both)}"
+        return Decision("unsure", _next_step(both), grounds)
     if not row["cases"]:
         grounds = f"no case is left on which to set {other} against {name}. {row['note']}"
         return Decision("unsure", "These results can't be compared", grounds.removesuffix("."))
@@ -120,26 +130,31 @@ def about_changes(table: pd.DataFrame, pairs: list[Pair]) -> Decision:
         rest = f" (the rest: {', '.join(others)})" if others else ""
         grounds = f"{regressed:,} of {plural(len(pairs), noun)} regressed since the baseline{rest}"
         return Decision("bad", "Fix the regressions first", grounds)
-    if slid := slides(pairs):
+    if slid := slides(pairs) or too_flaky(table, pairs):
         return Decision("bad", "Fix the regressions first", slid[0].removeprefix("regressed: "))
     if faults := baseline_faults(pairs):
         return Decision("unsure", "The baseline does not cover this run", faults[0])
-    if unanswered := _unanswered(table):
-        return Decision("unsure", _AGAIN, f"no answer got worse, but {unanswered}")
+    if blocking := counts["failing"]:
+        grounds = (
+            f"{blocking:,} of {plural(len(pairs), noun)} failed, and not in the same way in the baseline"
+        )
+        return Decision("bad", "Look at the new failures first", grounds)
+    if unanswered := without_verdict(table):
+        return Decision("unsure", _next_step(table), f"no answer got worse, but the run had {unanswered}")
+    if not (table["passed"] | table["flaky"]).any():
+        return about_cases(table)
     grounds = f"{plural(len(pairs), noun)} against the baseline ({', '.join(others)})"
     if failing := sum(bool(pair.after.failure) for pair in pairs if pair.after):
         grounds += f", though {failing:,} did not pass"
-    if unsure := sum(pair.fails_since_edited for pair in pairs):
-        return Decision("unsure", f"{plural(unsure, f'edited {noun}')} stopped passing", grounds)
     if removed := counts["removed"]:
         return Decision("unsure", f"No regressions, but {plural(removed, noun)} removed", grounds)
     return Decision("good", "No regressions", grounds)
 
 
 def change_label(pair: Pair) -> str:
-    """The pair's change, with names of their own for one that errors left undecided and an expected one."""
-    if pair.change == "regressed" and not pair.blocks:
-        return "known to fail"
+    """The pair's change, with names of their own where the gate or an error says more."""
+    if pair.blocks != (pair.change == "regressed"):
+        return "failing" if pair.blocks else "known to fail"
     return "errored" if pair.change == "flaky" and pair.unanswered else pair.change
 
 
@@ -192,9 +207,11 @@ def _savings(match: Match) -> str:
     return f"it {' and '.join(parts)}; " if parts else ""
 
 
-def _unanswered(table: pd.DataFrame) -> str:
-    count = int(table["status"].isin(UNANSWERED).sum())
-    return f"{plural(count, 'attempt')} ended in an error or did not finish" if count else ""
+def _next_step(table: pd.DataFrame) -> str:
+    """Another run mends an error, but it would leave the recordings again."""
+    if (table["status"] == "error").any():
+        return "Run again before deciding"
+    return "Replay in an environment, or with more recordings, before deciding"
 
 
 def _by(match: Match, metric: Metric) -> str:

@@ -8,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from pepe_nb.analysis import long_prompts
+from pepe_nb.analysis.loading import prompts_once
 from pepe_nb.analysis.table import refuse_repeated_columns
 from pepe_nb.errors import PepeError, require, unknown
 from pepe_nb.jsonio import write_atomically
-from pepe_nb.reports.cells import as_json, plain_columns
 from pepe_nb.reports.junit import to_junit
-from pepe_nb.reports.spreadsheets import to_csv, to_xlsx
+from pepe_nb.suites.files import LEAK_CHECKS
+from pepe_nb.tables.cells import as_json, plain_columns
+from pepe_nb.tables.writing import to_csv, to_xlsx
+from pepe_nb.text import hide, known_secrets
 
 _ALIASES = {"xml": "junit", "ndjson": "jsonl"}
 # JSON allows these inside a string, but some readers of JSON Lines end the line there.
@@ -31,7 +33,7 @@ def export(frame: pd.DataFrame, path: str | PathLike[str], format: str | None = 
 
     In CSV and xlsx, lists and dicts are JSON, and text that a spreadsheet would run as a formula gets a
     leading apostrophe. JSON Lines and Parquet load back with `read_results`. A long system prompt is
-    written once, and later rows refer to it.
+    written once, and later rows refer to it. API keys and the like become `[hidden]`.
     """
     target = Path(path).expanduser()
     name = (format or target.suffix).lower().removeprefix(".")
@@ -41,9 +43,9 @@ def export(frame: pd.DataFrame, path: str | PathLike[str], format: str | None = 
             f"Can't export to {target}: {unknown('format', name, _WRITERS)} "
             "End the name in .csv, .xlsx, .parquet, .jsonl or .xml, or pass format=."
         )
-    table = _flat(frame)
+    table = _without_keys(_flat(frame))
     # Parquet stores a repeated text once by itself.
-    write_atomically(target, write(table if write is _to_parquet else long_prompts.once(table)))
+    write_atomically(target, write(table if write is _to_parquet else prompts_once(table)))
     return target
 
 
@@ -65,6 +67,19 @@ def _flat(frame: Any) -> pd.DataFrame:
     numbered = table.index.names == [None] and pd.api.types.is_integer_dtype(table.index)
     redundant = set(table.index.names) <= set(names)
     return table.reset_index(drop=numbered or redundant or table.index.empty)
+
+
+def _without_keys(table: pd.DataFrame) -> pd.DataFrame:
+    # Cases come back from a sheet, so the checks that look for a leak must keep what they look for.
+    kept = LEAK_CHECKS if {"prompt", "case_id"} <= set(table) and "passed" not in table else ()
+    names = [name for name in table if table[name].dtype.kind == "O" and name not in kept]
+    columns, secrets = plain_columns(table[names]), known_secrets()
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    safe = [list(hide(row, secrets).values()) for row in rows]
+    for name, before, after in zip(names, columns.values(), zip(*safe, strict=True), strict=False):
+        if list(after) != before:
+            table[name] = pd.Series(after, table.index, object)
+    return table
 
 
 def _to_jsonl(table: pd.DataFrame) -> bytes:

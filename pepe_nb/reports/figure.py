@@ -16,9 +16,8 @@ from pepe_nb.analysis.display import INK
 from pepe_nb.analysis.table import distinct
 from pepe_nb.text import printable
 
-WIDTH = 8.0
 PHONE_WIDTH = 3.9  # inches: on a 390 px screen, 9 pt text is still 11 px
-ROW = 0.38  # inches, enough for a name on two lines
+_ROW = 0.38  # inches, enough for a name on two lines
 MOST_ROWS = 30
 BLUE, ORANGE, MUTED, RULE = "#0072b2", "#d55e00", "#5b6675", "#e2e6eb"
 # Names are data: "$5 and $10" is not maths.
@@ -60,6 +59,37 @@ def new_chart(title: str, subtitle: str, height: float, width: float) -> tuple[C
     return chart, axes
 
 
+def row_chart(
+    title: str,
+    subtitle: str,
+    names: Sequence[Any],
+    width: float,
+    notes: Iterable[str] = (),
+    room: float = 0.4,
+) -> tuple[Chart, Axes]:
+    """A chart with a row for each name, a figure or two at its right, and `room` inches for the axis."""
+    shown = labels(names, 19, 3) if is_narrow(width) else labels(names)
+    lines = max((label.count("\n") + 1 for label in shown), default=1)
+    chart, axes = new_chart(title, subtitle, room + len(names) * max(_ROW, 0.08 + 0.15 * lines), width)
+    axes.set_yticks(range(len(names)), shown, **LITERAL)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    beside = axes.get_yaxis_transform()
+    for place, note in enumerate(notes):
+        axes.text(1.02, place, note, transform=beside, va="center", size=9, color=INK, **LITERAL)
+    return chart, axes
+
+
+def only(total: int, which: str = "first", most: int = MOST_ROWS) -> str:
+    """The end of a subtitle, where there are more rows than are drawn."""
+    shown = f"first {most}" if which == "first" else f"{most} {which}"
+    return f" The {shown} of {total:,}." if total > most else ""
+
+
+def joined(parts: Iterable[str], width: float) -> str:
+    """The parts of a row's note."""
+    return ("\n" if is_narrow(width) else ", ").join(filter(None, parts))
+
+
 def blank_chart(title: str, why: str, width: float) -> Chart:
     chart, axes = new_chart(title, why, 0.3, width)
     axes.set_axis_off()
@@ -74,42 +104,29 @@ def rate_axis(axes: Axes, which: str) -> None:
     (axes.set_xlim if which == "x" else axes.set_ylim)(-0.04, 1.04)
 
 
+def plain_axis(axes: Axes, which: str, write: Callable[[float], str]) -> None:
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_locator(MaxNLocator(most_ticks(axes), steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: write(round(value, 12))))
+    axis.grid(True, color=RULE, linewidth=0.8)
+
+
 def amount_axis(axes: Axes, low: float, high: float, write: Callable[[float], str], label: str) -> None:
     """Scale the x axis for amounts from low to high, by powers of ten if they are far apart."""
-    if 0 < low < high / 30:
-        axes.set_xscale("log")
+    is_log = 0 < low < high / 30
+    axes.set_xscale("log" if is_log else "linear")
+    plain_axis(axes, "x", write)
+    if is_log:
         steps = (1, 3) if high < low * 10 ** (most_ticks(axes) / 2 + 0.5) else (1,)
         axes.xaxis.set(major_locator=LogLocator(subs=steps, numticks=8), minor_locator=NullLocator())
         label += " (log scale)"
     else:
         axes.set_xlim(-0.03 * (high or 1), 1.1 * (high or 1))
-        axes.xaxis.set_major_locator(MaxNLocator(most_ticks(axes), steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
-    axes.grid(True, axis="x", color=RULE, linewidth=0.8)
     axes.set_xlabel(label.strip(), size=9, color=MUTED)
 
 
 def most_ticks(axes: Axes) -> int:
     return 3 if is_narrow(_width(axes)) else 5
-
-
-def rows_height(names: Sequence[Any], width: float) -> float:
-    """Inches for a row with each of these names."""
-    lines = max((label.count("\n") + 1 for label in _row_labels(names, width)), default=1)
-    return len(names) * max(ROW, 0.08 + 0.15 * lines)
-
-
-def name_rows(axes: Axes, names: Sequence[Any]) -> None:
-    axes.set_yticks(range(len(names)), _row_labels(names, _width(axes)), **LITERAL)
-    axes.set_ylim(len(names) - 0.5, -0.5)
-
-
-def note_rows(axes: Axes, notes: Iterable[str]) -> None:
-    """Write a figure or two at the right of each row."""
-    for place, note in enumerate(notes):
-        axes.text(
-            1.02, place, note, transform=axes.get_yaxis_transform(), va="center", size=9, color=INK, **LITERAL
-        )
 
 
 def mark(index: int) -> dict[str, Any]:
@@ -146,10 +163,6 @@ def add_legend(axes: Axes, handles: Sequence[Artist], names: Sequence[Any]) -> N
 def labels(names: Iterable[Any], width: int = 32, lines: int = 2) -> list[str]:
     """Names wrapped to fit. A very long one loses its middle, since versions differ at the end."""
     return distinct(_label(" ".join(printable(str(name)).split()), width, lines) for name in names)
-
-
-def _row_labels(names: Sequence[Any], width: float) -> list[str]:
-    return labels(names, 19, 3) if is_narrow(width) else labels(names)
 
 
 def _width(axes: Axes) -> float:

@@ -10,8 +10,9 @@ from pepe_nb.analysis.diff import Pair, agent_of, pair_up
 from pepe_nb.analysis.gates import notices
 from pepe_nb.analysis.metrics import Metric
 from pepe_nb.analysis.summary import summary
-from pepe_nb.analysis.table import By, Row, detailed, names_in, rows_of
+from pepe_nb.analysis.table import By, Row, detailed, names_in, rows_of, without_keys
 from pepe_nb.errors import PepeError
+from pepe_nb.notes import lines
 from pepe_nb.reports import decision
 from pepe_nb.reports.cards import Card, Group, by_reason, cards_of, switch
 from pepe_nb.reports.prompts import prompt_diffs
@@ -25,13 +26,17 @@ class Findings:
     def __init__(
         self, results: pd.DataFrame, baseline: object, by: By, metric: Metric, margin: float | None
     ) -> None:
-        table = detailed(results)
+        table = without_keys(detailed(results))
         if table.empty:
             raise PepeError("There are no results to report. Check the filter that made this table.")
-        earlier = detailed(baseline) if isinstance(baseline, pd.DataFrame) else None
+        earlier = without_keys(detailed(baseline)) if isinstance(baseline, pd.DataFrame) else None
         topics = agents.about_cases(table, by)
         sides = [name for name in names_in(by) if name not in topics]
         contest = Contest(table, baseline if earlier is None else None, sides, metric, margin)
+        if len(contest.columns) > len(contest.sides) and contest.matches:
+            # A gain within one model says nothing of the other models, so set all against one baseline.
+            first = contest.table.loc[contest.table["_side"] == contest.baseline, "_who"].iloc[0]
+            contest = Contest(table, first, contest.columns, metric, margin)
         self.table = table = contest.table
         self.metric, self.margin, self.columns = metric, margin, contest.columns
         self.noun = agents.noun(contest.columns)
@@ -40,8 +45,11 @@ class Findings:
             for row in rows_of(summary(table, "_who", metric.name))
         ]
         self.names = [row["_who"] for row in self.agents]
+        statuses = set(table["status"])
+        self.counted = [status for status in ("diverged", "cancelled", "skipped") if status in statuses]
         best = decision.candidate(contest)
-        self.comparison = [match.row | {"name": match.name} for match in contest.matches] if best else []
+        ranked = sorted(contest.matches, key=lambda match: -(match.row["delta"] or 0) * metric.sign)
+        self.comparison = [match.row | {"name": match.name} for match in ranked] if best else []
         pairs = [] if earlier is None else pair_up(earlier, table)
         cards = cards_of(table, pairs)
 
@@ -61,11 +69,12 @@ class Findings:
             ]
         else:
             self.decision = decision.about_cases(table)
+        self.decision = decision.unfinished(table) or self.decision
         self.first = [group for group in self.first if group.cards]
         shown = {card.row["_case"] for group in self.first for card in group.cards}
         self.rest = by_reason(card for case, card in cards.items() if card.failures and case not in shown)
 
-        self.notices = notices(table, pairs)
+        self.notices = lines(notices(table, pairs))
         self.facts = {f"{self.noun.capitalize()}s": ", ".join(self.names)} | _facts(table)
         if earlier is not None:
             self.facts["Baseline"] = _runs(earlier)
@@ -84,8 +93,8 @@ class Findings:
 def _switching(match: Match, effect: str, cases: list[int], cards: dict[int, Card]) -> Group:
     loser = match.name if effect == "break" else match.against
     for case in cases:
-        failures = (f for f in cards[case].failures if f.row["_who"] == loser and f.row["status"] == "failed")
-        cards[case].lead_with(next(failures))
+        failures = (failure for failure in cards[case].failures if failure.row["_who"] == loser)
+        cards[case].lead_with(max(failures, key=lambda failure: failure.row["status"] == "failed"))
         if effect == "fix":
             cards[case].why = f"was: {cards[case].why}"
     title = f"Switching to {shorten(match.name, 100)} would {effect} {plural(len(cases), 'case')}"
@@ -93,18 +102,19 @@ def _switching(match: Match, effect: str, cases: list[int], cards: dict[int, Car
 
 
 def _changed(pairs: list[Pair], cards: dict[int, Card]) -> list[Group]:
-    """The cases that regressed since the baseline, then those that were fixed."""
-    found: dict[str, list[Card]] = {"regressed": [], "fixed": []}
+    """The cases that fail the gate, then those that were fixed."""
+    titles = {"regressed": "regressed since", "failing": "failing, unlike in", "fixed": "fixed since"}
+    found: dict[str, list[Card]] = {name: [] for name in titles}
     seen = set()
-    for pair in pairs:
+    for pair in sorted(pairs, key=lambda pair: not pair.blocks):
         if (change := decision.change_label(pair)) in found and (case := pair.latest["_case"]) not in seen:
             seen.add(case)
-            cards[case].failures.sort(key=lambda failure: failure.change != "regressed")
+            cards[case].failures.sort(key=lambda failure: failure.change != change)
             cards[case].why = pair.reason
             found[change].append(cards[case])
     return [
-        Group(f"{plural(len(found[name]), 'case')} {name} since the baseline", found[name], name)
-        for name in found
+        Group(f"{plural(len(found[name]), 'case')} {title} the baseline", found[name], name)
+        for name, title in titles.items()
     ]
 
 
@@ -129,11 +139,13 @@ def _facts(table: pd.DataFrame) -> dict[str, str]:
         responses = f"{share} {plural(len(table), 'attempt')} cached; their time and cost are the original's"
     else:
         responses = "None cached"
-    skipped = table.loc[table["status"] == "skipped", "_case"].nunique()
+    cases = f"{table['_case'].nunique():,} in {plural(table['suite'].nunique(), 'suite')}"
+    for status, word in (("skipped", "skipped"), ("cancelled", "unfinished")):
+        if count := table.loc[table["status"] == status, "_case"].nunique():
+            cases += f", {count:,} of them {word}"
     return {
         "Date": _runs(table),
-        "Cases": f"{table['_case'].nunique():,} in {plural(table['suite'].nunique(), 'suite')}"
-        + (f", {skipped:,} of them skipped" if skipped else ""),
+        "Cases": cases,
         "Repeats": f"{fewest}" if fewest == most else f"{fewest} to {most}",
         "Responses": responses,
     }

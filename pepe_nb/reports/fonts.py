@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
-from pepe_nb.errors import warn
+from pepe_nb.notes import Note, warn
 
 
 def cover(chart: Figure) -> None:
@@ -19,11 +19,7 @@ def cover(chart: Figure) -> None:
     for text in texts:
         text.set_fontfamily([*text.get_fontfamily(), *families])
     if missing:
-        sample = "".join(map(chr, sorted(missing)[:8]))
-        warn([
-            f"No installed font has {sample}, so the chart shows boxes there. Install one that does, such as "
-            "Noto Sans CJK, or use pn.report, whose charts are written in the reader's own fonts."
-        ])  # fmt: skip
+        warn([Note("no_font", "".join(map(chr, sorted(missing)[:8])))])
 
 
 @cache

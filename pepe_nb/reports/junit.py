@@ -6,15 +6,15 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import pandas as pd
 
 from pepe_nb.analysis.diff import agent_of, why_not
-from pepe_nb.analysis.table import UNANSWERED, Row, detailed, distinct, rows_of
+from pepe_nb.analysis.table import UNANSWERED, Row, detailed, distinct, rows_of, without_keys
 from pepe_nb.errors import PepeError
 from pepe_nb.reports.transcript import calls_of, lines_of
 from pepe_nb.text import printable, shorten
 
 
 def to_junit(results: pd.DataFrame) -> bytes:
-    """A test per attempt. A cancelled one is an error, since CI shows a skipped test as green."""
-    table = detailed(results)
+    """A test per attempt. A cancelled or diverged one is an error of that type: CI shows a skip as green."""
+    table = without_keys(detailed(results))
     if table.empty:
         raise PepeError("There are no results, and CI would show an empty JUnit file as a pass.")
     if (table["status"] == "skipped").all():

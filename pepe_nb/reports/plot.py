@@ -24,7 +24,8 @@ def plot(
 
     Args:
         results: Any table with `suite`, `case`, `model` and `passed`; or a frame from `ws.traces()`,
-            `ws.conversations()`, `ws.steps()` or `ws.patterns()`.
+            `ws.conversations()`, `ws.steps()`, `ws.patterns()`, `ws.topics()`, `ws.changes()` or
+            `ws.history()`.
         kind: For results: `models` (pass rates with intervals), `heatmap` (suite by model), `assertions`
             (failures by assertion type), `cost` or `latency` (against pass rate), `pass_k`, or `history`
             (pass rate by run, for a concat of runs). For traffic: `tools` (calls and errors), `latency`,
@@ -35,20 +36,24 @@ def plot(
             rate, in `models`, `cost`, `latency` and `history`.
         width: In inches. Below 6 the chart is laid out for a phone; 4 fills one.
     """
-    from pepe_nb.reports import charts, fonts, traffic
+    from pepe_nb.reports import charts, fonts, overviews, traffic
 
     if not width >= 3:
         raise PepeError(f"A chart's width is in inches, from 3 up, not {width!r}.")
-    is_traffic = isinstance(results, pd.DataFrame) and not {"case", "passed"} <= set(results)
-    if is_traffic and (suited := traffic.default_kind(results)):
-        kinds = {"patterns": traffic.patterns} if suited == "patterns" else traffic.TRAFFIC
-        draw = kinds.get(suited if kind == "models" else kind)
-        if draw is None:
+    columns = set(results) if isinstance(results, pd.DataFrame) else set()
+    is_traffic = bool(columns) and not {"case", "passed"} <= columns
+    overview = next((draw for draw, needed in overviews.CHARTS.items() if needed <= columns), None)
+    if is_traffic and {"run_id", "pass_rate", "changed"} <= columns:
+        chart = charts.cases_by_run(results, width)
+    elif is_traffic and (suited := overview.__name__ if overview else traffic.default_kind(results)):
+        kind, kinds = suited if kind == "models" else kind, [suited] if overview else list(traffic.CHARTS)
+        if kind not in kinds:
             raise PepeError(f"Can't plot this table: {unknown('kind', str(kind), kinds)}")
         if metric is not None:
             raise PepeError("metric= is for results. For traffic, choose the kind latency or tokens.")
         require_columns(results, names_in(by))
-        chart = draw(results.reset_index(drop=True), names_in(by), width)
+        frame = results.reset_index(drop=True)
+        chart = overview(frame, width) if overview else traffic.CHARTS[kind](frame, names_in(by), width)
     else:
         if kind not in charts.CHARTS:
             raise PepeError(f"Can't plot these results: {unknown('kind', str(kind), charts.CHARTS)}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import pandas as pd
@@ -24,6 +24,9 @@ from pepe_nb.reports import transcript
 from pepe_nb.reports.findings import Findings
 from pepe_nb.reports.prompts import Line
 from pepe_nb.text import NO_MATH, plural, printable, shorten, to_html
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FAILURES_BYTES = 8 * limits.MB  # keeps the whole page under 10 MB
 _OPEN_CASES = 3  # so few failures are shown unfolded
@@ -67,7 +70,7 @@ def report(
 
 
 def _page(findings: Findings) -> str:
-    templates = _templates(_html)
+    templates = html_templates()
     macro = templates.get_template("failure.html").module.case_card  # type: ignore[attr-defined]
     cards = [card for group in (*findings.first, *findings.rest) for card in group.cards]
     few = len(cards) <= _OPEN_CASES
@@ -83,7 +86,6 @@ def _page(findings: Findings) -> str:
         drawn={card.row["_case"]: markup for card, markup in zip(cards, drawn, strict=False)},
         card_count=len(cards),
         few=few,
-        no_math=NO_MATH,
     )
 
 
@@ -96,8 +98,6 @@ def _within_budget(cards: Iterator[Markup]) -> Iterator[Markup]:
 
 
 def _charts(findings: Findings) -> list[Markup]:
-    from matplotlib import rc_context
-
     from pepe_nb.reports.charts import CHARTS, View
     from pepe_nb.reports.figure import PHONE_WIDTH
 
@@ -114,17 +114,24 @@ def _charts(findings: Findings) -> list[Markup]:
         "pass_k": table.groupby(["_who", "_case"]).size().groupby("_who").min().max() > 1,
         "history": table["run_id"].notna().all() and runs.max() > 1,
     }
-    drawings = []
+    return [as_svg(CHARTS[kind](view)) for kind, wanted in useful.items() if wanted]
+
+
+def as_svg(chart: "Figure") -> Markup:
+    from matplotlib import rc_context
+
+    out = io.StringIO()
     # Text stays text in the SVG, so the browser's fonts cover the scripts that matplotlib's lack.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "pepe"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for kind in (kind for kind, wanted in useful.items() if wanted):
-            chart, out = CHARTS[kind](view), io.StringIO()
-            chart.savefig(out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-            box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', out.getvalue(), re.DOTALL)[0]
-            title = to_html(" ".join(chart.texts[0].get_text().split()))
-            drawings.append(Markup(f'<svg {box} role="img" aria-label="{title}">{body}'))
-    return drawings
+        chart.savefig(out, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    box, body = re.findall(r'<svg [^>]*(viewBox="[^"]*")[^>]*>(.*)', out.getvalue(), re.DOTALL)[0]
+    title = to_html(" ".join(chart.texts[0].get_text().split()))
+    return Markup(f'<svg {box} role="img" aria-label="{title}">{body}')
+
+
+def html_templates() -> jinja2.Environment:
+    return _templates(_html)
 
 
 def _comment(findings: Findings) -> str:
@@ -177,6 +184,7 @@ def _templates(escape: Callable[[Any], str]) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    templates.globals["no_math"] = NO_MATH
     templates.filters |= {
         "percent": display.percent,
         "dollars": display.dollars,

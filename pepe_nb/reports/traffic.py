@@ -1,4 +1,4 @@
-"""Charts of real traffic: the traces, conversations, steps and patterns frames."""
+"""Charts of real traffic: the traces, conversations and steps frames."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,38 +12,15 @@ from pepe_nb.analysis import agents, display
 from pepe_nb.analysis.table import lists, numbers, typed
 from pepe_nb.errors import PepeError
 from pepe_nb.reports import figure
-from pepe_nb.reports.figure import BLUE, MOST_ROWS, ORANGE, RULE, Chart, new_chart
+from pepe_nb.reports.figure import BLUE, MOST_ROWS, ORANGE, RULE, Chart, new_chart, row_chart
 from pepe_nb.text import plural
 
 _PERIODS = {"minute": "1min", "hour": "1h", "day": "1D", "week": "7D", "30 days": "30D", "year": "365D"}
 _MOST_BARS = 62
-_MOST_PATTERNS = 15
-
-
-def patterns(frame: pd.DataFrame, by: list[str], width: float) -> Chart:
-    title, shown = "What the bad ones share", frame.head(_MOST_PATTERNS)
-    if shown.empty:
-        return figure.blank_chart(title, "No pattern tells the bad conversations from the good.", width)
-    subtitle = (
-        "Share of bad (orange circle) and good (blue square) conversations. Faint ones could be chance."
-    )
-    if len(shown) < len(frame):
-        subtitle += f" The first {len(shown)} of {len(frame):,}."
-    names, places = shown["pattern"].tolist(), range(len(shown))
-    bad, good, p_values = (numbers(shown, name) for name in ("bad_share", "good_share", "p_value"))
-    chart, axes = new_chart(title, subtitle, 0.4 + figure.rows_height(names, width), width)
-    strength: Any = np.where(p_values < 0.05, 1, 0.35)
-    axes.hlines(places, good, bad, color=RULE, linewidth=3, zorder=1)
-    axes.scatter(bad, places, s=60, color=ORANGE, alpha=strength, linewidths=0, zorder=3)
-    axes.scatter(good, places, s=50, color=BLUE, marker="s", alpha=strength, linewidths=0, zorder=2)
-    figure.rate_axis(axes, "x")
-    figure.name_rows(axes, names)
-    figure.note_rows(axes, (f"p {display.p_value(value)}" for value in p_values))
-    return chart
 
 
 def tools(frame: pd.DataFrame, by: list[str], width: float) -> Chart:
-    if of_steps := _is_steps(frame):
+    if _is_steps(frame):
         calls = frame[frame["kind"] == "tool"]
         failed = calls["status"].notna() & (calls["status"] != "ok")
         title, subtitle = "Tool use and errors", "Calls to each tool. Orange ones failed or never ran."
@@ -60,18 +37,16 @@ def tools(frame: pd.DataFrame, by: list[str], width: float) -> Chart:
         return figure.blank_chart(title, "No tool was called.", width)
     groups = failed.groupby(agents.labels(calls, [*by, "name"]).to_numpy(), sort=False)
     counts = groups.agg(["size", "sum"]).sort_values("size", ascending=False, kind="stable")
-    if len(counts) > MOST_ROWS:
-        subtitle += f" The {MOST_ROWS} most used of {len(counts):,}."
+    subtitle += figure.only(len(counts), "most used")
     counts = counts.head(MOST_ROWS)
-    names, places = counts.index.tolist(), range(len(counts))
-    chart, axes = new_chart(title, subtitle, 0.2 + figure.rows_height(names, width), width)
+    notes = (
+        figure.joined([f"{n:,}", f"{bad:,} failed" if bad else ""], width) for n, bad in counts.to_numpy()
+    )
+    chart, axes = row_chart(title, subtitle, counts.index.tolist(), width, notes, room=0.2)
+    places = range(len(counts))
     axes.barh(places, counts["size"] - counts["sum"], left=counts["sum"], height=0.6, color=BLUE)
     axes.barh(places, counts["sum"], height=0.6, color=ORANGE)
     axes.set_xticks([])
-    figure.name_rows(axes, names)
-    gap = "\n" if figure.is_narrow(width) else ", "
-    notes = (f"{n:,}" + (f"{gap}{bad:,} failed" if of_steps and bad else "") for n, bad in counts.to_numpy())
-    figure.note_rows(axes, notes)
     return chart
 
 
@@ -150,18 +125,15 @@ def _spread(
     subtitle = "Dot: median. Thick line: the middle half. Thin line: 5th to 95th percentile."
     if unknown := int(pd.DataFrame(series).isna().all(axis=1).sum()):
         subtitle += f" Unknown for {plural(unknown, unit)}."
-    if len(parts) > MOST_ROWS:
-        subtitle += f" The {MOST_ROWS} commonest of {len(parts):,}."
+    subtitle += figure.only(len(parts), "commonest")
     names = sorted(parts, key=lambda name: -len(parts[name]))[:MOST_ROWS]
     marks = np.array([parts[name].quantile([0.05, 0.25, 0.5, 0.75, 0.95]) for name in names]).T
-    chart, axes = new_chart(title, subtitle, 0.6 + figure.rows_height(names, width), width)
+    chart, axes = row_chart(title, subtitle, names, width, map(write, marks[2]), room=0.6)
     places = range(len(names))
     axes.hlines(places, marks[0], marks[4], color=BLUE, linewidth=1.2, alpha=0.6)
     axes.hlines(places, marks[1], marks[3], color=BLUE, linewidth=6, alpha=0.4)
     axes.plot(marks[2], places, "o", color=BLUE, markersize=7)
     figure.amount_axis(axes, marks[0].min(), marks[4].max(), write, "")
-    figure.name_rows(axes, names)
-    figure.note_rows(axes, map(write, marks[2]))
     return chart
 
 
@@ -182,8 +154,6 @@ def _need(frame: pd.DataFrame, *names: str) -> None:
 
 def default_kind(frame: pd.DataFrame) -> str | None:
     """The chart that suits a frame of traffic best; None if it is no such frame."""
-    if {"pattern", "bad_share", "good_share"} <= set(frame):
-        return "patterns"
     if _is_steps(frame):
         return "tools"
     if "outcome" in frame:
@@ -191,7 +161,7 @@ def default_kind(frame: pd.DataFrame) -> str | None:
     return None
 
 
-TRAFFIC: dict[str, Callable[[pd.DataFrame, list[str], float], Chart]] = {
+CHARTS: dict[str, Callable[[pd.DataFrame, list[str], float], Chart]] = {
     "tools": tools,
     "latency": latency,
     "tokens": tokens,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pepe_nb.analysis.table import Row
-from pepe_nb.reports.cells import as_json
+from pepe_nb.tables.cells import as_json
 from pepe_nb.text import shorten
 
 _FEW_CALLS = 4

@@ -15,6 +15,7 @@ from pepe_nb.errors import PepeError
 T = TypeVar("T")
 _SLICE_SECONDS = 0.1
 _STOP_SECONDS = 3.0
+_LEAVE_SECONDS = 70.0  # for work that was stopped to leave its environments
 # One loop serves every run, so an agent's async clients still work the second time. A fork needs its own.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _lock = threading.Lock()
@@ -44,26 +45,34 @@ def wait_for(
         raise PepeError(
             "An async agent or tool can't make a blocking pepe_nb call. Use `await ws.arun(...)`."
         )
-    future = asyncio.run_coroutine_threadsafe(work, background)
-    heard = [time.monotonic()]
+    heard, go = [time.monotonic()], concurrent.futures.Future[None]()
+
+    async def on_go() -> T:
+        await asyncio.wrap_future(go)  # so that nothing runs until a Ctrl-C would be caught
+        return await work
+
+    future = asyncio.run_coroutine_threadsafe(on_go(), background)
     try:
+        go.set_result(None)
         while not concurrent.futures.wait([future], _SLICE_SECONDS).done:
             tick()
             background.call_soon_threadsafe(lambda: heard.__setitem__(0, time.monotonic()))
             if time.monotonic() - heard[0] > patience + _STOP_SECONDS and not _responds(background):
-                (stop or future.cancel)()
-                raise PepeError(
-                    "An async agent or tool has blocked the event loop past the deadline, so the run was "
-                    "given up; what finished is in ws.results(). Make it a plain def, which gets a thread."
-                )
-    except KeyboardInterrupt:
+                break
+    except BaseException as error:  # Ctrl-C, or whatever else ends the caller, such as pytest's timeout
         (stop or future.cancel)()
         with suppress(KeyboardInterrupt):  # a second Ctrl-C means "don't wait"
-            if _responds(background) and stop:
-                concurrent.futures.wait([future], _STOP_SECONDS)
-        if stop is None:
+            if stop and _responds(background):
+                concurrent.futures.wait([future], _LEAVE_SECONDS)
+        if stop is None or not isinstance(error, KeyboardInterrupt):
             raise
         return None
+    if not future.done():
+        (stop or future.cancel)()
+        raise PepeError(
+            "An async agent or tool has blocked the event loop past the deadline, so the run was "
+            "given up; what finished is in ws.results(). Make it a plain def, which gets a thread."
+        )
     return future.result()
 
 
@@ -115,7 +124,7 @@ def _nested(
     except KeyboardInterrupt:
         # Leaving the nested loop doesn't end the task: the kernel's loop would go on running it.
         (stop or task.cancel)()
-        loop.run_until_complete(asyncio.wait([task], timeout=_STOP_SECONDS))
+        loop.run_until_complete(asyncio.wait([task], timeout=_LEAVE_SECONDS))
         if stop is None:
             raise
         return None

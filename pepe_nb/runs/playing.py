@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import BrokenExecutor, Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pepe_nb.agents.player import NO_MODEL, Clients, Player, Scene
+from pepe_nb.agents.player import NO_MODEL, Clients, Player
+from pepe_nb.agents.session import Session
+from pepe_nb.errors import Fault, describe
 from pepe_nb.models.client import Cache
-from pepe_nb.models.faults import Fault
-from pepe_nb.recording.turn import Turn, describe
-from pepe_nb.runs.user import User
+from pepe_nb.recording.turn import Turn
+from pepe_nb.runs.customer import Customer
+from pepe_nb.suites.case import Case, recordings_hash
+from pepe_nb.tools.environment import ToolRules
 from pepe_nb.traces.conversation import conversation_id
 from pepe_nb.traces.message import Earlier
 from pepe_nb.traces.step import Step
@@ -35,18 +38,23 @@ class Try:
     """One try at a case. It pickles, to reach an executor's workers."""
 
     player: Player
-    scene: Scene
-    user: User
+    case: Case | None  # None for `ws.ask`, whose turn is real traffic
+    repeat: int
+    rules: ToolRules
+    customer: Customer
     earlier: Earlier
     timeout: float
-    source: str = "eval"
     _turns: list[Trace] = field(default_factory=list)
     _open: Turn | None = None
 
     async def play(self, clients: Clients) -> Played:
         deadline = Deadline(self.timeout)
-        self._begin(self.user.recorded[0])
-        return self._end(await within(deadline, self._converse(clients, deadline), self._abandon))
+        session = Session(self.player, self.case, self.repeat, self.rules, clients)
+        try:
+            failure = await within(deadline, self._converse(session, clients, deadline), self._abandon)
+        finally:
+            await session.close()  # outside the deadline, so that the environment is always left
+        return self._end(failure)
 
     async def play_alone(self, cache: Cache | None = None) -> Played:
         clients = Clients(cache)
@@ -63,21 +71,23 @@ class Try:
             # The last argument keeps Dask from taking two equal tries for one task.
             played.append(await asyncio.wrap_future(executor.submit(_in_worker, self, new_id())))
 
-        deadline = Deadline(self.timeout * 2 * self.user.most_turns * queue + _WORKER_GRACE_SECONDS)
+        deadline = Deadline(self.timeout * 2 * self.customer.most_turns * queue + _WORKER_GRACE_SECONDS)
         if not (failure := await within(deadline, submit())):
             return played[0]
         advice = ""
         if "pickl" in describe(failure).lower():
             advice = "; define the agent and its tools at the top of a module"
         scope = "model" if isinstance(failure, BrokenExecutor) or advice else "case"
-        lost = Try(self.player, self.scene, self.user, self.earlier, self.timeout)
-        lost._begin(self.user.recorded[0])
-        return lost._end(Fault(f"the executor failed: {describe(failure)}{advice}", scope))
+        return replace(self, _turns=[])._end(
+            Fault(f"the executor failed: {describe(failure)}{advice}", scope)
+        )
 
-    async def _converse(self, clients: Clients, deadline: "Deadline") -> None:
-        async with self.player.session(self.scene, clients) as answer:
+    async def _converse(self, session: Session, clients: Clients, deadline: "Deadline") -> None:
+        async with session.opened() as answer:
             deadline.renew()
-            self._begin(self.user.recorded[0])  # afresh: starting a tool server is no time of the turn's
+            self._begin(
+                self.customer.recorded[0]
+            )  # only now: starting a tool server is no time of the turn's
             while turn := self._open:
                 await answer(turn)
                 deadline.renew()
@@ -85,36 +95,46 @@ class Try:
                 self._open = None
                 if trace.problem:
                     return
-                prompt = await self.user.next(self._turns, clients, self.scene.repeat)
+                prompt = await self.customer.next(self._turns, clients, self.repeat)
                 deadline.renew()
                 if prompt is not None:
                     self.earlier = self.earlier.plus(trace.messages())
                     self._begin(prompt)
+        if session.state and self.case:
+            session.state.data["recordings"] = recordings_hash(self.case)  # which a rescore holds it to
+            self._turns[-1].steps.append(session.state)
 
     def _begin(self, prompt: str) -> None:
         model = None if self.player.label == NO_MODEL else self.player.label
         self._open = Turn(
-            prompt, agent=self.player.name, model=model, source=self.source, earlier=self.earlier
+            prompt,
+            agent=self.player.name,
+            model=model,
+            source="eval" if self.case else "manual",
+            earlier=self.earlier,
         )
         self._open.is_replay = True
+        self._open.steps += [self.customer.mark] if self.customer.mark else []
 
     def _abandon(self) -> None:
         if self._open:
             self._open.abandoned = True
 
     def _end(self, failure: BaseException | None) -> Played:
+        if not (self._turns or self._open):  # it failed before its first turn
+            self._begin(self.customer.recorded[0])
         turns = [*self._turns, *([self._open.finish()] if self._open else [])]
         if failure:
             # Kept on the trace even if it came between turns, so that no rescore takes it for finished.
             last, scope = turns[-1], failure.scope if isinstance(failure, Fault) else "case"
             last.outcome, last.error = "error", describe(failure)
-            if self._open is None and isinstance(failure, Late) and self.user.actor:
+            if self._open is None and isinstance(failure, Late) and self.customer.actor:
                 last.error = f"the simulated user {last.error}"
             last.steps.append(Step("error", text=last.error, reason=scope))
-        if self.scene.case and self.scene.case.is_conversation:
+        if self.case and self.case.is_conversation:
             for number, turn in enumerate(turns, 1):
                 turn.conversation, turn.turn = conversation_id(turns[0].id), number
-        return Played(turns, self.user.spent)
+        return Played(turns, self.customer.spent)
 
 
 class Late(Fault):

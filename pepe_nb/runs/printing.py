@@ -21,7 +21,8 @@ def say(text: str = "", style: str | None = None, *, error: bool = False) -> Non
     text, encoding = printable(text), getattr(stream, "encoding", None) or "utf-8"
     plain = {ord(mark): word for mark, word in _PLAIN_MARKS.items() if not mark.encode(encoding, "ignore")}
     text = text.translate(plain).encode(encoding, "replace").decode(encoding)
-    if style and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
+    terminal = getattr(stream, "rich_proxied_file", stream)  # under a progress bar, rich stands in for it
+    if style and terminal.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         text = f"\x1b[{_COLOURS[style]}m{text}\x1b[0m"
     try:
         print(text, file=stream, flush=True)
@@ -96,6 +97,8 @@ class Printer:
         excuses = set(map(_excuse, (attempt for attempt in tries if attempt["status"] != "passed")))
         if passed == len(tries):
             say(f"  ✓ {name}", "green")
+        elif {attempt["status"] for attempt in tries} <= {"passed", "diverged"}:
+            say(f"  ? {name}  (diverged)", "yellow")
         elif None in excuses:
             say(f"  ✗ {name}", "red")
         else:
@@ -119,6 +122,8 @@ def _excuse(row: Row) -> str | None:
 
 def _score(rows: Sequence[Row]) -> str:
     counts = Counter(_excuse(row) or row["status"] for row in rows)
-    others = [f"{counts[kind]} {kind}" for kind in ("cancelled", "skipped", "flaky") if counts[kind]]
+    others = [
+        f"{counts[kind]} {kind}" for kind in ("diverged", "cancelled", "skipped", "flaky") if counts[kind]
+    ]
     known = [plural(counts["known failure"], "known failure")] if counts["known failure"] else []
     return ", ".join([f"{counts['passed']}/{len(rows)} passed", *others, *known])

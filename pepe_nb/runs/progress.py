@@ -12,17 +12,15 @@ State = Callable[[], tuple[int, int, str]]  # how much is done, out of how much,
 def tally(counts: Counter[str], total: int) -> str:
     others = [
         f"{counts[status]:,} {word}"
-        for status, word in (("failed", "failed"), ("error", "errored"), ("skipped", "skipped"))
+        for status, word in (
+            ("failed", "failed"),
+            ("diverged", "diverged"),
+            ("error", "errored"),
+            ("skipped", "skipped"),
+        )
         if counts[status]
     ]
     return " · ".join([f"{counts.total():,} of {total:,} done", f"{counts['passed']:,} passed", *others])
-
-
-@contextmanager
-def progress_bar(counts: Counter[str], total: int, *, show: bool) -> Iterator[Callable[[], None]]:
-    """Yield a function that redraws a run's bar from `counts`."""
-    with bar(lambda: (counts.copy().total(), total, tally(counts.copy(), total)), show=show) as draw:
-        yield draw
 
 
 @contextmanager

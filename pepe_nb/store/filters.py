@@ -2,59 +2,56 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import digest
-from pepe_nb.store.sql import AMONG, among, dumps
+from pepe_nb.jsonio import digest, dumps
+from pepe_nb.store.sql import AMONG, among
 from pepe_nb.store.words import as_match, words_of
 from pepe_nb.text import clean
 
 Names = str | Iterable[str] | None
+Topics = int | str | Iterable[int | str] | None
 When = str | date | datetime | None
 
 _LABELS = {"good": "good", "bad": "bad", "none": None, "unlabelled": None}
+NO_TOPIC = "none"
+_SURELY_ID = 6  # characters; a shorter text to search for may start a replay's id by chance
 _LONGEST_FACT = 200  # characters; a longer value is indexed by its hash
-
-
-def _means(meaning: str, value: str = "NAME") -> dict[str, str]:
-    return {"meaning": meaning, "value": value}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TraceFilter:
-    """Which traces. Names match exactly, and a list means any of them.
+    """Which traces. Names match exactly, and a list means any of them. `ws.traces` says what each means.
 
     A conversation matches if each filter holds for some turn. Its label and outcome are those of the whole.
-    The fields with a meaning are the arguments of every listing, and the flags of every such command.
+    Replays match only if they are asked for: by source, by id, or with `replays`.
     """
 
-    agent: Names = field(default=None, metadata=_means("A handle such as harbor/support, or its last part."))
-    source: Names = field(default=None, metadata=_means("A channel or format. Replays have the source eval."))
-    outcome: Names = field(default=None, metadata=_means("ok, error, or what the source recorded."))
-    tool: Names = field(default=None, metadata=_means("A tool that was called."))
-    project: Names = field(default=None, metadata=_means("A Pepe project."))
-    search: str | None = field(
-        default=None,
-        metadata=_means("Text in the prompt or reply, in any letter case, or an id's start.", "TEXT"),
-    )
-    find: str | None = field(
-        default=None,
-        metadata=_means("Words that must all be in the prompts, replies, tool calls or notes.", "WORDS"),
-    )
-    since: When = field(default=None, metadata=_means("A date or time, in UTC unless it has a zone.", "TIME"))
-    until: When = field(default=None, metadata=_means("Like since. A date includes its whole day.", "TIME"))
-    conversation: Names = field(default=None, metadata=_means("A conversation's id, or its start.", "ID"))
-    label: Names = field(default=None, metadata=_means("good, bad, or none for the unlabelled.", "LABEL"))
-    flag: Names = field(default=None, metadata=_means("A flag that marks what is worth reading first."))
-    meta: Mapping[str, Any] | None = field(
-        default=None, metadata=_means("Values that the source's own fields must have.", "KEY=VALUE")
-    )
+    agent: Names = None
+    source: Names = None
+    outcome: Names = None
+    tool: Names = None
+    project: Names = None
+    search: str | None = None
+    find: str | None = None
+    since: When = None
+    until: When = None
+    conversation: Names = None
+    label: Names = None
+    flag: Names = None
+    topic: Topics = None
+    meta: Mapping[str, Any] | None = None
     ids: Names = None  # of traces or of conversations
     without_ids: Names = None
-    replays: bool = True
+    replays: bool = False
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "TraceFilter":
+        """The filters among a table's arguments. Each table writes them all out, for editors to offer."""
+        return cls(**{name: arguments[name] for name in FILTERS})
 
     def __post_init__(self) -> None:
         for key, value in vars(self).items():
@@ -64,8 +61,8 @@ class TraceFilter:
             raise PepeError(f'meta must be a dict, such as {{"topic": "refunds"}}, not {self.meta!r:.60}.')
 
 
-EVERYTHING, TRAFFIC = TraceFilter(), TraceFilter(replays=False)
-
+FILTERS = [field.name for field in fields(TraceFilter) if field.name not in ("ids", "without_ids", "replays")]
+TRAFFIC, EVERYTHING = TraceFilter(), TraceFilter(replays=True)
 
 # Ends each condition that reads many traces, so that a query can be narrowed to a range of their `n`.
 ANYWHERE = "/* anywhere */ NOT NULL"
@@ -87,8 +84,7 @@ def trace_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[
     """Conditions on `traces`. `noted` has, for each word to find, the ids whose notes hold it."""
     if named := [*_of_agents(where), *_of_calls(where), *_of_outcome(where.outcome)]:
         yield _shaped(joined(named))
-    if not where.replays:
-        yield Term("shape NOT IN (SELECT n FROM shapes WHERE source = 'eval')", [])
+    yield from map(_negated, _unwanted_replays(where))
     yield from _of_turns(where)
     words = words_of(str(where.find or ""))
     if plain := [word for word in words if not noted[word]]:
@@ -100,6 +96,8 @@ def trace_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> Iterator[
         yield _inside("n IN ({})", _turns_of(where.ids))
     if where.without_ids is not None:
         yield _inside("n NOT IN ({})", _turns_of(where.without_ids))
+    if where.topic is not None:
+        yield _inside("thread IN (SELECT n FROM conversations WHERE {})", _in_topics(where.topic))
     yield from _labelled(where.label)
 
 
@@ -112,8 +110,7 @@ def conversation_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> It
     yield from map(_in_some_turn, terms)
     if where.without_ids is not None:
         yield _negated(_in_some_turn(_inside("n IN ({})", _turns_of(where.without_ids))))
-    if not where.replays:
-        yield _negated(_in_some_turn(_REPLAYED))
+    yield from (_negated(_in_some_turn(term)) for term in _unwanted_replays(where))
     if where.outcome is not None:
         wanted = listed(where.outcome)
         either = [
@@ -124,6 +121,8 @@ def conversation_terms(where: TraceFilter, noted: Mapping[str, list[str]]) -> It
         yield joined(either, "OR")
     if where.conversation is not None:
         yield _starting(where.conversation)
+    if where.topic is not None:
+        yield _in_topics(where.topic)
     yield from _labelled(where.label)
 
 
@@ -146,7 +145,17 @@ def _negated(term: Term) -> Term:
     return _inside("NOT ({})", term)
 
 
-_REPLAYED = _shaped(Term("source = 'eval'", []))
+def _unwanted_replays(where: TraceFilter) -> Iterator[Term]:
+    if where.replays or any(asked is not None for asked in (where.source, where.ids, where.conversation)):
+        return
+    replayed, needle = _shaped(Term("source = 'eval'", [])), clean(str(where.search or "")).strip()
+    if len(needle) < _SURELY_ID:
+        yield replayed
+    else:
+        named = Term(
+            "thread NOT IN (SELECT thread FROM traces WHERE id BETWEEN ? AND ? || '~')", [needle] * 2
+        )
+        yield joined([replayed, named])
 
 
 def _of_agents(where: TraceFilter) -> Iterator[Term]:
@@ -170,13 +179,13 @@ def _of_outcome(wanted: Names) -> Iterator[Term]:
 
 
 def _of_turns(where: TraceFilter) -> Iterator[Term]:
-    times = [Term("at >= ?", [_seconds(where.since, end=False)])] if where.since is not None else []
-    times += [Term("at <= ?", [_seconds(where.until, end=True)])] if where.until is not None else []
+    times = [Term("at >= ?", [seconds_at(where.since)])] if where.since is not None else []
+    times += [Term("at <= ?", [seconds_at(where.until, end=True)])] if where.until is not None else []
     if times:
         yield joined(times)
     if needle := clean(str(where.search or "")).strip():
-        said = "SELECT holds(prompt, ?) OR holds(reply, ?) FROM contents WHERE contents.n = traces.n"
-        yield Term(f"instr(id, ?) = 1 OR ({said})", [needle, *[needle.casefold()] * 2])
+        said = "SELECT holds(?, prompt, reply, session, model) FROM contents WHERE contents.n = traces.n"
+        yield Term(f"instr(id, ?) = 1 OR ({said})", [needle, needle.casefold()])
     yield from _of_meta(where.meta or {})
     if where.flag is not None:
         yield Term(
@@ -209,6 +218,23 @@ def _turns_of(ids: str | Iterable[str]) -> Term:
 def _starting(ids: str | Iterable[str]) -> Term:
     found = "SELECT c.n FROM json_each(?) CROSS JOIN conversations c ON c.id BETWEEN value AND value || '~'"
     return Term(f"n IN ({found})", among(filter(None, (key.strip() for key in listed(ids)))))
+
+
+def _in_topics(topics: Topics) -> Term:
+    """By id or name. A topic that was merged into another stands for both."""
+    keys, whole = topic_keys(topics), "coalesce(counts_as, id)"
+    named = f"SELECT {whole} FROM topics WHERE '' || id {AMONG} OR coalesce(name, reworded, words) {AMONG}"
+    members = (
+        f"SELECT id FROM topic_members WHERE topic IN (SELECT id FROM topics WHERE {whole} IN ({named}))"
+    )
+    if NO_TOPIC in keys:
+        members += " OR topic IS NULL"
+    return Term(f"id IN ({members})", among(keys) * 2)
+
+
+def topic_keys(topics: Topics) -> list[str]:
+    """Ids and names as text. A row of a frame may have made 3.0 of an id."""
+    return [value.strip() for _, value in facts_of({"topic": topics})]
 
 
 def _labelled(labels: Names) -> Iterator[Term]:
@@ -244,7 +270,7 @@ def listed(names: str | Iterable[str]) -> list[str]:
     return [clean(str(name)) for name in (names if several else [names])]
 
 
-def _seconds(when: str | date | datetime, *, end: bool) -> float:
+def seconds_at(when: str | date | datetime, *, end: bool = False) -> float:
     if not isinstance(when, date):
         text = str(when).strip()
         try:

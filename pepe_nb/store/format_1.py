@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from pepe_nb.store.sql import chunks, safe_dumps
+from pepe_nb.store.sql import chunks
 from pepe_nb.store.writer import write_traces
-from pepe_nb.text import may_hold
 from pepe_nb.traces.conversation import conversation_id, session_id
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.trace import Trace
@@ -31,18 +30,6 @@ def carry_over(db: sqlite3.Connection, secrets: list[str]) -> None:
         WHERE source = 'eval'
     """
     db.executemany("UPDATE conversations SET run = ? WHERE n = ?", db.execute(replayed).fetchall())
-    if secrets:
-        _hide_keys(db, secrets)
-
-
-def _hide_keys(db: sqlite3.Connection, secrets: list[str]) -> None:
-    """Format 1 could hold a key in a run's settings, a result or a cached response."""
-    db.create_function("holds_key", 1, lambda text: bool(may_hold(text, secrets)))
-    db.create_function("hidden", 1, lambda text: safe_dumps(json.loads(text), secrets))
-    for table, column in (("runs", "settings"), ("results", "data")):
-        found = f"json_valid({column}) AND holds_key({column})"
-        db.execute(f"UPDATE {table} SET {column} = hidden({column}) WHERE {found}")
-    db.execute("DELETE FROM responses WHERE holds_key(response)")
 
 
 def _traces(db: sqlite3.Connection) -> Iterator[Trace]:
@@ -56,7 +43,8 @@ def _traces(db: sqlite3.Connection) -> Iterator[Trace]:
                 whole = trace.source in _CHAT_LOGS
                 trace.verdict = SourceVerdict(label="bad", note=trace.error, whole=whole, made_from=(key,))
                 # `"error": true` left the same words as `"success": false`, and may have been a crash.
-                trace.scored_down = key == "reward" or trace.reply is not None
+                if key == "reward" or trace.reply is not None:
+                    trace.outcome, trace.error = "ok", None
         yield trace
 
 

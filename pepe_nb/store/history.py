@@ -1,21 +1,23 @@
-"""Stored runs and their results."""
+"""Stored runs and their results, and the model responses kept for `cache=True`."""
 
 import json
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from pepe_nb.checks.noise import beyond_noise
 from pepe_nb.errors import PepeError
 from pepe_nb.store.database import Database
 from pepe_nb.store.packing import forget_unused
 from pepe_nb.store.sql import safe_dumps
 from pepe_nb.store.writer import delete_conversations, write_traces
+from pepe_nb.text import hide
 from pepe_nb.traces.trace import Trace
 
 _PUT = "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)"
-_COUNTS = ("attempts", "passed", "failed", "errors", "cancelled", "skipped", "excused", "cost")
+_COUNTS = ("attempts", "passed", "failed", "errors", "diverged", "cancelled", "skipped", "excused", "cost")
 
 
 class History:
@@ -31,6 +33,12 @@ class History:
         with self._database.write() as db:
             db.execute("INSERT INTO runs VALUES (?, ?, ?)", (run_id, at, safe_dumps(settings, secrets)))
             db.executemany(_PUT, values)
+
+    def amend(self, run_id: str, key: str, value: Any) -> None:
+        """Replace one of a run's settings."""
+        query = "UPDATE runs SET settings = json_set(settings, ?, json(?)) WHERE id = ?"
+        with self._database.write() as db:
+            db.execute(query, (f"$.{key}", safe_dumps(value, self._database.secrets()), run_id))
 
     def put(self, position: int, row: dict[str, Any], traces: list[Trace]) -> None:
         """Queue an attempt's row, and the turns that it replayed, for `flush`."""
@@ -70,7 +78,8 @@ class History:
         """A row for each run, newest first."""
         query = """
             SELECT id, at, settings, count(*), sum(status = 'passed'), sum(status = 'failed'),
-                sum(status = 'error'), sum(status = 'cancelled'), sum(status = 'skipped'), sum(excused),
+                sum(status = 'error'), sum(status = 'diverged'), sum(status = 'cancelled'),
+                sum(status = 'skipped'), sum(excused),
                 CASE WHEN sum(cost IS NULL AND status != 'skipped') = 0 THEN sum(cost) END
             FROM runs JOIN results ON run_id = id GROUP BY id ORDER BY at DESC
         """
@@ -82,9 +91,17 @@ class History:
             row |= zip(_COUNTS, counts, strict=True)
             tried, fine = row["attempts"] - row["skipped"], row["passed"] + row.pop("excused")
             row["pass_rate"] = row["passed"] / tried if tried else None
-            row["status"] = "incomplete" if row["cancelled"] else "passed" if fine == tried else "failed"
-            rows.append(row if tried else row | {"status": "skipped"})
+            row["status"] = _status(row, tried, fine)
+            if row["status"] == "passed" and row["failed"] and self._too_flaky(run_id):
+                row["status"] = "failed"
+            rows.append(row)
         return rows
+
+    def _too_flaky(self, run_id: str) -> bool:
+        by_agent = defaultdict(list)
+        for row in self.results(run_id):
+            by_agent[row.get("variant"), row.get("model")].append(row)
+        return any(map(beyond_noise, by_agent.values()))
 
     def delete(self, run_id: str) -> None:
         """Delete a run, and the replays that no other run refers to. Real traffic and labels stay."""
@@ -101,6 +118,16 @@ class History:
                 forget_unused(db)
 
 
+def _status(counts: dict[str, Any], tried: int, fine: int) -> str:
+    if not tried:
+        return "skipped"
+    if counts["cancelled"]:
+        return "incomplete"
+    if fine == tried:
+        return "passed"
+    return "diverged" if fine + counts["diverged"] == tried else "failed"
+
+
 def _values(position: int, row: dict[str, Any], secrets: list[str]) -> tuple[Any, ...]:
     excused = row["status"] == "failed" and bool(row.get("known_failure") or row.get("flaky"))
     return (
@@ -112,3 +139,27 @@ def _values(position: int, row: dict[str, Any], secrets: list[str]) -> tuple[Any
         safe_dumps(row, secrets),
         excused,
     )
+
+
+class Responses:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: str) -> tuple[Any, float] | None:
+        """The response's body, and how long it took when it was made."""
+        with self._database.read() as db:
+            row = db.execute("SELECT response, seconds FROM responses WHERE key = ?", (key,)).fetchone()
+        return (json.loads(row[0]), row[1]) if row else None
+
+    def put(self, key: str, response: Any, seconds: float) -> None:
+        """Keep it, unless it holds a key: with that hidden, a leak would pass when it is replayed."""
+        body = json.dumps(response)
+        if hide(body, self._database.secrets()) == body:
+            with self._database.write() as db:
+                db.execute("INSERT OR REPLACE INTO responses VALUES (?, ?, ?)", (key, body, seconds))
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Everything kept, as the lines of a recordings file."""
+        with self._database.read() as db:
+            rows = db.execute("SELECT * FROM responses ORDER BY key").fetchall()
+        return [{"key": key, "response": json.loads(body), "seconds": seconds} for key, body, seconds in rows]

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,13 @@ from pepe_nb.traces.trace import Trace
 Progress = Callable[[int, int], None]  # traces done, of how many
 
 _STEP = 10_000  # traces in a transaction
+
+
+def show_progress(done: int, total: int) -> None:
+    """One line that counts up, in a notebook or a terminal."""
+    if sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        text = f"\rIndexing traces for this kind of filter, once: {done:,} of {total:,}"
+        print(text, end="\n" if done == total else "", file=sys.stderr, flush=True)
 
 
 @dataclass(frozen=True)
@@ -37,10 +45,11 @@ class Index:
                 if done >= last:
                     return
                 upto = min(done + _STEP, last)
-                traces = self.read(db, done, upto)
+                traces, count = self.read(db, done, upto), _count(db, done, upto)
             rows = [row for trace in traces for row in self.entries(*trace)]
             with database.write(create=False) as db:
-                if self._done(db) == done:  # or another process has done this part
+                # Another process may have done this part, or deleted some of it.
+                if self._done(db) == done and _count(db, done, upto) == count:
                     if not done:
                         db.execute(self.clear)
                     db.executemany(self.insert, rows)
@@ -54,6 +63,10 @@ class Index:
         return int(db.execute(query, (self.name, self.version)).fetchone()[0])
 
 
+def _count(db: sqlite3.Connection, after: int, upto: int) -> int:
+    return int(db.execute("SELECT count(*) FROM traces WHERE n > ? AND n <= ?", (after, upto)).fetchone()[0])
+
+
 def _columns(names: str) -> Callable[[sqlite3.Connection, int, int], list[Any]]:
     return lambda db, *ends: db.execute(
         f"SELECT n, {names} FROM contents WHERE n > ? AND n <= ?", ends
@@ -62,8 +75,8 @@ def _columns(names: str) -> Callable[[sqlite3.Connection, int, int], list[Any]]:
 
 WORDS = Index(
     "words",
-    "1",
-    _columns("prompt, reply, error, verdict, data"),
+    "2",
+    _columns("verdict, data, prompt, reply, error, session, model"),
     lambda n, *row: [(n, text_of(*row))],
     "INSERT INTO words (rowid, text) VALUES (?, ?)",
     "INSERT INTO words (words) VALUES ('delete-all')",
@@ -76,6 +89,12 @@ FACTS = Index(
     "INSERT OR IGNORE INTO facts VALUES (?, ?, ?)",
     "DELETE FROM facts",
 )
+
+
+def forget_all(db: sqlite3.Connection) -> None:
+    """Empty every index, each to be built again when it is next needed."""
+    for statement in (WORDS.clear, FACTS.clear, "DELETE FROM flags", "DELETE FROM indexed"):
+        db.execute(statement)
 
 
 class FlagRules(NamedTuple):

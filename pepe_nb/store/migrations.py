@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import suppress
 
 from pepe_nb.errors import PepeError
+from pepe_nb.store import format_1, format_2, old_keys
 
 TOKENIZER = '''tokenize="unicode61 remove_diacritics 0 categories 'L* N* M* So'"'''
 
@@ -71,6 +72,40 @@ MIGRATIONS = [
     CREATE VIRTUAL TABLE words USING fts5(text, content='', columnsize=0, {TOKENIZER});
     ALTER TABLE results ADD COLUMN excused INTEGER NOT NULL DEFAULT 0
     """,
+    """
+    -- What each label was before it changed. `note` and `tags` are digests.
+    CREATE TABLE past_labels (
+        id TEXT NOT NULL, author TEXT NOT NULL, at REAL NOT NULL, label TEXT, note TEXT NOT NULL,
+        tags TEXT NOT NULL, PRIMARY KEY (id, author, at)
+    ) WITHOUT ROWID;
+    -- The spans, lines and requests that an import keeps, so that a later one can continue them.
+    ALTER TABLE shelf RENAME TO parts;
+    ALTER TABLE shelf_keys RENAME TO part_keys;
+    -- A part has the ids of its traces among its keys. The lines of no named session can't be given theirs.
+    DELETE FROM parts WHERE keys IN ('["lines "]', '["lines codex rollout"]', '["lines claude-code None"]');
+    DELETE FROM part_keys WHERE id NOT IN (SELECT id FROM parts);
+    INSERT OR IGNORE INTO part_keys SELECT t.id, k.id FROM contents JOIN traces t USING (n)
+        CROSS JOIN part_keys k ON k.key IN ('lines ' || session, 'lines claude-code ' || session);
+    -- See format_2.py.
+    CREATE TABLE unmatched (mark TEXT, n INTEGER, id TEXT NOT NULL, PRIMARY KEY (mark, n)) WITHOUT ROWID;
+    CREATE INDEX unmatched_by_id ON unmatched (id);
+    CREATE TABLE aliases (
+        id TEXT, session TEXT, stored TEXT NOT NULL, PRIMARY KEY (id, session)
+    ) WITHOUT ROWID;
+    CREATE INDEX aliases_by_stored ON aliases (stored);
+    -- See topics.py. A conversation is named by its id, since Pepe's own have no row here.
+    CREATE TABLE topics (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, counts_as INTEGER, words TEXT, reworded TEXT, name TEXT
+    );
+    CREATE TABLE topic_members (
+        id TEXT PRIMARY KEY, topic INTEGER, fit REAL, founded INTEGER, turns INTEGER
+    ) WITHOUT ROWID;
+    CREATE INDEX topic_members_by_topic ON topic_members (topic, fit);
+    CREATE TABLE topic_vectors (id TEXT PRIMARY KEY, vector BLOB NOT NULL);
+    CREATE TABLE topic_prompts (digest TEXT PRIMARY KEY, topic INTEGER) WITHOUT ROWID;
+    CREATE TABLE topic_settings (embedding TEXT, asked INTEGER, version INTEGER NOT NULL);
+    INSERT INTO topic_settings (version) VALUES (0)
+    """,
 ]
 
 
@@ -87,14 +122,15 @@ def migrate(db: sqlite3.Connection, where: object, secrets: list[str]) -> None:
             for statement in migration.split(";"):
                 db.execute(statement)
         if version == 1:
-            from pepe_nb.store.format_1 import carry_over
-
-            carry_over(db, secrets)
+            format_1.carry_over(db, secrets)
+        if version in (1, 2):
+            old_keys.hide_keys(db, secrets)
+            format_2.carry_on(db, secrets)
         for table in ("old_traces", "trace_details"):
             db.execute(f"DROP TABLE IF EXISTS {table}")
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-    if version == 1:
-        with suppress(sqlite3.OperationalError):  # it only gives space back, and needs some to do so
+    if version in (1, 2):
+        with suppress(sqlite3.OperationalError):  # it clears the free pages, and needs space to do so
             db.execute("VACUUM")
 
 

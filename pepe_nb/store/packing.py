@@ -12,14 +12,14 @@ from collections.abc import Iterable
 from dataclasses import fields
 from datetime import UTC, datetime
 from functools import cache
-from itertools import groupby
-from operator import attrgetter
+from itertools import compress, groupby
+from operator import attrgetter, ne
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError
-from pepe_nb.jsonio import digest
-from pepe_nb.store.sql import AMONG, among, dumps, safe_dumps
-from pepe_nb.text import clean, hide, may_hold
+from pepe_nb.jsonio import digest, dumps
+from pepe_nb.store.sql import AMONG, among, safe_dumps
+from pepe_nb.text import clean, hide, holds_key
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.secrets import without_secrets
@@ -36,7 +36,8 @@ _REST = [field.name for field in fields(Trace) if field.name not in _ELSEWHERE]
 _rest_of = attrgetter(*_REST)
 _USUAL = _rest_of(Trace())
 _COMMON = ("kind", "name", "text", "args", "id")
-_rare_of = attrgetter(*(field.name for field in fields(Step) if field.name not in _COMMON))
+_RARE = [field.name for field in fields(Step) if field.name not in _COMMON]
+_rare_of = attrgetter(*_RARE)
 _PLAIN_STEP = _rare_of(Step(""))
 
 
@@ -52,39 +53,59 @@ class Packer:
 
     def __init__(self, db: sqlite3.Connection, secrets: list[str]) -> None:
         self._db, self._secrets = db, secrets
+        self._hidden = cache(lambda text: hide(clean(text), secrets))  # for what many traces share
         self._texts: dict[str, int] = {}
         self._schemas: dict[int, tuple[object, int]] = {}
         self._shapes: dict[tuple[Any, ...], int] = {}
 
     def pack(self, trace: Trace, before: Trace | None) -> tuple[Any, ...]:
         """Its turn, shape and time, and then its row of `contents`. `before` is the turn stored before it."""
-        context = self._context(trace.earlier, before) if trace.earlier.length else None
+        context = self.context(trace.earlier, before) if trace.earlier.length else None
         written = _written(trace)
-        if self._secrets and may_hold(" ".join(filter(None, written)), self._secrets):
+        if holds_key(" ".join(filter(None, written)), self._secrets):
             written = _written(without_secrets(trace, self._secrets, context=False))
         session, error, verdict, *rest = written
-        system = None if trace.system_prompt is None else self._text(hide(trace.system_prompt, self._secrets))
-        model = trace.model and hide(clean(trace.model), self._secrets)
+        system = None if trace.system_prompt is None else self._text(self._hidden(trace.system_prompt))
+        model = trace.model and self._hidden(trace.model)
         return (
-            trace.turn, self._shape(trace), trace.at and trace.at.timestamp(), session, model,
-            trace.seconds, trace.tokens_in, trace.tokens_out, trace.cost, error, verdict, system,
-            context, *rest,
-        )  # fmt: skip
+            trace.turn,
+            self._shape(trace),
+            trace.at and trace.at.timestamp(),
+            session,
+            model,
+            trace.seconds,
+            trace.tokens_in,
+            trace.tokens_out,
+            trace.cost,
+            error,
+            verdict,
+            system,
+            context,
+            *rest,
+        )
 
     def _shape(self, trace: Trace) -> int:
-        calls = [step for step in trace.steps if step.kind == "tool"]
+        names, statuses = [], []
+        for step in trace.steps:
+            if step.kind == "tool":
+                names.append(step.name or "")
+                statuses.append(step.status)
         shape = (
-            trace.agent, trace.source, trace.project, trace.outcome,
-            tuple([call.name or "" for call in calls]), tuple([call.status for call in calls]),
+            trace.agent,
+            trace.source,
+            trace.project,
+            trace.outcome,
+            tuple(names),
+            tuple(statuses),
             tuple(trace.tool_kinds.items()),
             self._offered(trace.tool_schemas) if trace.tool_schemas else None,
-        )  # fmt: skip
+        )
         if shape not in self._shapes:
-            key, names = digest(shape), (name and hide(clean(name), self._secrets) for name in shape[:4])
+            key, origin = digest(shape), (name and self._hidden(name) for name in shape[:4])
             tools, kinds = (safe_dumps(value, self._secrets) for value in (shape[4], trace.tool_kinds))
             self._db.execute(
                 "INSERT OR IGNORE INTO shapes VALUES (NULL, ?, 0, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (key, *names, tools, dumps(shape[5]), kinds, shape[7]),
+                (key, *origin, tools, dumps(shape[5]), kinds, shape[7]),
             )
             [self._shapes[shape]] = self._db.execute("SELECT n FROM shapes WHERE key = ?", (key,)).fetchone()
         return self._shapes[shape]
@@ -101,7 +122,7 @@ class Packer:
             [self._texts[body]] = self._db.execute("SELECT n FROM texts WHERE key = ?", (key,)).fetchone()
         return self._texts[body]
 
-    def _context(self, earlier: Earlier, before: Trace | None) -> str | None:
+    def context(self, earlier: Earlier, before: Trace | None) -> str | None:
         kept, rest = _beyond(earlier, before) if before else (0, _said(earlier))
         bodies = ([message.role, message.text, list(map(_step, message.calls))] for message in rest)
         numbers = [self._text(safe_dumps(body, self._secrets)) for body in bodies]
@@ -117,30 +138,32 @@ def _written(trace: Trace) -> list[str | None]:
     verdict = dumps([said.label, said.note, said.whole, said.made_from]) if said else None
     session, error, prompt, reply = trace.session, trace.error, trace.prompt, trace.reply
     return [
-        session and clean(session), error and clean(error), verdict,
-        dumps(trace.meta) if trace.meta else None, prompt and clean(prompt), reply and clean(reply),
+        session and clean(session),
+        error and clean(error),
+        verdict,
+        dumps(trace.meta) if trace.meta else None,
+        prompt and clean(prompt),
+        reply and clean(reply),
         dumps(data),
-    ]  # fmt: skip
+    ]
 
 
 def _step(step: Step, reply: str | None = None) -> list[Any]:
     """The fields that most steps have, and then any others. For its text, true stands for the reply."""
     packed = [step.kind, step.name, (reply and step.text == reply) or step.text, step.args, step.id]
-    if _rare_of(step) != _PLAIN_STEP:
-        packed.append({key: value for key, value in step.to_dict().items() if key not in _COMMON})
+    if (rare := _rare_of(step)) != _PLAIN_STEP:
+        others = dict(compress(zip(_RARE, rare, strict=True), map(ne, rare, _PLAIN_STEP)))
+        if step.at:
+            others["at"] = step.at.isoformat()
+        packed.append(others)
     return packed
 
 
 def _unpacked(packed: list[Any], reply: str | None = None) -> Step:
     kind, name, text, args, key, *rare = packed
     step = Step.from_dict(rare[0]) if rare else Step(kind)
-    step.kind, step.name, step.text, step.args, step.id = (
-        kind,
-        name,
-        reply if text is True else text,
-        args,
-        key,
-    )
+    step.kind, step.name, step.args, step.id = kind, name, args, key
+    step.text = reply if text is True else text
     return step
 
 
@@ -228,23 +251,38 @@ class Unpacker:
         return before.earlier.plus((_said(before.messages()) if kept == _ALL else []) + rest)
 
     def _stored(self, row: tuple[Any, ...]) -> Stored:
-        n, place, key, conversation, _, agent, source, project, outcome, kinds, schemas, turn, _, at = row[
-            :14
-        ]
+        n, place, key, conversation, _, agent, source, project, outcome, kinds, schemas = row[:11]
+        turn, _, at = row[11:14]
         session, model, seconds, tokens_in, tokens_out, cost, error, verdict, system, _, meta = row[14:25]
         prompt, reply, data = row[25:]
         try:
             steps, *rest = json.loads(data)
             trace = Trace(
-                id=key, conversation=conversation, turn=turn, agent=agent, source=source, project=project,
-                at=None if at is None else datetime.fromtimestamp(at, UTC), outcome=outcome, session=session,
-                model=model, seconds=seconds, tokens_in=tokens_in, tokens_out=tokens_out, cost=cost,
-                error=error, verdict=verdict and read_verdict(verdict), prompt=prompt, reply=reply,
-                system_prompt=system and self._text(system), meta=json.loads(meta) if meta else {},
+                id=key,
+                conversation=conversation,
+                turn=turn,
+                agent=agent,
+                source=source,
+                project=project,
+                at=None if at is None else datetime.fromtimestamp(at, UTC),
+                outcome=outcome,
+                session=session,
+                model=model,
+                seconds=seconds,
+                tokens_in=tokens_in,
+                tokens_out=tokens_out,
+                cost=cost,
+                error=error,
+                verdict=verdict and read_verdict(verdict),
+                prompt=prompt,
+                reply=reply,
+                system_prompt=system and self._text(system),
+                meta=json.loads(meta) if meta else {},
                 tool_kinds={} if kinds == "{}" else json.loads(kinds),
                 tool_schemas=dict(self._schemas(schemas)) if schemas else {},
-                steps=[_unpacked(step, reply) for step in steps], **dict(*rest),
-            )  # fmt: skip
+                steps=[_unpacked(step, reply) for step in steps],
+                **dict(*rest),
+            )
         except (ValueError, TypeError, KeyError) as fault:
             raise PepeError(f"Trace {key} is unreadable in the store ({fault}).") from None
         return Stored(n, place, trace, row[11:])
@@ -256,7 +294,7 @@ def with_contexts(turns: list[Trace]) -> Earlier:
     for turn in turns:
         if not turn.earlier.length:
             turn.follow(so_far)
-        if turn.outcome == "ok" or turn.scored_down:
+        if turn.outcome == "ok":
             so_far = so_far.plus(turn.messages())
     return so_far
 

@@ -5,25 +5,18 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from pepe_nb.text import clean, hide, map_text, may_hold
+from pepe_nb.jsonio import dumps
+from pepe_nb.text import hide, holds_key
 
 T = TypeVar("T")
 
 AMONG = "IN (SELECT value FROM json_each(?))"  # takes `among(values)`
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
-
-
-def dumps(value: Any) -> str:
-    return clean(_encode(value))
-
 
 def safe_dumps(value: Any, secrets: list[str]) -> str:
-    """JSON with these secrets hidden."""
+    """JSON with its keys hidden."""
     text = dumps(value)
-    if found := may_hold(text, secrets):
-        return dumps(map_text(json.loads(text), lambda part: hide(part, found)))
-    return text
+    return dumps(hide(json.loads(text), secrets)) if holds_key(text, secrets) else text
 
 
 def among(values: Iterable[Any]) -> list[str]:

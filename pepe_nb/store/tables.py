@@ -4,11 +4,11 @@ import json
 import sqlite3
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
 
 from pepe_nb.store import verdicts
@@ -31,11 +31,30 @@ from pepe_nb.traces.message import Earlier
 from pepe_nb.traces.trace import Trace
 
 Table = Literal["traces", "conversations"]
+Fetch = Callable[["Tables", Table, list[int]], dict[int, Any]]  # such as `Tables.rows` or `Tables.ids`
 
 COLUMNS = (
-    "id", "at", "agent", "source", "session", "project", "outcome", "tools", "seconds", "tokens_in",
-    "tokens_out", "model", "error", "prompt", "reply", "conversation", "turn", "cost", "meta", "label",
-)  # fmt: skip
+    "id",
+    "at",
+    "agent",
+    "source",
+    "session",
+    "project",
+    "outcome",
+    "tools",
+    "seconds",
+    "tokens_in",
+    "tokens_out",
+    "model",
+    "error",
+    "prompt",
+    "reply",
+    "conversation",
+    "turn",
+    "cost",
+    "meta",
+    "label",
+)
 _AMBIGUOUS = {"id": "t.id", "at": "t.at", "label": "t.label", "conversation": "c.id"}
 _ROWS = f"""
     SELECT t.n, thread, c.label, {", ".join(_AMBIGUOUS.get(name, name) for name in COLUMNS)}
@@ -47,6 +66,11 @@ _SHAPES = {
     "traces": "shape",
     "conversations": "(SELECT group_concat(shape) FROM traces WHERE thread = conversations.n)",
 }
+_TOPIC_OF = """(
+    SELECT coalesce(counts_as, t.id) FROM conversations c JOIN topic_members USING (id)
+        JOIN topics t ON t.id = topic WHERE c.n = {}
+)"""
+_TOPIC = {"traces": _TOPIC_OF.format("thread"), "conversations": _TOPIC_OF.format("conversations.n")}
 _NEWEST = 5000
 
 
@@ -68,11 +92,13 @@ class Tables:
 
     Attributes:
         passed_over: The conversations that the mirror holds a newer copy of.
+        waiting: The ids of those among them that another process may store at any moment.
     """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self.passed_over: list[int] = []
+        self.waiting: list[str] = []
         self._contexts: tuple[object, dict[int, Earlier]] = None, {}
         self._tally: tuple[object, dict[str | None, int]] = None, {}
 
@@ -125,6 +151,12 @@ class Tables:
             for key, n in db.execute(f"SELECT {thread}, n FROM {table} WHERE {sql} ORDER BY 1", values):
                 found[key].add(n)
         return found
+
+    def labels_by_conversation(self, where: TraceFilter) -> dict[str, str | None]:
+        with self.database.read() as db:
+            sql, values = self._condition(db, "conversations", where)
+            query = f"SELECT id, label FROM conversations WHERE {sql} ORDER BY {_ORDER['conversations']}"
+            return dict(db.execute(query, values))
 
     def ids(self, table: Table, numbers: list[int]) -> dict[int, str]:
         with self.database.read() as db:
@@ -189,34 +221,50 @@ class Tables:
             return _shapes(db), dict(db.execute(query, values))
 
     def shaped(
-        self, table: Table, where: TraceFilter
-    ) -> tuple[dict[str, Shape], Order, dict[tuple[str, str | None], Sequence[int]]]:
-        """Every shape, the matches in a listing's order, and their places in it by their shapes and label."""
-        # As four arrays in one row, since fetching a million rows takes several times as long.
-        columns = ("n", "coalesce(CAST(at * 1000 AS INTEGER), -(1 << 62))", "shapes", "label")
+        self, table: Table, where: TraceFilter, *, topics: bool
+    ) -> tuple[dict[str, Shape], Order, dict[tuple[str, str | None, int | None], Sequence[int]]]:
+        """Every shape, the matches in a listing's order, and their places by shapes, label and topic."""
+        # As arrays in one row, since fetching a million rows takes several times as long.
+        columns = ("n", "coalesce(CAST(at * 1000 AS INTEGER), -(1 << 62))", "shapes", "label", "topic")
+        topic = _TOPIC[table] if topics else "NULL"
         arrays = ", ".join(f"json_group_array({column})" for column in columns)
         with self.database.read() as db:
             sql, values = self._condition(db, table, where)
             rows = f"""
-                SELECT n, at, {_SHAPES[table]} AS shapes, label
+                SELECT n, at, {_SHAPES[table]} AS shapes, label, {topic} AS topic
                 FROM {table} INDEXED BY {table}_by_time WHERE {sql} ORDER BY {_ORDER[table]}
             """
-            numbers, times, shapes, labels = db.execute(f"SELECT {arrays} FROM ({rows})", values).fetchone()
+            numbers, times, *keys = db.execute(f"SELECT {arrays} FROM ({rows})", values).fetchone()
             known = _shapes(db)
         places: dict[Any, list[int]] = defaultdict(list)
-        for place, key in enumerate(zip(json.loads(shapes), json.loads(labels), strict=True)):
+        for place, key in enumerate(zip(*map(json.loads, keys), strict=True)):
             places[key].append(place)
         order = Order(array("q", json.loads(numbers)), array("q", json.loads(times)))
-        return known, order, {(str(shapes), label): held for (shapes, label), held in places.items()}
+        return known, order, {(str(key[0]), key[1], key[2]): held for key, held in places.items()}
 
     def _condition(self, db: sqlite3.Connection, table: Table, where: TraceFilter) -> Term:
         noted = _noted(db, words_of(str(where.find or "")))
         terms = list(trace_terms(where, noted) if table == "traces" else conversation_terms(where, noted))
-        if self.passed_over:
-            terms.append(
-                Term(f"{'thread' if table == 'traces' else 'n'} NOT {AMONG}", among(self.passed_over))
-            )
+        if self.passed_over or self.waiting:
+            mirrored = f"SELECT n FROM conversations WHERE n {AMONG} OR id {AMONG}"
+            column = "thread" if table == "traces" else "n"
+            terms.append(Term(f"{column} NOT IN ({mirrored})", among(self.passed_over) + among(self.waiting)))
         return joined(terms)
+
+
+def fetched(members: Iterable[tuple[Tables, int]], table: Table, fetch: Fetch) -> Iterator[Any]:
+    """What `fetch` gives for each of these, in order.
+
+    A few are read at a time, since a writer in another process waits for each read, and many callers want
+    only the first.
+    """
+    stream, size = iter(members), 25
+    while chunk := list(islice(stream, size)):
+        found = {
+            tables: fetch(tables, table, [n for of, n in chunk if of is tables]) for tables in dict(chunk)
+        }
+        yield from (found[tables][n] for tables, n in chunk if n in found[tables])
+        size = min(size * 8, 2000)
 
 
 def _noted(db: sqlite3.Connection, words: list[str]) -> dict[str, list[str]]:
@@ -239,11 +287,14 @@ def _shapes(db: sqlite3.Connection) -> dict[str, Shape]:
     rows = db.execute("SELECT n, agent, outcome, tools, statuses, kinds, schemas FROM shapes WHERE uses")
     return {
         str(n): Shape(
-            agent, outcome, list(zip(_parsed(tools), _parsed(statuses), strict=True)), _parsed(kinds),
+            agent,
+            outcome,
+            list(zip(_parsed(tools), _parsed(statuses), strict=True)),
+            _parsed(kinds),
             _parsed(offered.get(schemas, "[]")),
         )
         for n, agent, outcome, tools, statuses, kinds, schemas in rows
-    }  # fmt: skip
+    }
 
 
 _parsed = lru_cache(maxsize=1024)(json.loads)

@@ -3,7 +3,6 @@
 import heapq
 import json
 import sys
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -14,16 +13,19 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.store import indexes, verdicts
-from pepe_nb.store.database import Database
-from pepe_nb.store.filters import EVERYTHING, TRAFFIC, TraceFilter, listed
+from pepe_nb.notes import Note
+from pepe_nb.store import indexes
+from pepe_nb.store.database import Database, stamp
+from pepe_nb.store.filters import TRAFFIC, Topics, TraceFilter, listed
+from pepe_nb.store.groups import Group, Grouper, Members, ToolUse, tool_uses
+from pepe_nb.store.importing import ImportWriter
 from pepe_nb.store.labels import Labels
-from pepe_nb.store.mirror import Mirror
+from pepe_nb.store.mirror import LiveTraces, Mirror
 from pepe_nb.store.packing import with_contexts
-from pepe_nb.store.shelf import Shelf
+from pepe_nb.store.pending import Pending
 from pepe_nb.store.sql import chunks
-from pepe_nb.store.tables import COLUMNS, Table, Tables
-from pepe_nb.store.usage import Group, Grouper, Members, ToolUse, tool_uses
+from pepe_nb.store.tables import COLUMNS, Table, Tables, fetched
+from pepe_nb.store.topics import TopicStore
 from pepe_nb.store.writer import write_traces
 from pepe_nb.text import clean
 from pepe_nb.traces.conversation import Conversation, session_id
@@ -33,12 +35,24 @@ from pepe_nb.traces.trace import Trace
 Grain = Literal["turn", "conversation"]
 K = TypeVar("K")
 
-# A transaction of an import: large, since each rewrites much of the indexes, but no long wait for others.
-_BATCH_TRACES, _BATCH_SECONDS = 5000, 0.5
-_META_CHOICES = 30
+_META_CHOICES, _MOST_PROBLEMS = 30, 5
 _TABLE: dict[str, Table] = {"turn": "traces", "conversation": "conversations"}
 _OWN = [name for name in COLUMNS if name != "label"]
 _columns_of = attrgetter(*_OWN)
+
+
+class _Unstored:
+    """What the mirror shows beside the store: Pepe's traces, and recorded turns that can't be stored yet."""
+
+    def __init__(self, pepe: LiveTraces, pending: Pending) -> None:
+        self._pepe, self._pending = pepe, pending
+
+    def read(self, problems: list[str]) -> list[Trace]:
+        # Of two copies of a turn the mirror takes the first, and the later one has more.
+        return [*self._pepe.read(problems), *reversed(self._pending.left.values())]
+
+    def signature(self) -> object:
+        return self._pepe.signature(), list(self._pending.left)
 
 
 class TraceIndex:
@@ -48,16 +62,38 @@ class TraceIndex:
         progress: Told how far an index has got, while a large one is built.
     """
 
-    def __init__(self, database: Database, home: Path) -> None:
+    def __init__(self, database: Database, home: Path, pepe: LiveTraces) -> None:
         self._database, self._home = database, home
-        self._mirror = Mirror(home, Tables(database))
+        self._pending = Pending(database, home / "pepe_nb" / "pending")
+        self._stored = Tables(database)
+        self._mirror = Mirror(_Unstored(pepe, self._pending), self._stored)
         self._flags: Callable[[], indexes.FlagRules] | None = None
-        self.labels = Labels(database, self._mirror, self)
-        self.progress: indexes.Progress = lambda done, total: None
+        self.labels = Labels(database, self)
+        self.topics = TopicStore(database)
+        self._update_topics: Callable[[Topics], object] = lambda wanted: None
+        self.progress: indexes.Progress = indexes.show_progress
 
     def hide(self, keys: Iterable[str]) -> None:
         """Hide these in whatever is stored from now on, as well as the keys in the environment."""
         self._database.keys = self._database.keys | set(keys)
+
+    def all_tables(self) -> list[Tables]:
+        """What there is to ask now, with every turn that has been recorded so far."""
+        self._pending.store_before_reading()
+        self._stored.waiting = [str(trace.conversation) for trace in self._pending.left.values()]
+        return self._mirror.both()
+
+    def state(self) -> object:
+        """A value that changes whenever anything is stored, here or by Pepe."""
+        stamps = []
+        for tables in self.all_tables():
+            with tables.database.read() as db:
+                stamps.append(stamp(db))
+        return stamps
+
+    def record(self, trace: Trace) -> None:
+        """Keep a live turn and return at once, whatever the store is doing."""
+        self._pending.put(trace)
 
     def add(self, traces: Iterable[Trace]) -> list[bool]:
         """Store the traces, setting their conversation and turn, and say for each whether it was new."""
@@ -65,17 +101,8 @@ class TraceIndex:
         with self._database.write() as db:
             return write_traces(db, traces, self._database.secrets())
 
-    def shelf(self) -> Shelf:
-        return Shelf(self._database)
-
-    def keep(self, traces: Iterable[Trace], shelf: Shelf | None = None) -> Iterator[tuple[Trace, bool]]:
-        """Store a stream of traces, yielding each with whether it was new."""
-        stream, shelf = iter(traces), shelf or self.shelf()
-        try:
-            while batch := _batch_of(stream):
-                yield from zip(batch, shelf.write(batch), strict=True)
-        finally:
-            shelf.close()
+    def import_writer(self) -> ImportWriter:
+        return ImportWriter(self._database)
 
     def secrets(self) -> list[str]:
         return self._database.secrets()
@@ -106,7 +133,7 @@ class TraceIndex:
         """In the order given. Each conversation is read once, however many of its turns are asked for."""
         keys = self.full_ids(ids)
         found: dict[str, Trace | Conversation] = {}
-        for tables in self._mirror.both():
+        for tables in self.all_tables():
             places = tables.locate(keys)
             wholes: dict[int, tuple[Conversation, dict[int, Trace]]] = {}
             for chunk in chunks({thread for thread, _ in places.values()}):
@@ -118,12 +145,12 @@ class TraceIndex:
     def earlier(self, session: str, agent: str | None) -> Earlier:
         """What a named session's next turn continues from: its finished turns."""
         key = session_id(clean(str(session)), agent)
-        for tables in self._mirror.both():
+        for tables in self.all_tables():
             for thread, _ in tables.locate([key]).values():
                 return with_contexts(tables.conversations([thread])[thread][0].turns)
         return Earlier()
 
-    def stream(self, where: TraceFilter = EVERYTHING) -> Iterator[Trace]:
+    def stream(self, where: TraceFilter = TRAFFIC) -> Iterator[Trace]:
         """Matching traces, whole, a conversation at a time."""
         for tables in self._ready(where):
             wanted = tables.threads("traces", where)
@@ -131,7 +158,7 @@ class TraceIndex:
                 for thread, (_, turns) in tables.conversations(chunk).items():
                     yield from (trace for n, trace in turns.items() if n in wanted[thread])
 
-    def stream_conversations(self, where: TraceFilter = EVERYTHING) -> Iterator[Conversation]:
+    def stream_conversations(self, where: TraceFilter = TRAFFIC) -> Iterator[Conversation]:
         for tables in self._ready(where):
             for chunk in chunks(tables.threads("conversations", where), 200):
                 yield from (whole for whole, _ in tables.conversations(chunk).values())
@@ -149,7 +176,7 @@ class TraceIndex:
         self, table: Table, where: TraceFilter, limit: int | None = None, offset: int = 0
     ) -> Iterator[dict[str, Any]]:
         """The rows of either table as a stream. `at` is in Unix seconds."""
-        return _fetched(self._page(table, where, limit, offset), lambda tables, ns: tables.rows(table, ns))
+        return fetched(self._page(table, where, limit, offset), table, Tables.rows)
 
     def count(self, where: TraceFilter) -> int:
         return sum(tables.count("traces", where) for tables in self._ready(where))
@@ -158,15 +185,20 @@ class TraceIndex:
         return sum(tables.count("conversations", where) for tables in self._ready(where))
 
     def ids(self, where: TraceFilter, limit: int | None = None) -> list[str]:
-        return self._ids("traces", self._page("traces", where, limit))
+        return list(fetched(self._page("traces", where, limit), "traces", Tables.ids))
 
     def conversation_ids(self, where: TraceFilter, limit: int | None = None) -> list[str]:
-        return self._ids("conversations", self._page("conversations", where, limit))
+        return list(fetched(self._page("conversations", where, limit), "conversations", Tables.ids))
+
+    def labels_by_conversation(self, where: TraceFilter = TRAFFIC) -> dict[str, str | None]:
+        """Each matching conversation's id and label: Pepe's and then ours, newest first."""
+        found = (tables.labels_by_conversation(where) for tables in self._ready(where))
+        return {key: label for labels in found for key, label in labels.items()}
 
     def choices(self) -> dict[str, list[str]]:
         """The agents, sources, outcomes and tools that there are to filter by."""
         rows: list[Any] = []
-        for tables in self._mirror.both():
+        for tables in self.all_tables():
             with tables.database.read() as db:
                 rows += db.execute("SELECT DISTINCT agent, source, outcome, tools FROM shapes WHERE uses")
         found = {key: {row[i] for row in rows} for i, key in enumerate(("agent", "source", "outcome"))}
@@ -177,7 +209,7 @@ class TraceIndex:
         """Each key of `meta`, with its commonest values as text."""
         query = "SELECT key, value, count(*) FROM facts CROSS JOIN traces USING (n) GROUP BY key, value"
         found: dict[str, Counter[str]] = defaultdict(Counter)
-        for tables in self._mirror.both():
+        for tables in self.all_tables():
             indexes.FACTS.catch_up(tables.database, self.progress)
             with tables.database.read() as db:
                 for key, value, count in db.execute(query):
@@ -189,44 +221,74 @@ class TraceIndex:
         return tool_uses((shapes[n], count) for shapes, counts in found for n, count in counts.items())
 
     def groups(
-        self, key: Callable[[Group], K], where: TraceFilter = TRAFFIC, by: Grain = "turn"
+        self,
+        key: Callable[[Group], K],
+        where: TraceFilter = TRAFFIC,
+        by: Grain = "turn",
+        *,
+        topics: bool = False,
     ) -> dict[K, Members]:
-        """Matching traces or conversations, sorted in one pass by what `key` makes of their group."""
+        """Matching traces or conversations, sorted in one pass by what `key` makes of their group.
+
+        Args:
+            topics: Tell groups apart by their topic too.
+        """
         table, key_of = _TABLE[by], cache(key)
         found: dict[K, Members] = defaultdict(lambda: Members(table))
-        for tables in self._ready(where):
-            shapes, order, places = tables.shaped(table, where)
+        for tables in self._ready(where, topics=topics):
+            shapes, order, places = tables.shaped(table, where, topics=topics)
             group_of = Grouper(shapes)
-            for (numbers, label), held in places.items():
-                group = group_of(numbers)
+            for (numbers, label, topic), held in places.items():
+                group = group_of(numbers)._replace(topic=topic) if topic else group_of(numbers)
                 found[key_of(group)].add(tables, order, group.outcome, label, held)
         return dict(found)
+
+    def update_topics_with(self, update: Callable[[Topics], object]) -> None:
+        """Say how new conversations get their topics. `update` also refuses topics that don't exist."""
+        self._update_topics = update
 
     def flag_with(self, rules: Callable[[], indexes.FlagRules]) -> None:
         """Say how a trace is flagged. `rules` is asked at each use, since tool kinds may have changed."""
         self._flags = rules
 
-    def warnings(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What could not be read at the last look, cut short if there is much."""
         problems = self._mirror.problems
-        more = len(problems) - 5
-        return problems[:5] + ([f"{more:,} more of Pepe's traces could not be read."] if more > 0 else [])
+        notes = [Note("trace_unreadable", why=problem) for problem in problems[:_MOST_PROBLEMS]]
+        if (more := len(problems) - _MOST_PROBLEMS) > 0:
+            notes.append(Note("more_traces_unreadable", more=more))
+        return notes
 
     def known(self, ids: Iterable[str]) -> set[str]:
         keys = list(ids)
-        return {key for tables in self._mirror.both() for key in tables.locate(keys)}
+        return {key for tables in self.all_tables() for key in tables.locate(keys)}
+
+    def conversations_of(self, ids: Iterable[str]) -> dict[str, str]:
+        """The id of the conversation that each known id is, or is a turn of."""
+        keys, found = list(ids), dict[str, str]()
+        for tables in self.all_tables():
+            threads = {key: thread for key, (thread, _) in tables.locate(keys).items()}
+            wholes = tables.ids("conversations", list(threads.values()))
+            found |= {key: wholes[thread] for key, thread in threads.items() if thread in wholes}
+        return found
+
+    def in_pepe(self, ids: Iterable[str]) -> dict[str, str]:
+        """Those of these that are Pepe's own traces, by their id and by any that they were imported under."""
+        self._pending.store()  # so that the mirror holds nothing else
+        self.all_tables()
+        wanted = set(ids)
+        return {name: key for name, key in self._mirror.copies.items() if key in wanted}
 
     def full_ids(self, ids: Iterable[str], *, labelled: bool = False) -> list[str]:
         """The ids that these are, start or were replaced by. `labelled` allows one with only a label left."""
         keys = [clean(str(key).strip()) for key in ids]
         known = self.known(keys)
         if labelled:
-            with self._database.read() as db:
-                known |= {label.id for label in verdicts.by_people(db, keys)}
+            known |= {label.id for label in self.labels.by_people(keys)}
         return [key if key in known else self._completed(key) for key in keys]
 
     def _completed(self, key: str) -> str:
-        both = self._mirror.both()
+        both = self.all_tables()
         found: list[str] = []
         for table in ("traces", "conversations") if key else ():
             # "c" starts every conversation's id, and should find the trace that it starts.
@@ -246,12 +308,12 @@ class TraceIndex:
 
     def _one(self, key: str) -> tuple[Tables, int, int | None]:
         key = clean(str(key).strip())
-        for tables in self._mirror.both():
+        for tables in self.all_tables():
             for place in tables.locate([key]).values():
                 return tables, *place
         return self._one(self._completed(key))
 
-    def _ready(self, where: TraceFilter) -> list[Tables]:
+    def _ready(self, where: TraceFilter, *, topics: bool = False) -> list[Tables]:
         """What there is to ask, with the indexes that this filter needs up to date."""
         needed = [indexes.WORDS] * bool(where.find) + [indexes.FACTS] * bool(where.meta)
         if where.flag is not None:
@@ -261,7 +323,11 @@ class TraceIndex:
             if strange := [name for name in listed(where.flag) if name not in rules.names]:
                 raise PepeError(f"Can't filter by an {unknown('flag', strange[0], rules.names)}")
             needed.append(indexes.flag_index(rules))
-        both = self._mirror.both()
+        if topics := topics or where.topic is not None:
+            self._update_topics(where.topic)
+        both = self.all_tables()
+        if topics and len(both) > 1:
+            self.topics.copy_to(both[0])
         for tables in both:
             for index in needed:
                 index.catch_up(tables.database, self.progress)
@@ -279,27 +345,6 @@ class TraceIndex:
         each = ([(at, tables, n) for at, n in tables.keys(table, where, end)] for tables in both)
         merged = heapq.merge(*each, key=lambda found: inf if found[0] is None else -found[0])
         return ((tables, n) for _, tables, n in islice(merged, offset, end))
-
-    def _ids(self, table: Table, page: Iterable[tuple[Tables, int]]) -> list[str]:
-        return list(_fetched(page, lambda tables, numbers: tables.ids(table, numbers)))
-
-
-def _batch_of(stream: Iterator[Trace]) -> list[Trace]:
-    batch, deadline = [], time.process_time() + _BATCH_SECONDS
-    for trace in islice(stream, _BATCH_TRACES):
-        batch.append(trace)
-        if not len(batch) % 64 and time.process_time() > deadline:
-            break
-    return batch
-
-
-def _fetched(
-    page: Iterable[tuple[Tables, int]], fetch: Callable[[Tables, list[int]], dict[int, Any]]
-) -> Iterator[Any]:
-    """A little at a time, since a writer in another process waits for each read."""
-    for chunk in chunks(page):
-        found = {tables: fetch(tables, [n for of, n in chunk if of is tables]) for tables in dict(chunk)}
-        yield from (found[tables][n] for tables, n in chunk if n in found[tables])
 
 
 def trace_row(trace: Trace) -> dict[str, Any]:

@@ -76,9 +76,14 @@ def judged(db: sqlite3.Connection, threads: Iterable[int]) -> Iterator[Judged]:
                 verdict = read_verdict(text)
                 about = conversation if verdict.whole else key
                 found.sources[about] = Label(
-                    id=about, label=verdict.label, note=verdict.note, by=source, at=at, person=False,
+                    id=about,
+                    label=verdict.label,
+                    note=verdict.note,
+                    by=source,
+                    at=at,
+                    person=False,
                     made_from=verdict.made_from,
-                )  # fmt: skip
+                )
         yield found
 
 

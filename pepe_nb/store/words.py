@@ -17,6 +17,8 @@ _UNSPACED = (
     "[\u0e00-\u109f\u1780-\u17ff\u2e80-\ua4cf\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
     "\xa9\xae\xb0\u2100-\u2bff\U0001f000-\U0001faff]+"
 )
+# The index drops punctuation, but $50 is not 50% or any 50. So each of these signs becomes a word.
+_SIGN = re.compile("[$%\xa2-\xa5\u20a0-\u20c0]")
 _TERM = re.compile(r'["“]([^"“”]+)["”]|(\S+)')
 _HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 
@@ -29,7 +31,7 @@ def words_of(query: str) -> list[str]:
 
 def _is_wordy(character: str) -> bool:
     kind = unicodedata.category(character)
-    return kind[0] in "LN" or kind == "So"
+    return kind[0] in "LN" or kind == "So" or bool(_SIGN.match(character))
 
 
 def as_match(word: str) -> str:
@@ -39,15 +41,17 @@ def as_match(word: str) -> str:
 
 
 def folded(text: str) -> str:
-    if text.isascii():
+    if not text.isascii():
+        bare = re.sub(_OPTIONAL, "", unicodedata.normalize("NFKD", clean(text)).casefold())
+        text = re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", bare))
+    elif "$" not in text and "%" not in text:
         return text
-    bare = re.sub(_OPTIONAL, "", unicodedata.normalize("NFKD", clean(text)).casefold())
-    return re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", unicodedata.normalize("NFC", bare))
+    return _SIGN.sub(lambda sign: f" 0sign{ord(sign[0])} ", text)
 
 
-def text_of(prompt: str | None, reply: str | None, error: str | None, verdict: str | None, data: str) -> str:
+def text_of(verdict: str | None, data: str, *columns: str | None) -> str:
     """All that can be found in a trace, from its row."""
-    parts = [prompt, reply, error, verdict and json.loads(verdict)[1]]
+    parts = [*columns, verdict and json.loads(verdict)[1]]
     for kind, name, text, args, *_ in try_json(data, [[]])[0]:
         if kind != "usage":
             parts += [

@@ -1,16 +1,22 @@
 """The one way for a trace into the store: new, again, grown, or as part of another."""
 
+import json
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import count
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, compress, count, cycle
+from operator import attrgetter
 from typing import Any
 
 from pepe_nb.store import verdicts
 from pepe_nb.store.packing import Packer, Stored, Unpacker, count_uses
-from pepe_nb.store.sql import AMONG, among
+from pepe_nb.store.sql import AMONG, among, chunks
 from pepe_nb.traces.conversation import conversation_id, session_id
 from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import is_unique
+
+_ROWS_AT_ONCE = 100
+_NUMBER = attrgetter("turn")
 
 
 def conversation_of(trace: Trace) -> str:
@@ -25,31 +31,80 @@ def write_traces(
     secrets: list[str],
     *,
     run: str | None = None,
-    merged: Collection[str] = (),
-    replaces: Mapping[str, Iterable[str]] | None = None,
+    newer: Collection[str] = (),
 ) -> list[bool]:
     """Store traces in the caller's transaction, setting their conversation and turn. Says which were new.
 
     Args:
         run: The run that replayed them.
-        merged: The ids of those that were made from the stored copy and more, and so always replace it.
-        replaces: For a trace's id, the ids of others that are now part of it.
+        newer: The ids of those that always replace the stored copy, as when made from its parts and more.
     """
-    replaces = {trace.id: trace.replaces for trace in traces if trace.replaces} | dict(replaces or {})
     batch = _Batch(db, secrets, run)
-    batch.look_up(traces, [old for olds in replaces.values() for old in olds])
-    added = [batch.take(trace, merged, replaces.get(trace.id, ())) for trace in traces]
+    batch.look_up(traces)
+    added = [batch.take(trace, trace.id in newer) for trace in traces]
     batch.write()
-    for trace in traces:
-        if (kept := batch.kept(trace.id)) and kept is not trace:
+    for trace, is_new in zip(traces, added, strict=True):
+        if not is_new and (kept := batch.kept(trace.id)) and kept is not trace:
             trace.conversation, trace.turn = kept.conversation, kept.turn
     return added
+
+
+def insert(db: sqlite3.Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement, which takes half as long as one to each."""
+    for chunk in chunks(rows, _ROWS_AT_ONCE):
+        # Binding None is slow, so a column that holds nothing else is written as NULL.
+        filled = [column.count(None) < len(chunk) for column in zip(*chunk, strict=True)]
+        row = f"({', '.join('?' if is_filled else 'NULL' for is_filled in filled)})"
+        values = list(compress(chain.from_iterable(chunk), cycle(filled)))
+        # An error undoes the transaction. Without OR FAIL, SQLite copies pages to undo the statement alone.
+        db.execute(f"INSERT OR FAIL INTO {table} VALUES {', '.join([row] * len(chunk))}", values)
 
 
 def delete_conversations(db: sqlite3.Connection, threads: list[int]) -> None:
     rows = db.execute(f"SELECT n, shape FROM traces WHERE thread {AMONG}", among(threads)).fetchall()
     _delete(db, rows)
     db.execute(f"DELETE FROM conversations WHERE n {AMONG}", among(threads))
+
+
+def delete_turns(db: sqlite3.Connection, numbers: list[int]) -> None:
+    """Remove these turns, and what imports kept of them. Other turns' contexts are left to the caller."""
+    query = f"SELECT n, shape, id, thread FROM traces WHERE n {AMONG}"
+    rows = db.execute(query, among(numbers)).fetchall()
+    _delete(db, [row[:2] for row in rows])
+    _forget(db, [row[2] for row in rows])
+    threads = among({row[3] for row in rows})
+    turns = "FROM traces WHERE thread = conversations.n"
+    db.execute(f"DELETE FROM conversations WHERE n {AMONG} AND NOT EXISTS (SELECT 1 {turns})", threads)
+    db.execute(
+        f"UPDATE conversations SET at = (SELECT at {turns} ORDER BY turn LIMIT 1) WHERE n {AMONG}", threads
+    )
+
+
+def _forget(db: sqlite3.Connection, ids: list[str]) -> None:
+    """Whatever is kept under these ids, or under those that they stand for."""
+    for table, column in (("replaced", "successor"), ("aliases", "stored")):
+        others = db.execute(f"SELECT id FROM {table} WHERE {column} {AMONG}", among(ids)).fetchall()
+        db.execute(f"DELETE FROM {table} WHERE {column} {AMONG}", among(ids))
+        ids = ids + [key for (key,) in others]
+    db.execute(f"DELETE FROM unmatched WHERE id {AMONG}", among(ids))
+    names = db.execute(f"SELECT id FROM part_keys WHERE key {AMONG}", among(ids)).fetchall()
+    delete_parts(db, ids + [name for (name,) in names])
+    db.execute(f"DELETE FROM part_keys WHERE key {AMONG}", among(ids))
+
+
+def delete_parts(db: sqlite3.Connection, names: list[str]) -> set[str]:
+    """Returns the names of those that there were."""
+    found = dict(db.execute(f"SELECT id, keys FROM parts WHERE id {AMONG}", among(names)))
+    db.execute(f"DELETE FROM parts WHERE id {AMONG}", among(found))
+    index = [(key, name) for name, keys in found.items() for key in json.loads(keys)]
+    db.executemany("DELETE FROM part_keys WHERE key = ? AND id = ?", index)
+    return set(found)
+
+
+def _column_by_id(db: sqlite3.Connection, table: str, column: str, ids: Iterable[str]) -> dict[str, Any]:
+    # For thousands of ids a join is quicker than IN, which builds an index of them first.
+    query = f"SELECT t.id, {column} FROM json_each(?) CROSS JOIN {table} t ON t.id = value"
+    return dict(db.execute(query, among(ids)))
 
 
 def _delete(db: sqlite3.Connection, rows: list[tuple[int, int]]) -> None:
@@ -68,7 +123,8 @@ class _Batch:
         self._stored: dict[str, Stored] = {}
         self._threads: dict[str, int] = {}
         self._appended: dict[str, int] = {}  # the last turn's number, where stored turns were not read
-        self._disturbed: set[str] = set()
+        self._disturbed: set[str] = set()  # to be numbered and packed again
+        self._thinned: set[str] = set()  # only to be packed again
         self._places: dict[str, int] = {}
         self._gone: dict[str, str] = {}
         self._moves: set[tuple[str, str]] = set()
@@ -79,19 +135,16 @@ class _Batch:
     def kept(self, key: str) -> Trace | None:
         return self._traces.get(self._gone.get(key, key))
 
-    def look_up(self, traces: list[Trace], replaced: list[str]) -> None:
+    def look_up(self, traces: list[Trace]) -> None:
         """Read the stored conversations that these change, but for those that they only add turns to."""
         db, given = self._db, defaultdict(list)
         for trace in traces:
-            trace.conversation = conversation_of(trace)
+            trace.conversation = trace.conversation or conversation_of(trace)
             given[trace.conversation].append(trace)
-        ids = [trace.id for trace in traces]
-        self._gone = dict(db.execute(f"SELECT id, successor FROM replaced WHERE id {AMONG}", among(ids)))
-        known = db.execute(
-            f"SELECT thread FROM traces WHERE id {AMONG}", among([*ids, *replaced, *self._gone.values()])
-        )
-        needed = {thread for (thread,) in known}
-        self._threads = dict(db.execute(f"SELECT id, n FROM conversations WHERE id {AMONG}", among(given)))
+        ids, replaced = [trace.id for trace in traces], [old for trace in traces for old in trace.replaces]
+        self._gone = _column_by_id(db, "replaced", "successor", ids)
+        needed = set(_column_by_id(db, "traces", "thread", [*ids, *replaced, *self._gone.values()]).values())
+        self._threads = _column_by_id(db, "conversations", "n", given)
         for conversation, thread in self._threads.items():
             if thread not in needed:
                 query = "SELECT turn, at FROM traces WHERE thread = ? ORDER BY turn DESC LIMIT 1"
@@ -106,20 +159,21 @@ class _Batch:
                 self._stored[stored.trace.id], self._places[stored.trace.id] = stored, stored.place
                 self._put(stored.trace)
 
-    def take(self, trace: Trace, merged: Collection[str], replaces: Iterable[str]) -> bool:
+    def take(self, trace: Trace, is_newer: bool) -> bool:
         if trace.id in self._gone:
             return False
-        if (old := self._traces.get(trace.id)) and trace.id not in merged and _has_less(trace, old):
+        if (old := self._traces.get(trace.id)) and not is_newer and _is_worse(trace, old):
             return False
         if not old and self._stored and trace.reply is None and (whole := self._whole_of(trace)):
             self._gone[trace.id] = whole.id
             return False
         olds = [old] if old else []
-        olds += [
-            self._traces[key] for key in dict.fromkeys(replaces) if key in self._traces and key != trace.id
-        ]
-        was_stored = any(each.id in self._stored or each.id == trace.id for each in olds)
+        for key in trace.replaces:
+            if key in self._traces and all(key != each.id for each in olds):
+                olds.append(self._traces[key])
+        was_stored = False
         if olds:
+            was_stored = any(each.id in self._stored or each.id == trace.id for each in olds)
             self._succeed(trace, olds)
         if trace.id not in self._stored:
             self._fresh[trace.id] = next(self._numbers)
@@ -149,7 +203,8 @@ class _Batch:
                 self._disturbed.add(conversation)
         for old in olds:
             if old.conversation != conversation:
-                self._disturbed.add(str(old.conversation))
+                # A fork's own turns keep their numbers when those that it copied go to their parent.
+                (self._thinned if _is_copy(old, trace) else self._disturbed).add(str(old.conversation))
                 self._moves.add((str(old.conversation), conversation))
             if old.id != trace.id:
                 self._gone[old.id] = trace.id
@@ -166,7 +221,9 @@ class _Batch:
         for conversation, held in self._turns.items():
             if not held:
                 continue
-            turns = self._in_order(conversation, list(held.values()))
+            turns = list(held.values())
+            if len(turns) > 1 or turns[0].turn is None or conversation in self._disturbed:
+                turns = self._in_order(conversation, turns)
             at = turns[0].at and turns[0].at.timestamp()
             if (thread := self._threads.get(conversation)) is None:
                 conversations.append((thread := next(threads), conversation, at, self._run))
@@ -182,13 +239,13 @@ class _Batch:
         if stale:
             _delete(db, [(stored.n, stored.packed[1]) for stored in stale.values()])
         rows.sort()
-        db.executemany("INSERT INTO conversations VALUES (?, ?, ?, NULL, ?)", conversations)
-        db.executemany("INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", [row[:7] for row in rows])
-        db.executemany(f"INSERT INTO contents VALUES (?{', ?' * 14})", [row[:1] + row[7:] for row in rows])
+        insert(db, "conversations (n, id, at, run)", conversations)
+        insert(db, "traces (n, id, place, thread, turn, shape, at)", [row[:7] for row in rows])
+        insert(db, "contents", [row[:1] + row[7:] for row in rows])
         count_uses(db, Counter(row[5] for row in rows))
         self._tidy()
         # A label may have come before its trace, from a file or while only Pepe held that.
-        labelled = verdicts.labelled_threads(db, [*self._turns, *self._traces])
+        labelled = verdicts.labelled_threads(db, chain(self._turns, self._traces))
         # An unlabelled turn changes nothing in a conversation that has no label, however long that is.
         query = f"SELECT n FROM conversations WHERE label IS NULL AND id {AMONG}"
         plain = {n for (n,) in db.execute(query, among(self._appended))} if self._appended else set()
@@ -196,7 +253,7 @@ class _Batch:
 
     def _changed(self, conversation: str, turns: list[Trace]) -> Iterator[tuple[Trace, tuple[Any, ...]]]:
         """The turns whose rows are new or differ, packed."""
-        before, untouched = None, conversation not in self._disturbed
+        before, untouched = None, conversation not in self._disturbed and conversation not in self._thinned
         for trace in turns:
             stored = self._stored.get(trace.id)
             if not (untouched and stored and stored.trace is trace and stored.packed[0] == trace.turn):
@@ -220,9 +277,9 @@ class _Batch:
 
     def _in_order(self, conversation: str, turns: list[Trace]) -> list[Trace]:
         """By their own numbers if those fit together; else numbered by time, or as they came."""
-        numbers = {turn.turn for turn in turns}
+        numbers = set(map(_NUMBER, turns))
         if None not in numbers and len(numbers) == len(turns) and conversation not in self._disturbed:
-            return sorted(turns, key=lambda turn: turn.turn or 0) if len(turns) > 1 else turns
+            return sorted(turns, key=_NUMBER)
         turns.sort(key=lambda turn: self._places[turn.id])
         if all(turn.at for turn in turns):
             turns.sort(key=lambda turn: turn.at or 0)
@@ -235,6 +292,24 @@ def _simply_follows(trace: Trace, last_turn: int, last_at: float | None) -> bool
     if trace.earlier.length or (trace.turn is not None and trace.turn <= last_turn):
         return False
     return trace.at is None or last_at is None or trace.at.timestamp() >= last_at
+
+
+def _is_worse(new: Trace, old: Trace) -> bool:
+    """Of a turn in two sessions, the one that stays must not depend on which came first."""
+    if _has_less(new, old):
+        return True
+    return _is_copy(old, new) and not _has_less(old, new) and _lateness(old) < _lateness(new)
+
+
+def _is_copy(one: Trace, other: Trace) -> bool:
+    """Whether they are the same turn in two sessions, as a fork copies its parent's."""
+    # A log with no session has an id of ours for one, which is shorter than these.
+    named = all(len(name or "") > 16 and is_unique(name or "") for name in (one.session, other.session))
+    return one.id == other.id and one.session != other.session and named
+
+
+def _lateness(trace: Trace) -> tuple[bool, float, str]:
+    return bool(trace.meta.get("copied")), trace.at.timestamp() if trace.at else 0, trace.session or ""
 
 
 def _has_less(one: Trace, other: Trace) -> bool:

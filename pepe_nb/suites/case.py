@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from pepe_nb.checks.base import Ask, Setting, Verdict
-from pepe_nb.checks.checks import CHECKS, ONCE_FREE
+from pepe_nb.checks.base import Ask, Setting, Verdict, passages_in
+from pepe_nb.checks.checks import CHECKS
 from pepe_nb.checks.grading import assertions_of, read_expect
-from pepe_nb.checks.kinds import ACTION, LOOKUP, ToolKinds
 from pepe_nb.errors import PepeError, closest
 from pepe_nb.jsonio import digest
+from pepe_nb.tables.cells import truth
 from pepe_nb.text import clean, map_text
+from pepe_nb.tools.kinds import ACTION, LOOKUP, ToolKinds
 from pepe_nb.traces.message import Earlier, Message, as_history
 from pepe_nb.traces.turns import read_context
 
@@ -24,6 +25,9 @@ _SHAPES: dict[str, Callable[[Any], bool]] = {
     "context": lambda value: (
         isinstance(value, list) and all(isinstance(v, dict) and "role" in v for v in value)
     ),
+    "exchanges": lambda value: (
+        isinstance(value, list) and all(isinstance(v, dict) and v.keys() <= {"asked", "then"} for v in value)
+    ),
     "system_prompt": lambda value: isinstance(value, str),
     "tool_kinds": lambda value: (
         isinstance(value, dict) and all(v in (LOOKUP, ACTION) for v in value.values())
@@ -32,6 +36,7 @@ _SHAPES: dict[str, Callable[[Any], bool]] = {
     "known_failure": lambda value: isinstance(value, bool),
     "from_failure": lambda value: isinstance(value, bool),
     "accepted_from": lambda value: isinstance(value, str),
+    "learnt_from": lambda value: isinstance(value, list) and all(isinstance(v, str) for v in value),
     "skip": lambda value: isinstance(value, bool | str),
 }
 
@@ -52,6 +57,12 @@ class RecordedCall(_Part):
     error: bool = False
     clipped: bool = False
     raised: bool = True  # of an error; False if the tool returned it as its result
+    other_run: bool = False  # an action that the recorded run didn't take, and another good one did
+
+
+class Exchange(_Part):
+    asked: str = ""
+    then: list[str] = Field(default_factory=list)
 
 
 class Case(_Part):
@@ -61,15 +72,18 @@ class Case(_Part):
         pn.Case(name="price", prompt="What does Pro cost?", expect={"tool_called": ["read_file"]})
 
     Attributes:
+        prompt: The user's message, and the only key that is required.
         name: Shown in results; the prompt if not given. Names need not be unique.
         agent: The agent that answers; None for the default one.
         expect: The checks, by key.
         from_trace: The id of the trace that the case was promoted from.
         recorded: That trace's reply, kept for whoever reads a failure. It is never asserted.
         history: Earlier messages that the replay starts from.
-        tool_results: Recorded calls, for `tool_results="recorded"`.
+        tool_results: The recorded calls and their results, which answer a replay's calls.
+        borrowed_results: Lookups from other stored conversations, as they stood before any action.
         tool_schemas: The description and parameters of each tool that was on offer.
         later_prompts: The user's turns after `prompt`. With it, the checks apply to the whole conversation.
+        exchanges: For each prompt, the question that it answered and the actions that came next.
         context: The history with its tool calls and their results, in OpenAI's chat form.
         system_prompt: The recorded agent's, for `agent="recorded"`.
         tool_kinds: `lookup` or `action`, for each tool that declared it.
@@ -78,6 +92,7 @@ class Case(_Part):
         skip: True or a reason, to leave it out of runs.
         from_failure: What it was promoted from went wrong, and fails it.
         accepted_from: The id of the replay whose behaviour was accepted in place of the first one's.
+        learnt_from: The ids of the good runs that `ws.learn` made it from.
     """
 
     name: str = ""
@@ -88,8 +103,10 @@ class Case(_Part):
     recorded: str | None = None
     history: list[Said] | None = None
     tool_results: list[RecordedCall] | None = None
+    borrowed_results: list[RecordedCall] | None = None
     tool_schemas: dict[str, dict[str, Any]] | None = None
     later_prompts: list[str] | None = None
+    exchanges: list[Exchange] | None = None
     context: list[dict[str, Any]] | None = None
     system_prompt: str | None = None
     tool_kinds: dict[str, str] | None = None
@@ -98,6 +115,7 @@ class Case(_Part):
     skip: bool | str = False
     from_failure: bool = False
     accepted_from: str | None = None
+    learnt_from: list[str] | None = None
 
     def __init__(self, /, **data: Any) -> None:
         _catch_misplaced_keys(data)
@@ -173,15 +191,16 @@ def meta_of(case: Case) -> dict[str, Any]:
 def skip_reason(case: Case) -> str | None:
     """Why the case is left out of runs, if it is. A sheet gives "false" as text, or 1 for true."""
     said = str(case.skip or (case.model_extra or {}).get("skip") == 1).strip()
-    if said.lower() in ("", "false", "no", "0"):
+    if truth(said) is False or said.lower() in ("", "-", "n/a", "na", "nan", "none", "null"):
         return None
-    return "skipped" if said.lower() in ("true", "yes", "1") else f"skipped: {said}"
+    return "skipped" if truth(said) else f"skipped: {said}"
 
 
 def setting_for(
     case: Case, kinds: ToolKinds, ask: Ask | None = None, standing: Sequence[Verdict] = ()
 ) -> Setting:
-    return Setting(kinds, ask, standing, case.tool_schemas or {}, case.tool_kinds or {}, case.from_failure)
+    schemas, declared = case.tool_schemas or {}, case.tool_kinds or {}
+    return Setting(kinds, ask, standing, schemas, declared, case.from_failure, meta=meta_of(case))
 
 
 def case_ids(cases: Iterable[Case]) -> list[str]:
@@ -201,10 +220,21 @@ def case_ids(cases: Iterable[Case]) -> list[str]:
 
 def case_hash(case: Case) -> str:
     """A hash of everything in the case that can change its verdict."""
-    calls = [(call.name, call.args, call.result, call.error) for call in case.tool_results or []]
+    calls = _outline(case.tool_results)
     checks = list(assertions_of(case.expect))
     added = _if_set(case.later_prompts, case.context or None, case.tool_kinds or None)
+    exchanges = [(exchange.asked, exchange.then) for exchange in case.exchanges or []]
+    passages = passages_in(meta_of(case))
+    added += _if_set(_outline(case.borrowed_results) or None, exchanges or None, passages or None)
     return digest(case.agent, case.prompt, messages_of(case), checks, calls, case.tool_schemas or {}, *added)
+
+
+def recordings_hash(case: Case) -> str:
+    return digest(_outline(case.tool_results))
+
+
+def _outline(calls: list[RecordedCall] | None) -> list[tuple[Any, ...]]:
+    return [(call.name, call.args, call.result, call.error) for call in calls or []]
 
 
 def _if_set(*values: Any) -> tuple[Any, ...]:
@@ -226,7 +256,7 @@ def _catch_misplaced_keys(data: dict[str, Any]) -> None:
     for key, value in data.items():
         if key in Case.model_fields:
             continue
-        checks = {name for name, kind in CHECKS.items() if kind.custom or name not in ONCE_FREE}
+        checks = {name for name, kind in CHECKS.items() if not kind.everyday}
         if key in checks or (unchecked and closest(key, checks, 0.85)):
             raise PepeError(f'key "{key}" is a check, so it belongs inside "expect".')
         holds_checks = unchecked and isinstance(value, dict) and value.keys() & checks

@@ -1,8 +1,8 @@
 """A table of questions and expected answers, read as cases."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +10,14 @@ from pepe_nb.checks.checks import CHECKS
 from pepe_nb.checks.grading import asserts_nothing
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import digest, try_json
+from pepe_nb.notes import Note, lines
 from pepe_nb.suites import cells, promptfoo
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.cells import plain_name
 from pepe_nb.suites.files import Entry
-from pepe_nb.suites.rows import Row, Table, columns_of, read_tables
+from pepe_nb.suites.table import ORIGIN_COLUMNS
+from pepe_nb.tables.cells import is_blank, is_date
+from pepe_nb.tables.reading import Row, Table, read_tables
 from pepe_nb.text import plural
 
 # The second group counts only where a table has none of the first.
@@ -28,11 +31,11 @@ _EXPECTED = re.compile(
 )
 _PLACEHOLDER = re.compile(r"\{\{\s*(.*?)\s*\}\}")
 # Beside an expected answer, a column with one of these names is likelier to be the table's own.
-_ORDINARY = ("number", "similar", "actions")
+_ORDINARY = ("number", "similar", "actions", "files_changed")
+_LOGGED = ("tool_calls", "tools_called", "commands_run", "matched", "judged", "judges")  # near a check's name
 _ANSWER_AT = {"number": "value", "similar": "text", "judge": "reference"}  # beside the check's settings
+_FOOTER = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
 _RUBRIC = "The reply gives the same answer as the reference answer. Its wording may differ."
-_DATE = re.compile(r"\d{4}-\d\d-\d\d 00:00:00")
-_NO_HEADER = re.compile(r"(column |Unnamed: )\d+|__index_level_0__")
 
 
 def looks_expected(column: str) -> bool:
@@ -51,34 +54,45 @@ class Dataset:
     answer_check: str | None = None
     from_promptfoo: bool = False
     reading: list[str] = field(default_factory=list)  # what each column was taken for
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
-def read_dataset(
-    source: Any, prompt: str | None, expected: str | None, check: str | Mapping[str, Any] | None
-) -> Dataset:
-    prompt, expected = (None if name is None else str(name) for name in (prompt, expected))
+def read_sheets(source: Any, prompt: str | None) -> tuple[list[Table], list[Note]]:
+    """The sheets that have the prompt's column, or else all of them, and a note on each that is left out."""
     wanted = [*_PROMPTS[0], *_PROMPTS[1]] if prompt is None else [prompt, *_PLACEHOLDER.findall(prompt)]
     names = set(map(plain_name, wanted))
 
     def is_header(columns: Sequence[str]) -> bool:
         return any(plain_name(column) in names or promptfoo.is_expected(column) for column in columns)
 
-    tables, dataset = read_tables(source, is_header), Dataset()
-    read = {place: table for place, table in tables.items() if is_header(columns_of(table))} or tables
-    dataset.notes += [
-        f"{place} has no prompt column, and was left out." for place in tables if place not in read
-    ]
-    dated = hasattr(source, "columns") or str(source).lower().endswith((".xlsx", ".xlsm", ".parquet"))
-    for place, table in read.items():
+    tables = [table for table in read_tables(source, is_header, as_typed=True) if any(table.rows())]
+    if not tables:
+        raise PepeError("Nothing was imported. The table has no rows.")
+    if not any(is_header(table.columns) for table in tables):
+        return tables, []
+    notes = [Note("sheet_left_out", table.name) for table in tables if not is_header(table.columns)]
+    return [table for table in tables if is_header(table.columns)], notes
+
+
+def read_dataset(
+    tables: list[Table], prompt: str | None, expected: str | None, check: str | Mapping[str, Any] | None
+) -> Dataset:
+    dataset = Dataset()
+    for table in tables:
+        rows = dict(table.rows())
         try:
-            reader = _Reader(table, prompt, expected, check, dated=dated)
+            reader = _Reader(table.columns, rows, prompt, expected, check)
         except PepeError as error:
-            raise PepeError(f"{place}: {error}") from None
+            raise PepeError(f"{table.name or 'The table'}: {error}") from None
         reader.read_into(dataset)
     if not dataset.cases:
-        raise PepeError(" ".join(["Nothing was imported.", *(dataset.notes or ["The table has no rows."])]))
+        raise PepeError(" ".join(["Nothing was imported.", *lines(dataset.notes)]))
     return dataset
+
+
+def is_exported(columns: list[str]) -> bool:
+    """Whether the table is one of `ws.cases`."""
+    return {"suite", "case_id"} <= set(columns)
 
 
 def filled(cells: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,38 +104,41 @@ class _Reader:
 
     def __init__(
         self,
-        table: Table,
+        columns: list[str],
+        rows: dict[str, Row],
         prompt: str | None,
         expected: str | None,
         check: str | Mapping[str, Any] | None,
-        *,
-        dated: bool,
     ) -> None:
-        self._table, self._dated = table, dated
+        self._rows = rows
         self._columns = [
             column
-            for column in columns_of(table)
-            if not _NO_HEADER.fullmatch(column) or not _is_numbering(row[column] for row in table.values())
+            for column in columns
+            if not (cells.NO_HEADER.fullmatch(column) and _is_numbering(row[column] for row in rows.values()))
         ]
-        self._exported = {"suite", "case_id"} <= set(self._columns)  # by pn.export, from ws.cases
-        self._json = cells.json_columns(list(table.values())) if self._exported else set()
         self._promptfoo = [column for column in self._columns if promptfoo.is_expected(column)]
         self._check, self._settings = _read_check(check)
 
         self._prompt = prompt if prompt and _PLACEHOLDER.search(prompt) else self._prompt_column(prompt)
         used = [self._column(name) for name in _PLACEHOLDER.findall(self._prompt)]
         free = [c for c in self._columns if c != self._prompt and not promptfoo.is_special(c)]
+        if is_exported(free):
+            free = [column for column in free if column not in ORIGIN_COLUMNS]
         self._expected = self._expected_column(expected, [column for column in free if column not in used])
-        if check is not None and not (self._expected or self._promptfoo):
+        self._has_answers = bool(self._expected or self._promptfoo)
+        if check is not None and not self._has_answers:
             raise PepeError(
                 f"check= needs expected answers. Name their column with expected=: {_some(free)}."
             )
         self._roles = {column: self._role(column) for column in free if column != self._expected}
         self._unseen = [c for c, (part, _) in self._roles.items() if part == "meta" and c not in used]
-        if self._expected and ("expect", self._check) in self._roles.values() and not self._exported:
+        if self._expected and ("expect", self._check) in self._roles.values():
             raise PepeError(
                 f'both {self._expected!r} and the column "{self._check}" give that check. Keep one.'
             )
+        for (_, key), times in Counter(self._roles.values()).items():
+            if times > 1:
+                raise PepeError(f"{times} columns are named {key!r}. Keep one.")
 
     def _column(self, name: str) -> str:
         found = [column for column in self._columns if plain_name(column) == plain_name(name)]
@@ -133,7 +150,7 @@ class _Reader:
         if given is not None:
             return self._column(given)
         groups = ([column for column in self._columns if plain_name(column) in names] for names in _PROMPTS)
-        found = ["prompt"] if self._exported else next(filter(None, groups), [])
+        found = next(filter(None, groups), [])
         if len(found) != 1:
             raise PepeError(
                 f"say which column is the prompt, with prompt= (--prompt): {_some(found or self._columns)}."
@@ -145,7 +162,7 @@ class _Reader:
             if (column := self._column(given)) == self._prompt:
                 raise PepeError(f"column {column!r} can't be both the prompt and the expected answer.")
             return None if column in self._promptfoo else column
-        found = [] if self._promptfoo or self._exported else list(filter(looks_expected, free))
+        found = [] if self._promptfoo else list(filter(looks_expected, free))
         if len(found) > 1:
             raise PepeError(
                 f"say which column is the expected answer, with expected= (--expected): {_some(found)}."
@@ -153,48 +170,73 @@ class _Reader:
         return found[0] if found else None
 
     def _role(self, column: str) -> tuple[str, str]:
-        """Where the column's cells go (`expect`, `meta`, the `case` itself or nowhere), and their key."""
+        """Where the column's cells go (`expect`, `meta` or the `case` itself), and their key."""
         name, marked = plain_name(column), column.lower().startswith("expect.")
         if column.lower().startswith("meta."):
             return "meta", column[len("meta.") :]
-        if self._exported and name in ("suite", "case_id"):
-            return "nowhere", name
-        own = f"expect.{name}" in self._columns or (name in _ORDINARY and (self._expected or self._promptfoo))
-        if name in CHECKS and (marked or not own):
+        if name in CHECKS and (marked or self._is_check(column, name)):
             return "expect", name
         if marked:
             raise PepeError(unknown("check", name, CHECKS))
         if name in Case.model_fields and name != "prompt":
-            return "meta" if self._only_shares_a_name(column, name) else "case", name
-        return "case" if self._exported else "meta", column
+            return "case" if self._is_field(column, name) else "meta", name
+        is_own = name in CHECKS or (self._has_answers and name in _LOGGED)
+        if not is_own and (guess := cells.misspelt_check(name)) and self._filled(column):
+            raise PepeError(
+                f"unknown column {column!r}. Did you mean {guess!r}? If not, head it 'meta.{column}'."
+            )
+        return "meta", column
 
-    def _only_shares_a_name(self, column: str, key: str) -> bool:
-        """Whether no cell fits the case's key of that name, as with passages under `context`."""
-        if self._exported or key in ("expect", "meta"):
+    def _is_check(self, column: str, key: str) -> bool:
+        """An everyday word, such as `state`, may well head a column of the table's own."""
+        if f"expect.{key}" in self._columns:
             return False
-        given = [row[column] for row in self._table.values() if not cells.is_blank(row[column])]
+        if key in _ORDINARY:
+            return not self._has_answers
+        if not CHECKS[key].everyday or key == "equals":
+            return True
+        for cell in self._filled(column):
+            try:
+                value = cells.read_check(key, cell)
+            except PepeError:
+                if str(cell).lstrip().startswith(("[", "{")):  # reading the row will name the slip
+                    return True
+                continue
+            # Beside an answer, plain text or a number is likelier to describe the row.
+            is_meant = isinstance(value, list | dict | bool) or not self._has_answers
+            if is_meant and cells.is_check(key, value):
+                return True
+        return False
+
+    def _is_field(self, column: str, key: str) -> bool:
+        """Whether any cell fits the case's key of that name, as passages under `context` don't."""
         try:
-            return bool(given) and all(_is_foreign(key, cells.read_cell(key, c, check=False)) for c in given)
+            values = [cells.read_field(key, cell) for cell in self._filled(column)]
         except PepeError:  # reading the row will say where
-            return False
+            return True
+        return key in ("expect", "meta") or not values or any(cells.is_field(key, value) for value in values)
+
+    def _filled(self, column: str) -> list[Any]:
+        return [row[column] for row in self._rows.values() if not is_blank(row[column])]
 
     def read_into(self, dataset: Dataset) -> None:
-        gaps: dict[str, list[str]] = defaultdict(list)
+        gaps: dict[str | None, list[str]] = defaultdict(list)
         unsupported: dict[str, list[str]] = defaultdict(list)
         asked: dict[str, Any] = {}
-        for place, row in self._table.items():
+        for place, row in self._rows.items():
             try:
                 entry, gap = self._read(row)
             except promptfoo.Unsupported as error:
                 unsupported[str(error)].append(place)
+                continue
             except PepeError as error:
                 raise PepeError(f"Nothing was imported: {place}: {error}") from None
-            else:
-                dataset.cases += [entry] if entry else []
-                gaps[gap].append(place)
-                answer = entry["expect"].get(self._check) if entry and self._expected else None
-                if entry and answer is not None and asked.setdefault(_question(entry), answer) != answer:
-                    gaps["repeated an earlier prompt, with another answer"].append(place)
+            gaps[gap].append(place)
+            if entry:
+                dataset.cases.append(entry)
+                answer = entry["expect"].get(self._check) if self._expected else None
+                if answer is not None and asked.setdefault(_question(entry), answer) != answer:
+                    gaps["rows_disagree"].append(place)
         if unsupported:
             named = (f"{name} ({_places(places)})" for name, places in unsupported.items())
             head = (
@@ -202,51 +244,39 @@ class _Reader:
             )
             raise PepeError("\n- ".join([head, *named]))
         dataset.notes += [
-            f"{plural(len(at), 'row')} {gap}: {_places(at)}." for gap, at in gaps.items() if gap
+            Note(gap, _places(at), rows=plural(len(at), "row")) for gap, at in gaps.items() if gap
         ]
-        dataset.notes += self._unchecked()
+        for column, role in self._roles.items():
+            is_logged = plain_name(column) in _LOGGED and self._filled(column)
+            if role == ("meta", column) and (may_be_expected(column) or is_logged):
+                dataset.notes.append(Note("column_not_checked", repr(column)))
         dataset.answer_check = self._check if self._expected else dataset.answer_check
         dataset.from_promptfoo |= bool(self._promptfoo)
         dataset.reading += [line for line in self._reading() if line not in dataset.reading]
 
-    def _unchecked(self) -> Iterator[str]:
-        """A note on each column that may have been meant as a check."""
-        for column, (part, key) in self._roles.items():
-            if part not in ("meta", "case") or key != column or column == "expect":
-                continue
-            advice = f"Head it 'meta.{column}' if that is right"
-            if may_be_expected(column):
-                yield f"Column {column!r} is not checked. {advice}, or name it with expected= (--expected)."
-            elif (guess := cells.misspelt_check(plain_name(column))) and guess != plain_name(column):
-                yield f"Column {column!r} is not checked. {advice}, or did you mean {guess!r}?"
-
     def _reading(self) -> list[str]:
         def used(part: str) -> list[str]:
             columns = (column for column, role in self._roles.items() if role[0] == part)
-            return [c for c in columns if any(row[c] is not None for row in self._table.values())]
+            return [c for c in columns if any(row[c] is not None for row in self._rows.values())]
 
         answer = [f"{self._expected!r}, by {self._check}"] if self._expected else []
-        lines = {
+        parts = {
             "Prompt": repr(self._prompt),
             "Checks": ", ".join([*answer, *map(repr, [*self._promptfoo, *used("expect")])]),
             "Keys of the case": _some(used("case")),
             "Meta, which the agent doesn't see": _some(self._unseen),
         }
-        return [f"{what}: {columns}" for what, columns in lines.items() if columns]
+        return [f"{what}: {columns}" for what, columns in parts.items() if columns]
 
-    def _read(self, row: Row) -> tuple[Entry | None, str]:
-        """The row's case, unless it is left out, and what it lacks."""
-        if self._exported:
-            row = row | {column: try_json(row[column] or "") for column in self._json}
-            row = {column: cells.unescaped(cell) for column, cell in row.items()}
+    def _read(self, row: Row) -> tuple[Entry | None, str | None]:
+        """The row's case, unless it is left out, and the code of a note on what it lacks."""
         prompt = self._text(row, self._prompt) if self._prompt in row else self._fill(self._prompt, row)
         parts = [self._column(name) for name in _PLACEHOLDER.findall(self._prompt)] or [self._prompt]
-        if all(cells.is_blank(row[column]) for column in parts):
-            return None, "had no prompt, and made no case"
+        if all(is_blank(row[column]) for column in parts):
+            return None, "rows_without_prompt"
         entry: Entry = {"prompt": prompt, "expect": {}, "meta": {}}
         for column, (part, key) in self._roles.items():
-            if part != "nowhere":
-                self._put(entry, part, key, row[column])
+            self._put(entry, part, key, row[column])
         if self._promptfoo and any(str(row[column]).startswith("file://") for column in parts):
             raise promptfoo.Unsupported("a variable from a file")
         promptfoo.apply(row, entry, lambda text: self._fill(text, row))
@@ -254,22 +284,25 @@ class _Reader:
         if answer is not None:
             entry["expect"][self._check] = answer
         Case(**filled(entry | {"expect": filled(entry["expect"])}))
-        checks = (
-            self._expected or self._promptfoo or any(part == "expect" for part, _ in self._roles.values())
-        )
         if asserts_nothing(entry["expect"]):
-            if checks and not self._exported:
-                return None, "had no expected answer, and made or changed no case"
-            return entry, "had no checks, so any reply passes (name a column of answers with expected=)"
+            has_checks = any(part == "expect" for part, _ in self._roles.values())
+            if self._has_answers or has_checks:
+                return None, "rows_without_answer"
+            return entry, "rows_without_checks"
         if self._expected and answer is None:
-            return entry | {
-                "expect": entry["expect"] | {self._check: None}
-            }, "had other checks, but no answer"
-        return entry, ""
+            if _FOOTER.fullmatch(prompt):
+                return None, "rows_without_answer"
+            entry["expect"][self._check] = None
+            return entry, "rows_with_other_checks"
+        return entry, None
 
     def _put(self, entry: Entry, part: str, key: str, cell: Any) -> None:
-        cell = None if cells.is_blank(cell) else cell
-        value = cell if cell is None or part == "meta" else cells.read_cell(key, cell, check=part == "expect")
+        if is_blank(cell):
+            value = None
+        elif part == "meta":
+            value = str(cell) if is_date(cell) else cell
+        else:
+            value = cells.read_check(key, cell) if part == "expect" else cells.read_field(key, cell)
         if part != "case":
             entry[part][key] = value
         elif key in ("expect", "meta") and isinstance(value, dict):
@@ -278,28 +311,28 @@ class _Reader:
             raise PepeError(
                 'column "expect" is for checks as JSON. If it holds answers, pass expected="expect".'
             )
-        elif value is not None and (key == "meta" or not self._exported) and _is_foreign(key, value):
+        elif value is not None and not cells.is_field(key, value):
             entry["meta"][key] = cell  # such as a passage under `context`
         elif key not in ("expect", "meta"):
             entry[key] = value
 
     def _answer(self, row: Row, column: str) -> Any:
         cell, check = row[column], self._check
-        if cells.is_blank(cell) or cell == []:
+        if is_blank(cell) or cell == []:
             return None
         if CHECKS[check].custom:
-            answer = cell
+            answer = str(cell) if is_date(cell) else cell
         elif check == "equals" and isinstance(cell, dict):
             raise PepeError(
                 f'column {column!r} holds an object. Give a column of texts, or use check="json_field" '
                 "for a reply in JSON with those values."
             )
-        elif check in ("similar", "judge") or (check == "equals" and not isinstance(cell, list)):
+        elif check in ("similar", "judge") or (check == "equals" and not _lists_answers(cell)):
             answer = self._text(row, column)
         else:
-            answer = cells.read_cell(
-                check, cell if isinstance(cell, list | dict) else self._text(row, column)
-            )
+            # As an answer, "N/A" is meant.
+            is_phrase = cells.is_placeholder(cell) and check in ("contains", "facts")
+            answer = [cell] if is_phrase else cells.read_check(check, cell)
         return {**self._settings, _ANSWER_AT.get(check, "expected"): answer} if self._settings else answer
 
     def _text(self, row: Row, column: str) -> str:
@@ -308,9 +341,7 @@ class _Reader:
             raise PepeError(
                 f"column {column!r} holds a list. A prompt is text; put earlier messages in 'history'."
             )
-        if self._dated and column == self._expected and _DATE.fullmatch(str(cell)):
-            raise PepeError(cells.LOST_TO_A_DATE.format(column=column, cell=cell))
-        return "" if cell is None else cells.as_text(cell)
+        return cells.typed_text(column, cell, dates=column != self._expected)
 
     def _fill(self, template: str, row: Row) -> str:
         return _PLACEHOLDER.sub(lambda found: self._text(row, self._column(found[1])), template)
@@ -333,12 +364,9 @@ def _read_check(check: str | Mapping[str, Any] | None) -> tuple[str, dict[str, A
     return name, {"rubric": _RUBRIC, **settings} if name == "judge" else dict(settings)
 
 
-def _is_foreign(key: str, value: Any) -> bool:
-    """Whether the column only shares its name with a key of a case."""
-    try:
-        return key in (Case(prompt="?", **{key: value}).model_extra or {})
-    except PepeError:
-        return True
+def _lists_answers(cell: Any) -> bool:
+    """A list, or one as Python prints it into a CSV. Text that is JSON may be the very reply wanted."""
+    return isinstance(cell, list) or (cells.written_as_list(cell) and try_json(cell) is None)
 
 
 def _question(entry: Entry) -> str:
@@ -347,7 +375,7 @@ def _question(entry: Entry) -> str:
 
 
 def _is_numbering(column: Iterable[Any]) -> bool:
-    return all(cells.is_blank(cell) or str(cell).isdigit() for cell in column)
+    return all(is_blank(cell) or str(cell).isdigit() for cell in column)
 
 
 def _some(columns: Sequence[str]) -> str:

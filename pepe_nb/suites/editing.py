@@ -3,13 +3,15 @@ and it can be undone for as long as what it wrote is still there."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count, groupby
+from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 from pepe_nb.errors import PepeError
+from pepe_nb.jsonio import same_json
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.suites.files import Entry, SuiteFiles, parse_cases, suite_name
-from pepe_nb.text import shorten
+from pepe_nb.suites.files import Entry, SuiteFiles, as_read, parse_cases, suite_name, without_keys
+from pepe_nb.text import known_secrets, shorten
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Editor:
         self._read: dict[str, tuple[object, Suite]] = {}
         self._changes: list[Change] = []
         self._numbers = count(1)
-        self._originals: dict[str, list[Entry]] = {}  # what a suite held before its file began here
+        # Each suite's cases and bytes before the changes that are kept here. None if it had no file.
+        self._originals: dict[str, tuple[list[Entry], bytes | None]] = {}
 
     def suites(self, names: Iterable[str]) -> dict[str, Suite]:
         paths, found = self._files.paths(), {}
@@ -83,7 +86,6 @@ class Editor:
     def move_to_suite(self, suite: str, entry: Entry, target: str, place: int | None) -> Change:
         if (target := suite_name(target)) == suite:
             raise PepeError(f"The case is already in suite {suite!r}. Choose another.")
-        _find(self.suite(suite).entries, Swap(suite, entry, None))
         # The copy comes first, so that a failure between the two writes loses nothing.
         swaps = [Swap(target, None, entry), Swap(suite, entry, None, place)]
         return self._make(f"Moved {_label(entry)} to suite {target!r}", swaps)
@@ -91,7 +93,7 @@ class Editor:
     def note_addition(self, suite: str, entry: Entry, about: str, *, made_file: bool) -> Change:
         """Keep a case that something else has just added, so that it can be undone here."""
         if made_file:
-            self._originals[suite] = []
+            self._originals[suite] = [], None
         return self._keep(f"Added {_label(entry)}", [Swap(suite, None, entry)], about)
 
     def undoable(self) -> list[Change]:
@@ -100,21 +102,22 @@ class Editor:
         return [
             change
             for change in reversed(self._changes)
-            if all(swap.new is None or swap.new in suites[swap.suite].entries for swap in change.swaps)
+            if all(swap.new is None or _places(suites[swap.suite].entries, swap.new) for swap in change.swaps)
         ]
 
     def undo(self, numbers: Iterable[int]) -> list[Change]:
         """Take these changes back, and return those that had not been already."""
         wanted = set(numbers)
         changes = [change for change in reversed(self._changes) if change.number in wanted]
-        possible = {change.number for change in self.undoable()}
-        for change in changes:
-            if change.number not in possible:
-                raise PepeError(f"Not undone: the case has been edited or removed since. ({change.label}.)")
-        swaps = self._apply([swap.reversed() for change in changes for swap in reversed(change.swaps)])
+        try:
+            apply(self._files, [swap.reversed() for change in changes for swap in reversed(change.swaps)])
+        except _Changed:
+            labels = "; ".join(change.label for change in changes)
+            raise PepeError(f"Not undone: the case has been edited or removed since. ({labels}.)") from None
         self._changes = [change for change in self._changes if change.number not in wanted]
-        for suite in {swap.suite for swap in swaps} & self._originals.keys():
-            self._remove_if_unchanged(suite)
+        for suite in {swap.suite for change in changes for swap in change.swaps} & self._originals.keys():
+            # This brings back a layout made by hand, and leaves no file that would hide a bundled suite.
+            self._files.restore(suite, *self._originals[suite])
         return changes
 
     def _parse(self, name: str) -> Suite:
@@ -125,42 +128,59 @@ class Editor:
         return Suite(entries, cases, case_ids(cases))
 
     def _make(self, label: str, swaps: list[Swap], about: str = "") -> Change:
-        return self._keep(label, self._apply(swaps), about)
+        changed = {swap.suite for change in self._changes for swap in change.swaps}
+        for name in {swap.suite for swap in swaps} - changed:
+            path = self._files.own().get(name)
+            self._originals[name] = self.suite(name).entries, path.read_bytes() if path else None
+        return self._keep(label, apply(self._files, swaps), about)
 
     def _keep(self, label: str, swaps: list[Swap], about: str) -> Change:
         self._changes.append(Change(next(self._numbers), label, swaps, about))
         return self._changes[-1]
 
-    def _apply(self, swaps: list[Swap]) -> list[Swap]:
-        """Write them, and return them with the places that they took."""
-        done = []
-        for suite, group in groupby(swaps, lambda swap: swap.suite):
-            with self._files.edit(suite, create=True) as entries:
-                if suite not in self._files.own():  # editing a bundled suite copies it
-                    entries[:] = self._originals[suite] = self.suite(suite).entries
-                for swap in group:
-                    old_place = len(entries)
-                    if swap.old is not None:
-                        del entries[old_place := _find(entries, swap)]
-                    new_place = old_place if swap.new_place is None else swap.new_place
-                    if swap.new is not None:
-                        entries.insert(new_place, swap.new)
-                    done.append(swap._replace(old_place=old_place, new_place=new_place))
-        return done
 
-    def _remove_if_unchanged(self, suite: str) -> None:
-        """Leave no file where there was none: an empty one would hide a bundled suite."""
-        with self._files.edit(suite) as entries:
-            if entries == self._originals[suite]:
-                self._files.own()[suite].unlink()
-                del self._originals[suite]
+class _Changed(PepeError):
+    pass
 
 
-def _find(entries: list[Entry], swap: Swap) -> int:
-    places = [place for place, entry in enumerate(entries) if entry == swap.old]
-    if not places:
-        raise PepeError(f"This case has changed in evals/{swap.suite}.json, which was not overwritten.")
-    return swap.old_place if swap.old_place in places else places[0]
+def apply(files: SuiteFiles, swaps: list[Swap]) -> list[Swap]:
+    """Write all of them or none, and return them with their cases and places as the files have them."""
+    done = list(swaps)
+    writes: dict[Path, bytes] = {}
+    with files.locked():
+        for suite in dict.fromkeys(swap.suite for swap in swaps):
+            with files.staged(suite, create=True) as (entries, staged):
+                if files.hiding(suite):  # editing a bundled suite copies it
+                    entries[:] = files.entries(suite)
+                for index, swap in enumerate(swaps):
+                    if swap.suite == suite:
+                        done[index] = _swapped(entries, swap)
+            writes |= staged
+        files.write(writes)
+    return done
+
+
+def _swapped(entries: list[Entry], swap: Swap) -> Swap:
+    old, old_place = None, len(entries)
+    if swap.old is not None:
+        places = _places(entries, swap.old) or _places(entries, _stored(swap.old))
+        if not places:
+            raise _Changed(f"This case has changed in evals/{swap.suite}.json, which was not overwritten.")
+        old_place = swap.old_place if swap.old_place in places else places[0]
+        old = entries.pop(old_place)
+    new, new_place = swap.new, old_place if swap.new_place is None else swap.new_place
+    if new is not None:
+        new = old if old is not None and same_json(old, new) else _stored(new)
+        entries.insert(new_place, new)
+    return Swap(swap.suite, old, new, old_place, new_place)
+
+
+def _stored(entry: Entry) -> Entry:
+    return without_keys(as_read(entry), known_secrets())
+
+
+def _places(entries: list[Entry], entry: Entry) -> list[int]:
+    return [place for place, other in enumerate(entries) if other == entry and same_json(other, entry)]
 
 
 def _label(entry: Entry) -> str:

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from pepe_nb.checks.actions import wanted_actions
+from pepe_nb.checks.actions import behaviours, wanted_actions
+from pepe_nb.checks.commands import wanted_files
+from pepe_nb.checks.facts import wanted_facts
 from pepe_nb.checks.grading import assertions_of
+from pepe_nb.checks.matching import show
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import parse_json
 from pepe_nb.suites.case import Case, skip_reason
-from pepe_nb.suites.files import Entry
+from pepe_nb.suites.files import Entry, as_read, parse_typed
 from pepe_nb.text import plural, printable, shorten
 from pepe_nb.traces.step import as_text
 
@@ -24,6 +27,9 @@ _WORDS = {
     "not_contains": "never says",
     "tool_called": "calls",
     "tool_not_called": "never calls",
+    "asked_first": "asks before",
+    "command_run": "runs",
+    "command_not_run": "never runs",
 }
 
 
@@ -46,9 +52,11 @@ def to_fields(entry: Entry) -> dict[str, Any]:
         fields[key] = "\n".join(values) if lines_of(printable("\n".join(values))) == values else ""
         if fields[key] or not values:
             expect.pop(key, None)
-    fields["matches"] = expect.pop("matches") if (expect.get("matches") or "\n").isprintable() else ""
+    pattern = expect.get("matches")
+    is_one_line = isinstance(pattern, str) and pattern.strip() and pattern.isprintable()
+    fields["matches"] = expect.pop("matches") if is_one_line else ""
     fields["actions"] = actions_text(expect.pop("actions")) if expect.get("actions") is not None else ""
-    fields["other"] = json.dumps(expect, ensure_ascii=False) if expect else ""
+    fields["other"] = _laid_out(expect, "") if expect else ""
     ticks = {"known_failure": bool(case and case.known_failure), "skip": bool(case and skip_reason(case))}
     return {key: printable(text) for key, text in fields.items()} | ticks
 
@@ -71,14 +79,14 @@ def from_fields(fields: Mapping[str, Any], original: Entry) -> Entry:
         kept = {f"turn {number}": text for number, text in enumerate(original["later_prompts"], 2)}
         turns = (edited.get(key, kept.get(key)) for key in fields if key.startswith("turn "))
         entry["later_prompts"] = [text for text in turns if text and text.strip()]
-    other, was = _other(fields["other"]), _other(before["other"])
+    other, was = other_checks(fields["other"]), other_checks(before["other"])
     for key in (key for key in _CHECKS if key in other and fields[key].strip()):
         raise PepeError(f'"{key}" is in its own field and under other checks too. Keep one.')
     expect = {key: value for key, value in expect.items() if key not in was or key in edited} | other
     if edited.keys() & {*_CHECKS, "other"} or not original:
         entry["expect"] = expect
     Case(**entry)
-    return entry
+    return dict(as_read(entry))
 
 
 def actions_text(actions: Any) -> str:
@@ -105,16 +113,53 @@ def in_words(expect: Mapping[str, Any]) -> str:
     """What a case asserts, such as `calls read_file; says "$29"`."""
     grouped: dict[str, list[str]] = {}
     for key, value in assertions_of(expect):
-        if key == "actions":
-            counts = Counter(action.name for action in wanted_actions(value))
-            names = [name + f" ×{count}" * (count > 1) for name, count in counts.items()]
-            grouped[f"does {', '.join(names)} and no other action" if names else "takes no action"] = []
-        elif key == "min_tool_calls":
-            grouped[f"makes at least {plural(value, 'tool call')}"] = []
+        if sentence := _sentence(key, value):
+            grouped[sentence] = []
         else:
-            text = shorten(as_text(value), 60)
-            grouped.setdefault(_WORDS.get(key, key), []).append(f"“{text}”" if "contains" in key else text)
+            text = _quoted(value) if "contains" in key else shorten(as_text(value), 60)
+            grouped.setdefault(_WORDS.get(key, key), []).append(text)
     return "; ".join(f"{words} {', '.join(values)}".rstrip() for words, values in grouped.items())
+
+
+def _sentence(key: str, value: Any) -> str | None:
+    """The words for a check that is more than a verb and a list."""
+    match key:
+        case "actions":
+            return ", or ".join(map(_actions_in_words, behaviours(value)))
+        case "min_tool_calls":
+            return f"makes at least {plural(value, 'tool call')}"
+        case "grounded":
+            return "says only what it was shown"
+        case "explains":
+            return "says why, if it takes no action"
+        case "state" if isinstance(value, dict):
+            return "leaves " + ", ".join(f"{path} = {show(wanted)}" for path, wanted in value.items())
+        case "state":
+            return "leaves the recorded end state"
+        case "facts":
+            facts, least = wanted_facts(value)
+            named = ", ".join(" or ".join(map(_quoted, fact)) for fact in facts)
+            return f"gives {'' if least == len(facts) else f'{least} of '}the facts {named}"
+        case "files_changed":
+            required, optional = wanted_files(value)
+            changes = f"changes {', '.join(required) or 'no file'}"
+            return f"{changes}, but may change {', '.join(optional)}" if optional else changes
+    return None
+
+
+def _actions_in_words(actions: list[Any]) -> str:
+    def named(*, optional: bool) -> str:
+        counts = Counter(each.name for each in wanted_actions(actions) if each.optional == optional)
+        return ", ".join(name + f" ×{count}" * (count > 1) for name, count in counts.items())
+
+    must, may = named(optional=False), named(optional=True)
+    if not may:
+        return f"does {must} and no other action" if must else "takes no action"
+    return f"does {must}, " * bool(must) + f"may do {may} and takes no other action"
+
+
+def _quoted(value: Any) -> str:
+    return f"“{shorten(value, 60)}”" if isinstance(value, str) else as_text(value)
 
 
 def _put(data: dict[str, Any], key: str, value: Any) -> None:
@@ -124,8 +169,8 @@ def _put(data: dict[str, Any], key: str, value: Any) -> None:
         data.pop(key, None)
 
 
-def _other(text: str) -> dict[str, Any]:
-    checks = parse_json(text, "Other checks") if text.strip() else {}
+def other_checks(text: str) -> dict[str, Any]:
+    checks = parse_typed(text, "Other checks") if text.strip() else {}
     if not isinstance(checks, dict):
         raise PepeError('Other checks are a JSON object, such as {"max_tool_calls": 2}.')
     return checks

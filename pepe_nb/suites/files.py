@@ -3,23 +3,26 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pepe_nb import limits
 from pepe_nb.checks.grading import as_phrases, is_text_key
-from pepe_nb.checks.kinds import refuse_conflict
 from pepe_nb.errors import PepeError, unknown
-from pepe_nb.jsonio import parse_json, read_bounded, write_atomically
+from pepe_nb.jsonio import digest, parse_json, read_bounded, write_atomically
+from pepe_nb.notes import Note, warn
 from pepe_nb.suites import setups
 from pepe_nb.suites.case import Case, case_ids
-from pepe_nb.text import clean, cleaned, hide, known_secrets, map_text, may_hold, shorten
+from pepe_nb.text import clean, cleaned, hide, known_secrets, map_text, shorten
+from pepe_nb.tools.kinds import refuse_conflict
 
 Entry = dict[str, Any]  # a case exactly as its file has it
 
 BUNDLED = Path(__file__).parent / "bundled"
+LEAK_CHECKS = ("not_contains", "matches")  # may be looking for a leak of a key, so they keep it
 _BAD_NAME = re.compile(r'^[.\s]|\s$|[/\\:*?"<>|\x00-\x1f\ud800-\udfff]')
+_DRAFT = re.compile(r"\.[0-9a-f]{32}\.tmp")
 _JSON_ESCAPE = re.compile(r"\\(?:u(00[0-9a-f]{2})|.)")
 
 
@@ -39,7 +42,7 @@ class SuiteFiles:
     """The suites of one home: `evals/NAME.json`, in front of the bundled ones."""
 
     def __init__(self, home: Path) -> None:
-        self.folder = home / "evals"
+        self.home, self.folder = home, home / "evals"
         self._lock = home / "pepe_nb" / "suites.lock"  # outside evals/, which people keep in git
 
     def own(self) -> dict[str, Path]:
@@ -56,15 +59,36 @@ class SuiteFiles:
             raise PepeError(f"{unknown('suite', name, paths)} Suites are read from {self.folder}.")
         return paths[name]
 
+    def hiding(self, name: str) -> list[Note]:
+        """A note if writing this suite would put a new file in front of a bundled one."""
+        is_bundled = name not in self.own() and name in self.paths()
+        return [Note("hides_bundled", name)] if is_bundled else []
+
     def load(self, name: str) -> list[Case]:
         path = self.path(name)
-        return parse_cases(_entries(path), str(path))
+        return parse_cases(self._read(path), str(path))
 
     def entries(self, name: str) -> list[Entry]:
         """The suite's cases as written, once they are known to be valid."""
         path = self.path(name)
-        parse_cases(entries := _entries(path), str(path))
+        parse_cases(entries := self._read(path), str(path))
         return entries
+
+    def _read(self, path: Path) -> list[Any]:
+        entries = setups.filled_in(written := as_written(path), path)
+        self._tell_of_edits(written, path)
+        return entries
+
+    def _tell_of_edits(self, written: list[Any], path: Path) -> None:
+        """Reading must not rewrite the file, so an edit by hand shows until the next write. Say it once."""
+        if notes := setups.edited_by_hand(written, path):
+            told = self._lock.with_name(f"told-{digest(path.name)}")
+            state = digest(list(map(str, notes)), [setups.setup_of(entry) for entry in written])
+            if not told.exists() or told.read_text() != state:
+                warn(notes)
+                with suppress(PepeError), self.locked():
+                    write_atomically(told, state.encode())
+                    self._remove_leftovers()
 
     def overview(self) -> list[dict[str, Any]]:
         """A row for each suite. A broken one has its error in place of a count."""
@@ -72,7 +96,7 @@ class SuiteFiles:
         for name, path in self.paths().items():
             row: dict[str, Any] = {"suite": name, "origin": "bundled" if path.parent == BUNDLED else "user"}
             try:
-                row["cases"] = len(parse_cases(_entries(path), str(path)))
+                row["cases"] = len(self.load(name))
             except PepeError as error:
                 row["error"] = str(error)
             rows.append(row | {"path": str(path)})
@@ -86,26 +110,68 @@ class SuiteFiles:
         """
         name = suite_name(name)
         with self.locked():
-            path = self.own().get(name, self.folder / f"{name}.json")
-            written = as_written(path) if path.exists() else []
-            before = setups.filled_in(written, path)
-            parse_cases(before, str(path))
-            entries = map_text(before, str)  # a copy, in which no two cases share their setup
-            yield entries
-            was, secrets = list(map(_compact, before)), known_secrets()
-            now, known = list(map(_compact, entries)), set(was)
-            for index in (index for index, text in enumerate(now) if text not in known):
-                parse_cases([entries[index]], f"Not saved: suite {name!r}", first=index + 1)
-                entries[index] = without_keys(entries[index], secrets)
-            if now != was or (create and not path.exists()):
-                short, spares = setups.said_once(entries, written, path)
-                if len(data := dump(short)) > limits.SUITE_BYTES:
-                    size = limits.SUITE_BYTES // limits.MB
-                    raise PepeError(f"Not saved: the suite would pass {size} MB. Start another.")
-                parse_json(data, f"Not saved: suite {name!r}")  # never write what we would refuse to read
-                for spare, setup in spares.items():
-                    write_atomically(spare, dump(setup))
+            with self.staged(name, create=create) as (entries, writes):
+                yield entries
+            self.write(writes)
+
+    @contextmanager
+    def staged(self, name: str, *, create: bool = False) -> Iterator[tuple[list[Entry], dict[Path, bytes]]]:
+        """As `edit`, for one who holds the lock. The files to `write` are there once the block has ended."""
+        path = self.own().get(name, self.folder / f"{name}.json")
+        written = as_written(path) if path.exists() else []
+        before = setups.filled_in(written, path)
+        parse_cases(before, str(path))
+        self._tell_of_edits(written, path)
+        entries = map_text(before, str)  # a copy, in which no two cases share their setup
+        writes: dict[Path, bytes] = {}
+        yield entries, writes
+        was, secrets = list(map(_compact, before)), known_secrets()
+        now, known = list(map(_compact, entries)), set(was)
+        for index in (index for index, text in enumerate(now) if text not in known):
+            parse_cases([entries[index]], f"Not saved: suite {name!r}", first=index + 1)
+            entries[index] = without_keys(as_read(entries[index]), secrets)
+            now[index] = _compact(entries[index])
+        if now != was or (create and not path.exists()):
+            short, spares = setups.said_once(entries, written, path)
+            if len(data := dump(short)) > limits.SUITE_BYTES:
+                size = limits.SUITE_BYTES // limits.MB
+                raise PepeError(f"Not saved: the suite would pass {size} MB. Start another.")
+            parse_json(data, f"Not saved: suite {name!r}")  # never write what we would refuse to read
+            writes |= {spare: dump(setup) for spare, setup in spares.items()} | {path: data}
+
+    def write(self, writes: dict[Path, bytes]) -> None:
+        """Write all of these files or, if one fails, none."""
+        done: dict[Path, bytes | None] = {}
+        try:
+            for path, data in writes.items():
+                before = path.read_bytes() if path.exists() else None
                 write_atomically(path, data)
+                done[path] = before
+        except BaseException:
+            for path, before in done.items():
+                if before is None:
+                    path.unlink()
+                else:
+                    write_atomically(path, before)
+            raise
+        if writes:
+            self._remove_leftovers()
+
+    def restore(self, name: str, cases: list[Entry], data: bytes | None) -> None:
+        """If the suite holds these cases again, give it the bytes that it had with them, or no file."""
+        with self.locked():
+            if name in self.own() and dump(self.entries(name)) == dump(cases):
+                if data is None:
+                    self.own()[name].unlink()
+                    self._remove_leftovers()
+                elif not setups.needs_spare(as_written(self.path(name), data)):
+                    self.write({self.path(name): data})
+
+    def _remove_leftovers(self) -> None:
+        """Text that left the suites must not stay in a spare copy, or in the draft of a killed writer."""
+        drafts = [path for path in self.folder.glob("**/.*.tmp") if _DRAFT.fullmatch(path.name)]
+        for path in [*drafts, *setups.unused_spares(self.folder, self.own().values())]:
+            path.unlink(missing_ok=True)
 
     def remove(self, name: str, case: str) -> Case:
         """Remove the case with this name or id."""
@@ -138,7 +204,7 @@ class SuiteFiles:
         """Keep other processes from writing in `evals/`."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self._lock, timeout=60)
+        lock = FileLock(self._lock, timeout=60, is_singleton=True)  # so that its holder can take it again
         try:
             self._lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
@@ -177,6 +243,10 @@ def parse_cases(entries: list[Any], where: str, first: int = 1) -> list[Case]:
     return cases
 
 
+def label_of(entry: Entry) -> str:
+    return repr(shorten(str(entry.get("name") or entry.get("prompt") or entry.get("case_id")), 60))
+
+
 def dump(entries: Any) -> bytes:
     """JSON laid out as Pepe writes it, so that a change by either shows as a small diff."""
     text = _compact(entries, indent=2)
@@ -191,12 +261,11 @@ def _compact(entries: Any, indent: int | None = None) -> str:
 
 
 def without_keys(entry: Entry, secrets: list[str]) -> Entry:
-    """The case with these keys hidden, but for checks that may be looking for a leak of one."""
-    if not (found := may_hold(repr(entry), secrets)):
+    """The case with these keys hidden, and any that are known by their shape."""
+    if (safe := hide(entry, secrets)) is entry:
         return entry
-    safe: Entry = map_text(entry, lambda text: hide(text, found))
     if isinstance(expect := entry.get("expect"), dict):
-        safe["expect"] |= {key: expect[key] for key in ("not_contains", "matches") if key in expect}
+        safe["expect"] |= {key: expect[key] for key in LEAK_CHECKS if key in expect}
     return safe
 
 
@@ -209,22 +278,27 @@ def _json_files(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _entries(path: Path) -> list[Any]:
-    return setups.filled_in(as_written(path), path)
-
-
-def as_written(path: Path) -> list[Any]:
+def as_written(path: Path, data: bytes | None = None) -> list[Any]:
     """The file's cases, unchecked, and with shared setups only named."""
-    refuse_conflict(data := read_bounded(path, "Split it."), path)
-    # Pepe refuses a lone surrogate, and so does a DataFrame.
-    entries = cleaned(parse_json(data, str(path), parse_float=_Typed.parse))
+    data = read_bounded(path, "Split it.") if data is None else data
+    refuse_conflict(data, path)
+    entries = parse_typed(data, str(path))
     if not isinstance(entries, list):
         found = "an object" if isinstance(entries, dict) else "a single value"
         raise PepeError(
             f"{path}, line 1: a suite is a list of cases, [{{...}}, {{...}}], but this is {found}."
         )
-    for entry in entries:
-        expect = entry.get("expect") if isinstance(entry, dict) else None
-        if isinstance(expect, dict):
-            expect |= {key: as_phrases(value) for key, value in expect.items() if is_text_key(key)}
-    return entries
+    return list(map(as_read, entries))
+
+
+def parse_typed(data: bytes | str, where: str) -> Any:
+    return parse_json(data, where, parse_float=_Typed.parse)
+
+
+def as_read(entry: Any) -> Any:
+    """The case as a file gives it back: a number that is a phrase is text, and no surrogate is alone."""
+    entry = cleaned(entry)  # Pepe refuses those, and so does a DataFrame
+    if isinstance(entry, dict) and isinstance(expect := entry.get("expect"), dict):
+        phrases = {key: as_phrases(value) for key, value in expect.items() if is_text_key(key)}
+        return entry | {"expect": expect | phrases}
+    return entry

@@ -17,7 +17,8 @@ _BY_LINE = ("merge-file", "-L", "ours", "-L", "base", "-L", "theirs")
 
 def install(folder: Path) -> list[str]:
     """Have git merge the files in `folder` with the driver. Returns those that are in conflict now."""
-    if (found := _in_repository(folder)).returncode:
+    nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
+    if (found := _git("-C", nearest, "rev-parse", "--show-toplevel")).returncode:
         raise PepeError(
             f"git can't be set up for {folder}: {_said(found)}. "
             "Give the home that is inside your repository, with --home or $PEPE_HOME."
@@ -40,17 +41,6 @@ def install(folder: Path) -> list[str]:
     return [str(folder / name) for name in unmerged.decode(errors="replace").split("\0") if name]
 
 
-def lacks_driver(folder: Path) -> bool:
-    """Whether `folder` has files in git that would be merged without the driver."""
-    try:
-        if not _git("-C", folder, "ls-files").stdout:
-            return False
-        marked = _git("-C", folder, "check-attr", "merge", "any.json").stdout.strip().endswith(b"pepe-nb")
-        return not (marked and _git("-C", folder, "config", _SETTING).stdout)
-    except PepeError:
-        return False
-
-
 def merge(base: Path, ours: Path, theirs: Path, path: Path) -> str | None:
     """Leave in `ours` the merge of three versions of `path`. Returns what is in conflict, if anything."""
     by_line, clean = _merge_lines(ours, base, theirs)
@@ -66,7 +56,7 @@ def merge(base: Path, ours: Path, theirs: Path, path: Path) -> str | None:
             file.write_bytes(data)
         if merged.conflicts:  # with no base, git marks just the lines in which the two differ
             write_atomically(ours, _merge_lines("--no-diff3", one, empty, two)[0])
-            return f"both sides changed {', '.join(map(repr, merged.conflicts))}"
+            return "; ".join(merged.conflicts)
         one.write_bytes(by_line)  # git's own result keeps a layout that was made by hand
         write_atomically(ours, by_line if not marks and says_the_same(one, merged.ours) else merged.ours)
     return None
@@ -77,11 +67,6 @@ def _merge_lines(*args: str | Path) -> tuple[bytes, bool]:
     if not 0 <= done.returncode <= 127:  # up to that, it counts conflicts
         raise PepeError(f"git can't merge the file: {_said(done)}.")
     return done.stdout, not done.returncode
-
-
-def _in_repository(folder: Path) -> "subprocess.CompletedProcess[bytes]":
-    nearest = next(path for path in (folder, *folder.parents) if path.is_dir())
-    return _git("-C", nearest, "rev-parse", "--show-toplevel")
 
 
 def _git(*args: str | Path) -> "subprocess.CompletedProcess[bytes]":

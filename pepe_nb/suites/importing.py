@@ -1,44 +1,66 @@
 """Putting a dataset's cases in a suite, over those that an earlier import made."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pepe_nb.errors import PepeError, unknown
 from pepe_nb.jsonio import digest, same_json
+from pepe_nb.notes import Note, warn
 from pepe_nb.suites import cells, promptfoo
-from pepe_nb.suites.dataset import Dataset, filled
-from pepe_nb.suites.files import BUNDLED, Entry, SuiteFiles, suite_name, without_keys
-from pepe_nb.suites.pairing import Likeness, pair
+from pepe_nb.suites.dataset import Dataset, filled, is_exported, read_dataset, read_sheets
+from pepe_nb.suites.files import Entry, SuiteFiles, suite_name, without_keys
+from pepe_nb.suites.merging import Likeness, pair
+from pepe_nb.suites.saving import Saved, save_tables
 from pepe_nb.text import clean, known_secrets, map_text, plural
 
 _IDS = ("id", "case_id", "test_id", "question_id", "qid", "uid", "uuid", "name")
-_ANSWER_CHECKS = ("equals", "number", "similar", "contains", "matches", "json_field", "judge")
+_ANSWER_CHECKS = ("equals", "number", "similar", "contains", "matches", "json_field", "judge", "facts")
 
 
 class Imported(NamedTuple):
-    places: list[int]  # of the table's cases in the suite
-    added: int
-    updated: int
-    others: int  # cases of the suite that the table doesn't have
-    reading: list[str]
-    notes: list[str]
+    saved: Saved
+    reading: list[str]  # what each column was taken for
 
     def summary(self, suite: str) -> list[str]:
-        same = len(self.places) - self.added - self.updated
-        counts = {"new": self.added, "updated": self.updated, "unchanged": same}
+        places, added, updated, others = self.saved
+        counts = {"new": added, "updated": updated, "unchanged": len(places) - added - updated}
         told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-        others = f" It also holds {self.others:,} that the table doesn't." if self.others else ""
-        head = f"Imported {plural(len(self.places), 'case')} into {suite!r}: {told}.{others}"
+        also = f" It also holds {others:,} that the table doesn't." if others else ""
+        head = f"Imported {plural(len(places), 'case')} into {suite!r}: {told or 'none'}.{also}"
         return [head, *(f"  {line}" for line in self.reading)]
 
 
-def import_dataset(files: SuiteFiles, suite: str, dataset: Dataset, key: str | None) -> Imported:
-    """Add or update the dataset's cases. No case is removed, and none moves."""
-    suite, secrets, notes = suite_name(suite), known_secrets(), list(dataset.notes)
+def import_table(
+    files: SuiteFiles,
+    suite: str,
+    source: Any,
+    prompt: str | None,
+    expected: str | None,
+    check: str | Mapping[str, Any] | None,
+    key: str | None,
+) -> Imported:
+    """Add or update the table's cases. No case is removed, and none moves."""
+    suite = suite_name(suite)
+    prompt, expected = (None if name is None else str(name) for name in (prompt, expected))
+    tables, notes = read_sheets(source, prompt)
+    notes += files.hiding(suite)
+    if (
+        all(is_exported(table.columns) for table in tables)
+        and not (expected or check or key)
+        and (prompt in (None, "prompt"))
+    ):
+        imported = Imported(save_tables(files, suite, source, tables, overwrite=False, whole=False), [])
+    else:
+        imported = _import_dataset(files, suite, read_dataset(tables, prompt, expected, check), key)
+    warn(notes)
+    return imported
+
+
+def _import_dataset(files: SuiteFiles, suite: str, dataset: Dataset, key: str | None) -> Imported:
+    secrets, notes = known_secrets(), list(dataset.notes)
     rows = [without_keys(map_text(row, clean), secrets) for row in dataset.cases]  # as they will be written
     cases = [_updated({}, row) for row in rows]
-    if suite not in files.own() and (BUNDLED / f"{suite}.json").exists():
-        notes.append(f"Your new suite {suite!r} hides the bundled suite of that name.")
     updated, dropped = 0, Counter[str]()
     with files.edit(suite) as entries:
         count, reading = len(entries), list(dataset.reading)
@@ -54,10 +76,9 @@ def import_dataset(files: SuiteFiles, suite: str, dataset: Dataset, key: str | N
             after = _updated(before, row | {"expect": dict.fromkeys(stale) | row["expect"]})
             if not same_json(before, after):
                 entries[place], updated = after, updated + 1
-    notes += [f'The table\'s checks replaced "{name}" in {plural(n, "case")}.' for name, n in dropped.items()]
-    added = len(entries) - count
+    warn([*notes, *(Note("checks_replaced", name, cases=plural(n, "case")) for name, n in dropped.items())])
     order = [places[number] for number in range(len(rows))]
-    return Imported(order, added, updated, len(entries) - len(rows), reading, notes)
+    return Imported(Saved(order, len(entries) - count, updated, len(entries) - len(rows)), reading)
 
 
 def _updated(entry: Entry, row: Entry) -> Entry:
@@ -106,7 +127,7 @@ def _by_key(cases: list[Entry], entries: list[Entry], key: str) -> dict[int, int
     return pair(cases, entries, [lambda entry: _value(entry, column)])
 
 
-def _by_likeness(cases: list[Entry], entries: list[Entry], notes: list[str]) -> dict[int, int]:
+def _by_likeness(cases: list[Entry], entries: list[Entry], notes: list[Note]) -> dict[int, int]:
     """Pair by the prompt; then, for one that was reworded, by a column that looks like an id."""
 
     def asked(*keys: str) -> Likeness:
@@ -129,8 +150,5 @@ def _by_likeness(cases: list[Entry], entries: list[Entry], notes: list[str]) -> 
     same = all(same_json(cases[row]["expect"], entries[both[row]].get("expect")) for row in reworded)
     if (same and len(answers) == len(reworded)) or 2 * known > len(places):
         return both
-    notes.append(
-        f"Added {plural(len(reworded), 'case')} whose {ids!r} the suite has under another prompt. "
-        f"To update such cases instead, import with key={ids!r} (--key)."
-    )
+    notes.append(Note("ids_under_other_prompts", repr(ids), cases=plural(len(reworded), "case")))
     return places

@@ -7,7 +7,9 @@ from typing import Any
 from pepe_nb.errors import PepeError
 from pepe_nb.jsonio import try_json
 from pepe_nb.suites import cells
-from pepe_nb.suites.rows import Row
+from pepe_nb.tables.cells import is_blank
+from pepe_nb.tables.reading import Row
+from pepe_nb.traces.values import listed
 
 # Every check that an `__expected` cell can become.
 CHECKS = ("equals", "contains", "not_contains", "matches", "json_schema", "judge", "max_seconds", "max_cost")
@@ -53,7 +55,11 @@ def apply(row: Row, entry: dict[str, Any], fill: Callable[[str], str]) -> None:
         fill: Puts the row's cells in place of each `{{column}}`.
     """
     for column in filter(is_special, row):
-        text = "" if cells.is_blank(row[column]) else cells.as_text(row[column])
+        text = (
+            ""
+            if is_blank(row[column])
+            else cells.typed_text(column, row[column], dates=not is_expected(column))
+        )
         kind, _, key = column.partition(":")
         kind = kind.lower()
         if kind == "__metadata" and key.endswith("[]"):
@@ -94,8 +100,8 @@ def _check(text: str, fill: Callable[[str], str]) -> tuple[str, Any]:
     if value and name in ("equals", "regex"):
         return "equals" if name == "equals" else "matches", value
     if check := _PHRASES.get(name.replace("icontains", "contains")):
-        listed = [bare.strip() or quoted.replace('\\"', '"') for quoted, bare in _LISTED.findall(value)]
-        if phrases := list(filter(None, listed if name.endswith(("-all", "-any")) else [value])):
+        items = [bare.strip() or quoted.replace('\\"', '"') for quoted, bare in _LISTED.findall(value)]
+        if phrases := list(filter(None, items if name.endswith(("-all", "-any")) else [value])):
             return check, phrases
         raise PepeError(f"{text!r} names no phrase. Write it like {name}:Paris.")
     if name in ("latency", "cost", "is-json", "llm-rubric", "grade", "equals", "regex"):
@@ -106,7 +112,7 @@ def _check(text: str, fill: Callable[[str], str]) -> tuple[str, Any]:
 
 def _add(expect: dict[str, Any], check: str, value: Any) -> None:
     if isinstance(value, list):
-        expect[check] = [*cells.as_list(expect.get(check)), *value]
+        expect[check] = [*listed(expect.get(check)), *value]
     elif expect.get(check) in (None, value):
         expect[check] = value
     else:

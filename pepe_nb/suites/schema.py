@@ -36,7 +36,8 @@ def _check_schema(kind: Check) -> dict[str, Any]:
         return described
     one = kind.type.json_schema()
     several = [{"type": "array", "items": one}] if kind.many else []
-    return described | {"anyOf": [one, *several, {"type": "null"}], "examples": [json.loads(kind.example)]}
+    examples = json.loads(f"[{kind.example.replace(' or ', ', ')}]")
+    return described | {"anyOf": [one, *several, {"type": "null"}], "examples": examples}
 
 
 if __name__ == "__main__":

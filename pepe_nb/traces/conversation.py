@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 from pepe_nb.jsonio import digest
@@ -18,6 +19,11 @@ def conversation_id(*identity: Any) -> str:
 def session_id(session: str, agent: str | None) -> str:
     """The conversation of a session that was recorded, asked or played by Pepe, wherever it is read."""
     return conversation_id("session", agent, session)
+
+
+def export_id(trace_id: str) -> str:
+    """The id that Pepe's OpenTelemetry export gives the trace that has this one in its database."""
+    return sha256(trace_id.encode(errors="replace")).hexdigest()[:32]
 
 
 def is_conversation_id(key: str) -> bool:
@@ -94,18 +100,35 @@ def as_one(turns: Sequence[Trace], id: str) -> Trace:
     failed = (turn for turn in turns if turn.outcome != "ok")
     worst = next((turn for turn in turns if turn.problem), None) or next(failed, last)
     return Trace(
-        id=id, at=first.at, agent=first.agent, source=first.source, session=first.session,
-        project=first.project, prompt=first.prompt, reply=last.reply, steps=steps, outcome=worst.outcome,
-        error=worst.error, finish=worst.finish, scored_down=worst.scored_down, model=last.model,
-        seconds=total("seconds"), tokens_in=total("tokens_in"), tokens_out=total("tokens_out"),
-        cost=total("cost"), cost_estimated=any(turn.cost_estimated for turn in turns),
-        cached=all(turn.cached for turn in turns), refused=any(turn.refused for turn in turns),
-        tool_schemas=whole.tool_schemas, system_prompt=whole.system_prompt, meta=whole.meta,
+        id=id,
+        at=first.at,
+        agent=first.agent,
+        source=first.source,
+        session=first.session,
+        project=first.project,
+        prompt=first.prompt,
+        reply=last.reply,
+        steps=steps,
+        outcome=worst.outcome,
+        error=worst.error,
+        finish=worst.finish,
+        model=last.model,
+        seconds=total("seconds"),
+        tokens_in=total("tokens_in"),
+        tokens_out=total("tokens_out"),
+        cost=total("cost"),
+        cost_estimated=any(turn.cost_estimated for turn in turns),
+        cached=all(turn.cached for turn in turns),
+        refused=any(turn.refused for turn in turns),
+        tool_schemas=whole.tool_schemas,
+        system_prompt=whole.system_prompt,
+        meta=whole.meta,
         tool_kinds={name: kind for turn in turns for name, kind in turn.tool_kinds.items()},
         tools_visible=all(turn.tools_visible for turn in turns),
         tools_proven=all(turn.tools_proven for turn in turns),
         prompt_clipped=any(turn.prompt_clipped for turn in turns),
         hidden=any(turn.hidden for turn in turns),
         media=[mark for turn in turns for mark in turn.media],
-        conversation=first.conversation, earlier=first.earlier,
-    )  # fmt: skip
+        conversation=first.conversation,
+        earlier=first.earlier,
+    )

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +38,28 @@ def value_html(value: Any, *, unfolded: bool = False) -> str:
     return _folded(value if isinstance(value, str) else _scalar(value))
 
 
-def with_hits(page: str, words: Iterable[str]) -> str:
-    """HTML of ours with these words, or starts of words, marked in any letter case."""
+def arguments_html(args: Mapping[str, Any], wrong: Mapping[str, str]) -> str:
+    """A call's arguments, with a remark under each that was wrong or is missing."""
+    parts = []
+    for key in {**args, **wrong}:
+        missing = f'<div><span class="pn-key">{to_html(key)}</span> is missing</div>'
+        node = _node(key, args[key], 1) if key in args else missing
+        if key in wrong:
+            node = f'<div class="pn-wrong">{node}<b>✗ {to_html(wrong[key])}</b></div>'
+        parts.append(node)
+    return f'<div class="pn-tree">{"".join(parts)}</div>'
+
+
+def hit_pattern(words: Iterable[str]) -> re.Pattern[str] | None:
+    """What finds these words, or starts of words, in any letter case."""
     wanted = sorted({word for word in words if word}, key=len, reverse=True)
-    if not wanted:
+    return re.compile(f"(?<![a-z0-9])({'|'.join(map(re.escape, wanted))})", re.IGNORECASE) if wanted else None
+
+
+def with_hits(page: str, words: Iterable[str]) -> str:
+    """HTML of ours with these words marked."""
+    if not (pattern := hit_pattern(words)):
         return page
-    pattern = re.compile(f"(?<![a-z0-9])({'|'.join(map(re.escape, wanted))})", re.IGNORECASE)
 
     def marked(text: str) -> str:
         pieces = map(html.escape, pattern.split(html.unescape(text)))

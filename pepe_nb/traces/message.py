@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.usage import NO_USAGE, Usage
 
 
 @dataclass(slots=True)
@@ -17,14 +18,14 @@ class Message:
         role: `user`, `assistant`, `system`, or `tool` for results that have yet to be paired with calls.
         results: Those results, as steps with an id or a name, a text and a status.
         finish: The provider's reason for ending it, as given.
+        usage: What the request that gave it used.
         refused: The text came in the provider's field for refusals.
         native: A model's answer as its API wants it back while the turn goes on. It is never stored.
         commentary: It was said along the way, so it is neither a turn's prompt nor its reply.
         media: The marks that stand in its text for images and files.
         unread: A name for each of its parts that no reader understood.
         hides_calls: One of those may have been a call.
-        id_text: What an imported trace's id takes from it, since ids stay while reading improves:
-            True for the message as it is, False for nothing, or else this text.
+        position: Which item of its log it was read from, counted from 0.
     """
 
     role: str
@@ -33,17 +34,20 @@ class Message:
     results: list[Step] = field(default_factory=list)
     finish: str | None = None
     model: str | None = None
-    tokens: tuple[int | None, int | None] = (None, None)
+    usage: Usage = NO_USAGE
     refused: bool = False
     native: Any = None
     at: datetime | None = None
-    tokens_cached: int | None = None
     cost: float | None = None
     commentary: bool = False
     media: tuple[str, ...] = ()
     unread: tuple[str, ...] = ()
     hides_calls: bool = False
-    id_text: str | bool = True
+    position: int = 0
+
+    @property
+    def tokens(self) -> tuple[int | None, int | None]:
+        return self.usage.tokens_in, self.usage.tokens_out
 
     @property
     def starts_turn(self) -> bool:

@@ -1,6 +1,7 @@
 """One thing that happened in a turn. A step of the kind `tool` is the one form of a tool call."""
 
 import json
+import re
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any
@@ -15,6 +16,13 @@ NEVER_RAN = {
     "unrecorded": "the call has no recorded result",
     "unanswered": "the turn ended before the call was run",
 }
+
+# "Error log deleted." tells what was done to a thing of that name.
+_DONE_TO_AN_ERROR = re.compile(
+    r"Error (?!\w+ing\b|(?:in|on|while|when|from|at|code|\d+)\b)(?!.*\b(?:not|no|never)\b)[\w #'-]+ "
+    r"(?:deleted|removed|cleared|created|added|saved|updated|closed|resolved|archived|filed|sent|written)"
+    r"(?: successfully)?\.?"
+)
 
 
 @dataclass(slots=True)
@@ -98,11 +106,15 @@ _BLANK = [(key, getattr(Step(""), key)) for key in Step.__dataclass_fields__]
 # Where store format 1 kept what now has a field.
 _ONCE_IN_DATA = {
     "usage": {
-        "in": "tokens_in", "out": "tokens_out", "cost": "cost", "stored_seconds": "seconds", "notes": "notes",
+        "in": "tokens_in",
+        "out": "tokens_out",
+        "cost": "cost",
+        "stored_seconds": "seconds",
+        "notes": "notes",
     },
     "tool": {"json": "is_json", "reason": "reason", "recorded": "cached"},
     "error": {"scope": "reason"},
-}  # fmt: skip
+}
 
 
 def reports_error(result: str | None) -> bool:
@@ -110,17 +122,18 @@ def reports_error(result: str | None) -> bool:
     text = (result or "").lstrip()
     if text.startswith("{") and '"error"' in text:
         return isinstance(value := try_json(text), dict) and bool(value.get("error"))
-    return text.startswith(("Error", "ERROR")) and not text[5:6].isalpha()  # "Errors: 0" is a count
+    if not text.startswith(("Error", "ERROR")) or text[5:6].isalpha():  # "Errors: 0" is a count
+        return False
+    return not _DONE_TO_AN_ERROR.fullmatch(text.rstrip())
 
 
 def read_args(raw: Any) -> Any:
     """Tool arguments as a dict, or as raw text where they are not a JSON object."""
     if raw is None or (isinstance(raw, str) and raw.strip() in ("", "null")):
         return {}
-    value = raw
-    for _ in range(2):  # some servers encode them twice
-        if isinstance(value, str):
-            value = try_json(value)
+    value = try_json(raw) if isinstance(raw, str) else raw
+    if isinstance(value, str):  # some servers encode them twice
+        value = try_json(value)
     if isinstance(value, dict):
         return value
     return raw if isinstance(raw, str) else as_text(raw)

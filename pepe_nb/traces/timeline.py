@@ -1,29 +1,35 @@
 """A trace or a conversation, step by step, as text or HTML."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pepe_nb.text import NO_MATH, plural, printable, to_html
-from pepe_nb.traces.conversation import Conversation
-from pepe_nb.traces.markup import markdown_html, value_html
+from pepe_nb.traces.markup import arguments_html, markdown_html, value_html
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
-from pepe_nb.traces.trace import Trace
 
 if TYPE_CHECKING:
-    from pepe_nb.checks.kinds import ToolKinds
+    from pepe_nb.tools.kinds import ToolKinds
+    from pepe_nb.traces.conversation import Conversation
+    from pepe_nb.traces.trace import Trace
 
 STYLE = Path(__file__).with_name("timeline.css").read_text("utf-8")
 
 _WHOLE_CHARS, _START_CHARS = 500_000, 10_000  # of a longer text, a page holds only the start
 _EARLIER_MESSAGES = 200
+_PASSAGES = ("server_tool", "retrieval")
 _SPEAKERS = {"user": "User", "assistant": "Agent", "system": "System", "error": "✗ Error"}
-_Shown = TypeVar("_Shown", Trace, Conversation)
+_Shown = TypeVar("_Shown", "Trace", "Conversation")
+# By the `id()` of a call that is to be pointed out, what to say of each of its arguments that was wrong.
+Differences = dict[int, dict[str, str]]
 
 
-def with_kinds(shown: _Shown, kinds: "ToolKinds") -> _Shown:
+def with_kinds(shown: _Shown, kinds: ToolKinds) -> _Shown:
     """The same trace or conversation, set to display with a home's lookups and actions."""
     vars(shown)["_kinds"] = kinds
     return shown
@@ -41,30 +47,25 @@ def conversation_text(conversation: Conversation) -> str:
     return printable("\n".join(lines))
 
 
-def timeline_html(trace: Trace, *, kinds: "ToolKinds | None" = None, styled: bool = True) -> str:
-    """One turn, with what came before it folded. `styled=False` is for a page that already holds STYLE."""
-    reader = Reader(kinds or vars(trace).get("_kinds"))
+def timeline_html(trace: Trace, reader: Reader | None = None) -> str:
+    """One turn, with what came before it folded. A page that brings its own reader holds STYLE already."""
+    own = reader or Reader(vars(trace).get("_kinds"))
     head = _head(f"{_mark(trace)} {trace.id}", facts_of(trace))
-    return _page(head + reader.setup(trace) + reader.earlier(trace) + reader.steps(trace), styled)
+    return _page(head + own.setup(trace) + own.earlier(trace) + own.steps(trace), styled=not reader)
 
 
-def conversation_html(
-    conversation: Conversation, *, kinds: "ToolKinds | None" = None, styled: bool = True
-) -> str:
+def conversation_html(conversation: Conversation, reader: Reader | None = None) -> str:
     """Every turn, in a box that scrolls by itself."""
     turns = conversation.turns
-    reader = Reader(kinds or vars(conversation).get("_kinds"))
+    own = reader or Reader(vars(conversation).get("_kinds"))
     facts = [plural(len(turns), "turn"), plural(len(conversation.calls), "tool call")]
     head = _head(conversation.id, facts + _origin(turns[0]) if turns else facts)
-    return _page(f'{head}<div class="pn-scroll" tabindex="0">{reader.turns(conversation)}</div>', styled)
+    body = f'{head}<div class="pn-scroll" tabindex="0">{own.turns(conversation)}</div>'
+    return _page(body, styled=not reader)
 
 
 def facts_of(trace: Trace) -> list[str]:
-    return [
-        trace.outcome if trace.problem or not trace.scored_down else "scored down",
-        *_origin(trace),
-        *_spending(trace),
-    ]
+    return [trace.outcome, *_origin(trace), *_spending(trace)]
 
 
 @dataclass
@@ -75,16 +76,19 @@ class Reader:
         kinds: Without them, only a tool that declared its kind is marked.
         whole: Leave nothing out of a very long text.
         more: The HTML that stands for what was left out.
+        raw: Show each turn as the JSON that is stored.
     """
 
-    kinds: "ToolKinds | None" = None
+    kinds: ToolKinds | None = None
     whole: bool = False
     more: str = "The rest is in .steps."
+    raw: bool = False
+    differences: Differences = field(default_factory=dict)
 
-    def turns(self, conversation: Conversation, shown: range | None = None) -> str:
+    def turns(self, conversation: Conversation, shown: Sequence[int] | None = None) -> str:
         """A conversation's setup, and its turns at these positions."""
         turns, parts = conversation.turns, []
-        if turns:
+        if turns and not self.raw:
             parts += [self.setup(conversation), self.earlier(turns[0])]
         for index in range(len(turns)) if shown is None else shown:
             turn = turns[index]
@@ -109,7 +113,7 @@ class Reader:
             )
         if meta := shown.meta:
             parts.append(_fold("The source's fields", value_html(meta, unfolded=True)))
-        scores = _low_score([shown] if isinstance(shown, Trace) else shown.turns)
+        scores = _low_score(getattr(shown, "turns", [shown]))
         verdict = "".join(f'<div class="pn-scored">{to_html(line)}</div>' for line in scores)
         return verdict + (f'<div class="pn-setup">{"".join(parts)}</div>' if parts else "")
 
@@ -124,12 +128,29 @@ class Reader:
         return f'<div class="pn-setup">{_fold(plural(len(messages), "earlier message"), body)}</div>'
 
     def steps(self, trace: Trace) -> str:
+        if self.raw:
+            text = json.dumps(trace.to_dict(), ensure_ascii=False, indent=2, default=str)
+            return self._long(lambda text: f'<div class="pn-raw">{to_html(text)}</div>', text)
         return "".join(self._step(step, trace) for step in _story(trace))
 
     def _step(self, step: Step, trace: Trace) -> str:
         nested = " pn-nested" * step.nested
+        if (step.kind, step.name) == _PASSAGES:
+            return self._passages(step, nested)
         if step.kind in ("tool", "server_tool"):
             return self._call(step, trace, nested)
+        if step.kind == "customer":
+            return (
+                f'<div class="pn-customer"><span class="pn-kind">{to_html(step.name)} turn</span> '
+                f"{to_html(step.text)}</div>"
+            )
+        if step.kind == "state":
+            differs = " pn-differs" if step.data.get("differences") else ""
+            lines = "".join(f"<div>{to_html(line)}</div>" for line in (step.text or "").split("\n"))
+            return (
+                f'<div class="pn-call pn-state{differs}"><span class="pn-kind">end state</span>'
+                f'<div class="pn-raw">{lines}</div></div>'
+            )
         if step.kind not in _SPEAKERS:
             return f'<div class="pn-aside{nested}">{to_html(step.kind)}: {to_html(_details(step))}</div>'
         draw = value_html if step.kind == "error" else markdown_html
@@ -142,17 +163,30 @@ class Reader:
         name = call.name or "(no name)"
         kind, why = trace.tool_kinds.get(name), "declared"
         if self.kinds is not None:
-            kind, why, _ = self.kinds.of(name, kind)
+            schema = trace.tool_schemas.get(name)
+            kind, why, _ = self.kinds.of(name, kind, args=call.args, schema=schema, results=[call.text])
         kind = to_html(kind or "tool")
         facts = [] if call.seconds is None else [_duration(call.seconds)]
         facts += ["did not really run"] * call.cached + ["run by the provider"] * (call.kind != "tool")
         failed = "" if call.status == "ok" else "✗ failed" if call.ran else "✗ never ran"
-        args = "" if call.args in (None, {}) else self._long(value_html, call.args, unfolded=True)
+        classes = f"pn-{kind}{' pn-failed' * bool(failed)}{' pn-differs' * (id(call) in self.differences)}"
+        if wrong := self.differences.get(id(call)):
+            args = arguments_html(call.args, wrong)
+        else:
+            args = "" if call.args in (None, {}) else self._long(value_html, call.args, unfolded=True)
         return (
-            f'<div class="pn-call pn-{kind}{" pn-failed" * bool(failed)}{nested}"><div class="pn-call-head">'
+            f'<div class="pn-call {classes}{nested}" data-tool="{to_html(name)}"><div class="pn-call-head">'
             f'<span class="pn-kind" title="{to_html(why)}">{kind}</span> <code>{to_html(name)}</code> '
             f'<b>{failed}</b> <span class="pn-aside">{" · ".join(facts)}</span></div>{args}'
             f'<div class="pn-result">{self._long(value_html, _result(call))}</div>{_remarks(call)}</div>'
+        )
+
+    def _passages(self, step: Step, nested: str) -> str:
+        query = value_html(step.args) if step.args else ""
+        passages = self._long(_paragraphs, step.text or "")
+        return (
+            f'<div class="pn-call pn-lookup{nested}"><span class="pn-kind">retrieved passages</span>'
+            f"{query}{passages}{_remarks(step)}</div>"
         )
 
     def _long(self, draw: Callable[..., str], value: Any, **how: bool) -> str:
@@ -163,23 +197,29 @@ class Reader:
         return f'{value_html(text[:_START_CHARS])}<div class="pn-aside">{left} {self.more}</div>'
 
 
+def _paragraphs(text: str) -> str:
+    return "".join(f'<div class="pn-result">{value_html(part)}</div>' for part in text.split("\n\n"))
+
+
 def _story(trace: Trace) -> Iterator[Step]:
     """All that a reader should see of a turn, as steps."""
     clipped = trace.prompt_clipped
     yield Step("user", text="(no prompt)" if trace.prompt is None else trace.prompt, clipped=clipped)
-    yield from (step for step in trace.steps if step.kind != "usage")
+    yield from (step for step in trace.steps if step.kind not in ("usage", "state"))
     if not trace.tools_visible:
         yield Step("tools", text="This agent's tool calls could not be seen.")
     if trace.lacks_reply_step or trace.reply == "":
         yield Step("assistant", text=trace.reply)
-    problem = trace.problem if trace.outcome == "ok" or trace.scored_down else trace.error
+    problem = trace.problem if trace.outcome == "ok" else trace.error
     if problem and not any(step.kind == "error" and step.text == problem for step in trace.steps):
         yield Step("error", text=problem)
+    yield from (step for step in trace.steps if step.kind == "state")
 
 
 def _low_score(turns: Iterable[Trace]) -> list[str]:
     """A source's verdict is on every turn, but it is said once, and is no crash."""
-    reasons = dict.fromkeys(turn.error or "no reason given" for turn in turns if turn.scored_down)
+    bad = (turn.verdict for turn in turns if turn.verdict and turn.verdict.label == "bad")
+    reasons = dict.fromkeys(verdict.note or "no reason given" for verdict in bad)
     return [f"✗ Its source scored it down: {reason}" for reason in reasons]
 
 
@@ -251,5 +291,5 @@ def _fold(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>{body}</details>"
 
 
-def _page(body: str, styled: bool) -> str:
+def _page(body: str, *, styled: bool) -> str:
     return f'<div class="pn-read {NO_MATH}">{f"<style>{STYLE}</style>" * styled}{body}</div>'

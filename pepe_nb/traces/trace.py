@@ -12,14 +12,19 @@ from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.message import Earlier, Message, as_chat, as_history, messages_in
 from pepe_nb.traces.step import Step
+from pepe_nb.traces.turns import read_context
 
 
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
 
 
-@dataclass(kw_only=True, repr=False)
-class Trace:
+class _Extensible:
+    """Gives a class with slots a `__dict__` too, for what only some instances hold."""
+
+
+@dataclass(kw_only=True, repr=False, slots=True)
+class Trace(_Extensible):
     """One turn of an agent: a prompt, the steps taken, and a reply. Displays step by step.
 
     An agent function can return one: `pn.Trace(reply="It ships today.", tools=["find_order"])`.
@@ -43,7 +48,6 @@ class Trace:
         finish: The provider's reason for ending the last reply, as given.
         refused: The reply came in the provider's field for refusals.
         verdict: What the source thought of the run.
-        scored_down: The outcome is `error` only because of that verdict, and nothing crashed.
         cost_estimated: The cost is from list prices, not from the provider or the user.
         media: The marks that stand in its text for images and files, which are not kept.
         hidden: A key in its reply or steps was replaced by `[hidden]`.
@@ -85,7 +89,6 @@ class Trace:
     finish: str | None = None
     refused: bool = False
     verdict: SourceVerdict | None = None
-    scored_down: bool = False
     cost_estimated: bool = False
     media: list[str] = field(default_factory=list)
     hidden: bool = False
@@ -93,31 +96,28 @@ class Trace:
     earlier: Earlier = field(default_factory=Earlier, compare=False)
 
     def __post_init__(self) -> None:
-        names = (
-            [] if self.tools is None else [self.tools] if isinstance(self.tools, str) else list(self.tools)
-        )
-        # Anything else, turned into text, would match no name and so slip past tool_not_called.
-        if isinstance(self.tools, str) or not all(isinstance(name, str) for name in names):
-            raise PepeError(f'tools must be a list of names, such as ["find_order"], not {self.tools!r:.80}.')
-        if not self.calls:
+        names = _checked_names(self.tools) if self.tools != [] else ()
+        if names and not self.calls:
             self.steps = [*(Step("tool", str(name)) for name in names), *self.steps]
         self.tools = []
-        for call in self.calls:
-            call.name = call.name and clean(call.name)
-            self.tools.append(call.name or "")
-        if self.at is not None:
+        for step in self.steps:
+            if step.kind == "tool":
+                step.name = step.name and clean(step.name)
+                self.tools.append(step.name or "")
+        if self.at is not None and self.at.tzinfo is not UTC:
             self.at = self.at.astimezone(UTC) if self.at.tzinfo else self.at.replace(tzinfo=UTC)
         if self.error and self.outcome == "ok":
             self.outcome = "error"
         for key in _TEXT_FIELDS:
-            if (value := getattr(self, key)) is not None:
+            if (value := getattr(self, key)) is not None and not (type(value) is str and value.isascii()):
                 setattr(self, key, clean(str(value)))
-        # Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`.
-        given = {name: vars(self).pop(name) for name in _VIEWS}
-        for name, messages in given.items() if any(given.values()) else ():
-            if (messages or self.earlier) and messages != _VIEWS[name](self.earlier):
-                _follow(self, messages)
-                break
+        context, history = self.__dict__.pop("context"), self.__dict__.pop("history")
+        if context or history:
+            # Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`.
+            for messages, view in ((context, as_chat), (history, as_history)):
+                if (messages or self.earlier) and messages != view(self.earlier):
+                    self.follow(read_context(messages))
+                    break
 
     @property
     def calls(self) -> list[Step]:
@@ -126,8 +126,8 @@ class Trace:
 
     @property
     def problem(self) -> str | None:
-        """Why the turn did not run to its end. A source's low score is no such reason."""
-        if self.outcome != "ok" and not self.scored_down:
+        """Why the turn did not run to its end."""
+        if self.outcome != "ok":
             return self.error or f"the run's outcome was {self.outcome!r}"
         return finish_problem(self.finish)
 
@@ -166,7 +166,14 @@ class Trace:
         parsed: dict[str, Any] = {"at": at, "steps": list(map(Step.from_dict, data.get("steps", [])))}
         if verdict := data.get("verdict"):
             parsed["verdict"] = SourceVerdict(**verdict | {"made_from": tuple(verdict["made_from"])})
-        return cls(**data | parsed)
+        data = data | parsed
+        if data.pop("scored_down", False):  # 0.2.0 made a source's low score an error
+            data |= {"outcome": "ok", "error": None}
+        return cls(**data)
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A copy takes `earlier`, and makes its own views of that when they are read."""
+        return vars(self), {key: getattr(self, key) for key in self.__dataclass_fields__ if key not in _VIEWS}
 
     def __repr__(self) -> str:
         return (
@@ -182,6 +189,14 @@ class Trace:
         from pepe_nb.traces.timeline import timeline_html
 
         return timeline_html(self)
+
+
+def _checked_names(tools: Any) -> list[str]:
+    """Anything but a list of names, turned into text, would match none and so slip past tool_not_called."""
+    names = [] if tools is None else list(tools)
+    if isinstance(tools, str) or not all(isinstance(name, str) for name in names):
+        raise PepeError(f'tools must be a list of names, such as ["find_order"], not {tools!r:.80}.')
+    return names
 
 
 _TEXT_FIELDS = (
@@ -208,17 +223,11 @@ def _view_of_earlier(name: str, view: Callable[[Earlier], list[Any]]) -> propert
         return vars(trace)[name]
 
     def write(trace: Trace, messages: list[Any]) -> None:
-        if "earlier" in vars(trace):  # it is the last field, so this is not the constructor
-            _follow(trace, messages)
-        vars(trace)[name] = messages
+        if hasattr(trace, "earlier"):  # it is the last field, so this is not the constructor
+            trace.follow(read_context(messages))
+        trace.__dict__[name] = messages
 
     return property(read, write)
-
-
-def _follow(trace: Trace, messages: list[Any]) -> None:
-    from pepe_nb.traces.turns import read_context
-
-    trace.follow(read_context(messages))
 
 
 _VIEWS: dict[str, Callable[[Earlier], list[Any]]] = {"context": as_chat, "history": as_history}

@@ -2,21 +2,28 @@
 
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pepe_nb import limits
 from pepe_nb.traces.message import Earlier, Message
 from pepe_nb.traces.shapes.read import read_all
-from pepe_nb.traces.step import Step
-from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.step import Step, as_text
+from pepe_nb.traces.usage import NO_USAGE
+from pepe_nb.traces.values import fields, label, listed, total
+
+if TYPE_CHECKING:
+    from pepe_nb.traces.trace import Trace
+
+RETRIEVAL = "retrieval"  # the name of a step that holds retrieved passages
 
 
 def reply_of(messages: list[Message]) -> str | None:
     """The last assistant message's text, unless that message goes on to call a tool or is a commentary."""
-    last = next((message for message in reversed(messages) if message.role == "assistant"), None)
-    if last is None or last.commentary or any(call.kind == "tool" for call in last.calls):
-        return None
-    return last.text or None
+    for message in reversed(messages):
+        if message.role == "assistant":
+            goes_on = message.calls and any(call.kind == "tool" for call in message.calls)
+            return None if goes_on or message.commentary else message.text or None
+    return None
 
 
 def read_context(messages: Iterable[Any]) -> Earlier:
@@ -35,25 +42,52 @@ def system_prompt_of(messages: Iterable[Message]) -> str | None:
 def steps_of(messages: list[Message]) -> list[Step]:
     """The assistant's words, calls and usage, each call with its result."""
     answer_calls(messages)
-    return [step for message in messages if message.role == "assistant" for step in steps_in(message)]
+    return [step for message in messages for step in steps_in(message)]
 
 
 def steps_in(message: Message) -> list[Step]:
-    """The steps of one of the assistant's messages."""
-    steps = []
-    if message.tokens != (None, None):
-        steps.append(usage := usage_step(message.model, message.tokens))
-        usage.tokens_cached, usage.cost = message.tokens_cached, message.cost
-    if message.text:
-        steps.append(Step("assistant", None, message.text))
-    steps += message.calls
-    for step in steps if message.at else ():
-        step.at = step.at or message.at
+    """A message's usage and, if it is the assistant's, its words and calls."""
+    steps = [] if message.usage is NO_USAGE else [message.usage.step(message.model, message.cost)]
+    if message.role == "assistant":
+        if message.text:
+            steps.append(Step("assistant", None, message.text))
+        steps += message.calls
+    if message.at:
+        for step in steps:
+            step.at = step.at or message.at
     return steps
 
 
-def usage_step(model: str | None, tokens: tuple[int | None, int | None]) -> Step:
-    return Step("usage", model, tokens_in=tokens[0], tokens_out=tokens[1])
+def add_totals(trace: "Trace") -> None:
+    """Give a trace the sum of its requests' tokens, and of their costs if each states one."""
+    used = [step for step in trace.steps if step.kind == "usage"]
+    if not used:
+        return
+    trace.tokens_in = total(step.tokens_in for step in used)
+    trace.tokens_out = total(step.tokens_out for step in used)
+    if all(step.cost is not None for step in used if step.tokens_in or step.tokens_out):
+        trace.cost = total(step.cost for step in used)
+
+
+def passages_step(found: Any, query: Any = None) -> Step | None:
+    """Retrieved passages as a lookup's result. Each is text, or a document in any framework's shape."""
+    if not (texts := [text for text in map(_passage, listed(found)) if text.strip()]):
+        return None
+    return Step("server_tool", RETRIEVAL, "\n\n".join(texts), {} if query is None else {"query": query})
+
+
+def _passage(value: Any) -> str:
+    document = fields(value)
+    for key in ("document", "node", "kwargs"):
+        document = fields(document.get(key)) or document
+    text = label(document, "content", "page_content", "pageContent", "text", "document.content")
+    return text or ("" if value is None else as_text(value))
+
+
+def add_passages(trace: "Trace", found: Any) -> None:
+    if step := passages_step(found):
+        trace.steps.insert(0, step)
+        trace.tool_kinds[RETRIEVAL] = "lookup"
 
 
 def mark_unanswered(steps: Iterable[Step]) -> None:
@@ -63,10 +97,12 @@ def mark_unanswered(steps: Iterable[Step]) -> None:
             step.status = "unanswered"
 
 
-def note_gaps(trace: Trace, messages: Iterable[Message]) -> None:
+def note_gaps(trace: "Trace", messages: Iterable[Message]) -> None:
     """Tell the trace what its messages held that it lacks."""
     for message in messages:
-        trace.media += (mark for mark in message.media if mark not in trace.media)
+        for mark in message.media:
+            if mark not in trace.media:
+                trace.media.append(mark)
         if message.hides_calls:
             trace.tools_visible = False
 
@@ -79,9 +115,8 @@ def answer_calls(messages: Iterable[Message]) -> list[Step]:
         if message.calls:
             for call in message.calls if message.at else ():
                 call.at = call.at or message.at
-            waiting = (
-                message.calls + waiting[: limits.CALLS_PER_STEP]
-            )  # results answer the latest round first
+            # Results answer the latest round first.
+            waiting = message.calls + waiting[: limits.CALLS_PER_STEP]
         for result in message.results:
             if (index := _answered(result, waiting)) is None:
                 orphans.append(result)

@@ -2,8 +2,10 @@
 
 import math
 import re
+from bisect import bisect
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 from pepe_nb.jsonio import try_json
@@ -16,10 +18,14 @@ SECOND = 10**9
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 _FAILED = ("error", "errored", "failed", "failure", "cancelled", "canceled", "timeout", "expired")
+_ABOUT_FAILURE = {"error", "exception", "status_code", "statusCode", "status", "type"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _YEAR_2262 = 2**63  # where pandas' timestamps end
+_UNITS = (SECOND, 10**6, 1000, 1)
+_LARGEST = [_YEAR_2262 // unit for unit in _UNITS[:-1]]  # the count from which the next unit is meant
 _RANDOM_ID = re.compile(r"[0-9A-Za-z+/]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}")
+_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[_. -])++")
 
 
 def fields(value: Any) -> Record:
@@ -46,15 +52,24 @@ def first(record: Record, *keys: str) -> Any:
 def label(record: Record, *keys: str) -> str | None:
     """A name or an id, as text."""
     for key in keys:
-        if key in record and isinstance(value := record[key], (str, int, float)) and value != "":
-            return str(value)
+        if key in record:
+            if type(value := record[key]) is str:
+                if value:
+                    return value
+            elif isinstance(value, (str, int, float)) and value != "":
+                return str(value)
     return None
 
 
 def either(record: Record, key: str) -> Any:
     """The value under a snake_case key or its camelCase twin, as Google's SDKs write both."""
+    return first(record, key, _camel_case(key))
+
+
+@cache
+def _camel_case(key: str) -> str:
     head, *rest = key.split("_")
-    return first(record, key, head + "".join(map(str.title, rest)))
+    return head + "".join(map(str.title, rest))
 
 
 def decoded(value: Any) -> Any:
@@ -75,7 +90,12 @@ def unquoted(value: Any) -> str:
 
 def is_unique(source_id: str) -> bool:
     """Whether an id looks random, so that no other file can hold it for another run."""
-    return len(source_id) <= 64 and len(set(source_id)) > 5 and bool(_RANDOM_ID.search(source_id))
+    return 16 <= len(source_id) <= 64 and len(set(source_id)) > 5 and bool(_RANDOM_ID.search(source_id))
+
+
+def is_unique_session(name: str | None) -> bool:
+    """Whether it is one session anywhere. Words such as `defaultConversation` are not, however long."""
+    return name is not None and is_unique(name) and not _WORDS.fullmatch(name)
 
 
 def number(value: Any) -> float | None:
@@ -94,8 +114,11 @@ def count(value: Any) -> int | None:
 
 
 def total(amounts: Iterable[Any]) -> Any:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None
+    whole = None
+    for amount in amounts:
+        if amount is not None:
+            whole = amount if whole is None else whole + amount
+    return whole
 
 
 def nanoseconds(value: Any, unit: int | None = None) -> int | None:
@@ -119,15 +142,13 @@ def nanoseconds(value: Any, unit: int | None = None) -> int | None:
 
 
 def _scaled(amount: float, unit: int | None) -> int | None:
-    for size in [unit] if unit else (SECOND, 10**6, 1000, 1):
-        if 0 < amount * size < _YEAR_2262:
-            return round(amount * size)
-    return None
+    stamp = amount * (unit or _UNITS[bisect(_LARGEST, amount)])
+    return round(stamp) if 0 < stamp < _YEAR_2262 else None
 
 
 def moment(value: Any, unit: int | None = None) -> datetime | None:
     stamp = nanoseconds(value, unit)
-    return None if stamp is None else _EPOCH + (stamp + 500) // 1000 * _MICROSECOND
+    return None if stamp is None else _EPOCH + timedelta(0, 0, (stamp + 500) // 1000)
 
 
 def error_text(value: Any) -> str | None:
@@ -141,7 +162,7 @@ def error_text(value: Any) -> str | None:
 
 def failure(record: Record) -> str | None:
     """The error or the failed status that a log record reports."""
-    if not record:
+    if _ABOUT_FAILURE.isdisjoint(record):
         return None
     if text := error_text(first(record, "error", "exception")):
         return text
@@ -151,53 +172,3 @@ def failure(record: Record) -> str | None:
     if isinstance(status, str) and status.lower() in _FAILED:
         return f"the source gives its status as {status}"
     return None
-
-
-def low_score(record: Record) -> str | None:
-    """A benchmark's verdict that the run did not do its task."""
-    if (reward := number(record.get("reward"))) is not None and reward < 1:
-        return f"the source gives it a reward of {reward:g}"
-    return error_text(record.get("success") is False)
-
-
-def tokens(usage: Any) -> tuple[int | None, int | None]:
-    """Tokens in and out, from any provider's usage object. Cached input and reasoning are included."""
-    if not (usage := fields(usage)):
-        return None, None
-    read, wrote = count(first(usage, *_TOKENS_IN)), count(first(usage, *_TOKENS_OUT))
-    stated = count(first(usage, "total_tokens", "totalTokens", "total_token_count", "totalTokenCount"))
-    if read is not None and "prompt_tokens" not in usage and stated != read + (wrote or 0):
-        read += sum(count(usage.get(key)) or 0 for key in _INPUT_APART)
-    if thoughts := count(first(usage, "thoughts_token_count", "thoughtsTokenCount")):
-        wrote = (wrote or 0) + thoughts
-    elif "prompt_tokens" in usage and read and wrote is not None and stated:
-        wrote = max(wrote, stated - read)  # some servers leave reasoning out of the completion's count
-    return (read, wrote) if read or wrote else (None, None)
-
-
-def cached_tokens(usage: Any) -> int | None:
-    """How many of the input tokens came from the provider's cache."""
-    usage = fields(usage)
-    details = fields(first(usage, "prompt_tokens_details", "input_tokens_details", "input_token_details"))
-    return count(first(details, "cached_tokens", "cache_read") or first(usage, *_CACHED))
-
-
-_TOKENS_IN = (
-    *("prompt_tokens", "input_tokens", "promptTokens", "inputTokens"),
-    *("prompt_token_count", "promptTokenCount", "input"),
-)
-_TOKENS_OUT = (
-    *("completion_tokens", "output_tokens", "completionTokens", "outputTokens"),
-    *("candidates_token_count", "candidatesTokenCount", "output"),
-)
-# Anthropic, Bedrock and Gemini count these beside the input, not in it.
-_INPUT_APART = (
-    *("cache_read_input_tokens", "cache_creation_input_tokens", "cacheReadInputTokens"),
-    *("cacheWriteInputTokens", "tool_use_prompt_token_count", "toolUsePromptTokenCount"),
-    *("cacheReadInputTokenCount", "cacheWriteInputTokenCount"),
-)
-_CACHED = (
-    *("cache_read_input_tokens", "cacheReadInputTokens", "cached_content_token_count"),
-    "cacheReadInputTokenCount",
-    *("cachedContentTokenCount", "cache_read_tokens", "cached_input_tokens", "cached_tokens"),
-)

@@ -4,14 +4,16 @@ import re
 from typing import Any
 
 from pepe_nb.traces.label import SourceVerdict
-from pepe_nb.traces.values import Record, first, label, number
+from pepe_nb.traces.values import Record, fields, first, label, number
 
-# The first that gives a verdict wins.
 _KEYS = (
-    *("reward", "success", "passed", "resolved", "correct", "is_correct", "thumbs", "thumbs_up"),
-    *("feedback", "user_feedback", "rating", "verdict", "label", "score"),
+    *("reward", "passed", "resolved", "correct", "is_correct", "thumbs", "thumbs_up", "feedback"),
+    *("user_feedback", "rating", "verdict", "human_verdict", "label", "human_label", "grade"),
+    *("judgment", "judgement", "score"),
 )
-VERDICT_KEYS = frozenset(_KEYS)
+_HOLDERS = ("metadata", "meta")  # their fields count as the record's own
+_FIELDS = frozenset(spelt for key in (*_KEYS, "success") for spelt in (key, key.capitalize()))
+VERDICT_KEYS = _FIELDS.union(_HOLDERS)
 _WORDS = {
     **dict.fromkeys(("good", "up", "thumbs_up", "thumbsup", "👍", "like", "liked", "helpful"), "good"),
     **dict.fromkeys(("true", "yes", "pass", "passed", "correct", "success"), "good"),
@@ -20,6 +22,8 @@ _WORDS = {
 }
 # Words that are as often a classifier's answer, in a field such as `label`, as a verdict on it.
 _WEAK_WORDS = {"positive": "good", "negative": "bad", "c": "good", "i": "bad"}
+_PLAIN_WORDS = {"good", "bad", "pass", "passed", "fail", "failed", "correct", "incorrect"}
+_FAILING_WORDS = {"bad", "fail", "failed", "failure", "incorrect", "wrong"}
 # A score is sometimes a count or a topic, and sometimes says that a fault is present.
 _MEASURE = re.compile(
     r"latenc|duration|second|time|retr(y|ies)|count|length|token|cost|sentiment", re.IGNORECASE
@@ -32,20 +36,38 @@ _FAULT = re.compile(
 
 
 def read_verdict(record: Record, whole: bool = False) -> SourceVerdict | None:
-    """The verdict in a record's own fields, if one of them clearly says good or bad."""
-    if VERDICT_KEYS.isdisjoint(record):
+    """The verdict in a record's own fields. Where they disagree, it is bad."""
+    holders = [record, *(fields(record[key]) for key in _HOLDERS if key in record)]
+    if all(map(_FIELDS.isdisjoint, holders)):
         return None
-    for key in _KEYS:
-        value, note = record.get(key), None
-        if isinstance(value, dict):
-            value, note = first(value, "value", "score", "rating", "thumbs"), label(value, "comment", "note")
-        if key == "label" and str(value).strip().lower() not in ("good", "bad"):
-            continue
-        if key in ("rating", "score") and not isinstance(value, bool) and number(value) == 1:
-            continue  # the best of 0 to 1, or the worst of 1 to 5
-        if value is not None and (verdict := score_verdict(key, value, note, whole)):
-            return verdict
-    return None
+    given = [(str(key).lower(), value) for holder in holders for key, value in holder.items()]
+    judging = sorted((pair for pair in given if pair[0] in _KEYS), key=lambda pair: _KEYS.index(pair[0]))
+    if found := [verdict for key, value in judging if (verdict := _in_field(key, value, whole))]:
+        return min(found, key=lambda verdict: verdict.label != "bad")
+    verdict = _in_field("success", next((value for key, value in given if key == "success"), None), whole)
+    if verdict is None or verdict.label == "bad":
+        return verdict
+    # Beside a field for a verdict or an error, or one that tells of failing, `success` is only a status.
+    is_status = judging or any(key == "error" or _tells_of_failing(value) for key, value in given)
+    return None if is_status else verdict
+
+
+def _tells_of_failing(value: Any) -> bool:
+    if isinstance(value, dict):
+        inner = read_verdict(value)
+        return bool(inner and inner.label == "bad") or any(map(_tells_of_failing, value.values()))
+    return isinstance(value, str) and value.strip().lower() in _FAILING_WORDS
+
+
+def _in_field(key: str, value: Any, whole: bool) -> SourceVerdict | None:
+    note = None
+    if isinstance(value, dict):
+        value, note = first(value, "value", "score", "rating", "thumbs"), label(value, "comment", "note")
+    if value is None or (key in ("label", "grade") and str(value).strip().lower() not in _PLAIN_WORDS):
+        return None  # any other label may be a classifier's answer
+    if key in ("rating", "score") and not isinstance(value, bool) and number(value) == 1:
+        return None  # the best of 0 to 1, or the worst of 1 to 5
+    return score_verdict(key, value, note, whole)
 
 
 def score_verdict(

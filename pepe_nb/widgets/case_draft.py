@@ -2,18 +2,22 @@
 
 from typing import NamedTuple
 
+from pepe_nb.checks.grading import assertions_of, asserts_nothing, failures
 from pepe_nb.errors import PepeError
-from pepe_nb.home import Home
+from pepe_nb.promotion.offered import unknown_names
+from pepe_nb.runs.review import verdicts_on
 from pepe_nb.suites.case import Case
 from pepe_nb.suites.fields import from_fields, to_fields
 from pepe_nb.suites.files import Entry
-from pepe_nb.widgets.panel import Form, Note
-from pepe_nb.widgets.verdicts import newly_private, on_recording, privacy_warning
+from pepe_nb.text import plural
+from pepe_nb.widgets.outcomes import ASSERTS_NOTHING, newly_private, privacy_warning
+from pepe_nb.widgets.panel import Form, Line, worded
+from pepe_nb.workspace.workspace import Workspace
 
 
 class Checked(NamedTuple):
     entry: Entry | None  # None while the form is not a valid case
-    notes: list[Note]
+    notes: list[Line]
     private: list[str]
 
 
@@ -25,8 +29,8 @@ class CaseDraft:
         place: Where that was, which tells equal cases apart; None while the file doesn't hold it.
     """
 
-    def __init__(self, home: Home, number: int, suite: str, form: Form) -> None:
-        self._home, self.number, self.suite, self.form = home, number, suite, form
+    def __init__(self, ws: Workspace, number: int, suite: str, form: Form) -> None:
+        self._ws, self.number, self.suite, self.form = ws, number, suite, form
         self.place: int | None = None
         self.case_id: str | None = None
         self.fill({})
@@ -63,7 +67,7 @@ class CaseDraft:
             self._checked = dict(self.form), self._check()
         checked = self._checked[1]
         if self.original and self.is_new:
-            changed: Note = ("warn", "This case has changed in the file. Saving adds your version beside it.")
+            changed: Line = ("warn", "This case has changed in the file. Saving adds your version beside it.")
             return checked._replace(notes=[changed, *checked.notes])
         return checked
 
@@ -76,7 +80,32 @@ class CaseDraft:
             return Checked(None, [("plain", "Start with the prompt.")], [])
         try:
             case = Case(**(entry := self.entry()))
-            notes, private = on_recording(self._home, case), newly_private(case, self.original)
+            notes, private = _on_recording(self._ws, case), newly_private(case, self.original)
         except PepeError as error:
             return Checked(None, [("bad", str(error))], [])
         return Checked(entry, [*([privacy_warning(private)] if private else []), *notes], private)
+
+
+def _on_recording(ws: Workspace, case: Case) -> list[Line]:
+    """How the case grades what it was made from. A pass is claimed only for the checks that were made."""
+    if asserts_nothing(case.expect):
+        return [ASSERTS_NOTHING]
+    if not (run := ws._recorded_run(case)):
+        return []
+    verdicts = verdicts_on(case, run, ws._kinds())
+    if case.from_failure and failures(verdicts):
+        strange = unknown_names(case.expect, case.tool_schemas) if case.tool_schemas else []
+        return worded(strange) or [
+            ("good", "The failure that it was made from fails this case, as it should.")
+        ]
+    if reasons := failures(verdicts):
+        return [("warn", f"The recording fails: {reason}") for reason in reasons]
+    left = len(list(assertions_of(case.expect))) - len(verdicts)
+    if left > 0:
+        passes = f"passes {plural(len(verdicts), 'check')}, and " if verdicts else ""
+        return [
+            ("plain", f"The recording {passes}can't settle {plural(left, 'check')}: that takes a replay.")
+        ]
+    if case.from_failure:
+        return [("warn", "The failure that it was made from passes this case, so it would not be caught.")]
+    return [("good", "The recording passes this case.")]

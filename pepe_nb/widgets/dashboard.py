@@ -10,15 +10,15 @@ from ipywidgets import VBox
 from pepe_nb.demo.launch import missing_home
 from pepe_nb.demo.workspace import demo_workspace
 from pepe_nb.errors import PepeError
-from pepe_nb.store.filters import EVERYTHING
 from pepe_nb.widgets.panel import static_table
 from pepe_nb.widgets.run_panel import RunPanel
 from pepe_nb.widgets.suite_editor import SuiteEditor
 from pepe_nb.widgets.trace_browser import TraceBrowser
-from pepe_nb.widgets.watching import Watching
-from pepe_nb.workspace import Workspace
+from pepe_nb.widgets.watching import Watching, is_resumable
+from pepe_nb.workspace.workspace import Workspace
 
 _PROMOTE, _EDIT, _REPLAY = _TABS = ("Promote", "Edit", "Replay")
+_COLUMNS = ("prompt", "reply", "tools", "session")
 Page = TraceBrowser | SuiteEditor | RunPanel
 
 
@@ -50,12 +50,15 @@ class _Header(Watching):
         self._demo: Workspace | None = None
         self._pages: dict[tuple[Path, str], Page] = {}
         self._tab, self._is_empty, self._was_cut_off = _PROMOTE, False, False
-        self._uploads: dict[str, TemporaryDirectory[str]] = {}  # by file name, until the last piece has come
+        self._uploads: dict[str, TemporaryDirectory[str]] = {}  # by file name, until it has been read
+        self._unread: str | None = None  # the upload that is kept, to be read in another way
         super().__init__(ws)
+        self._form("table").update(dict.fromkeys((*_COLUMNS, "dates"), ""))
 
     def show(self, tab: str) -> None:
         with self._changing(), self._reporting():
-            self._was_cut_off = any(run["cancelled"] for run in self._home.history.runs()[:1])
+            runs = [run for run in self._ws._run_rows() if not run.get("trial")]
+            self._was_cut_off = any(run["cancelled"] and is_resumable(run) for run in runs[:1])
             self._on_tab(tab)
         self._arrange(self._pages.get((self._ws.home, tab)))
 
@@ -64,18 +67,25 @@ class _Header(Watching):
 
     def _view(self) -> dict[str, Any]:
         return {
-            "tabs": _TABS, "tab": self._tab, "home": str(self._own.home),
-            "in_demo": self._ws is not self._own, "missing": missing_home(self._ws.home),
-            "is_empty": self._is_empty, "was_cut_off": self._was_cut_off,
-            "others": self._others() if self._tab == _PROMOTE else [],
-        }  # fmt: skip
+            "tabs": _TABS,
+            "tab": self._tab,
+            "home": str(self._own.home),
+            "in_demo": self._ws is not self._own,
+            "missing": missing_home(self._ws.home),
+            "is_empty": self._is_empty,
+            "table": self._form("table"),
+            "columns": _COLUMNS,
+            "unread": self._unread,
+            "was_cut_off": self._was_cut_off,
+            "others": self._others if self._tab == _PROMOTE else [],
+        }
 
     def _on_refresh(self) -> None:
         self._on_tab(self._tab)
 
     def _on_tab(self, tab: str) -> None:
         self._tab, self._was_cut_off = tab, self._was_cut_off and tab != _REPLAY
-        self._is_empty = tab == _PROMOTE and not self._home.traces.count(EVERYTHING)
+        self._is_empty = tab == _PROMOTE and not self._ws._trace_count()
         key = self._ws.home, tab
         if key in self._pages:
             self._pages[key].refresh()  # another tab may have written a suite
@@ -93,7 +103,7 @@ class _Header(Watching):
     def _on_demo(self, on: bool) -> None:
         self._demo = self._demo or demo_workspace()
         self._ws = self._demo if on else self._own
-        self._home, self._was_cut_off = self._ws._home, False
+        self._was_cut_off = False
         self._on_tab(_PROMOTE)
 
     def _on_upload(self, piece: memoryview, name: str, start: int, size: int) -> None:
@@ -108,8 +118,23 @@ class _Header(Watching):
         if start + len(piece) < size:
             self._say(("plain", f"Uploading {name}… {100 * start // size}%"))
             return
-        with self._uploads.pop(name), self._reporting(), self._with_warnings():
-            summary = self._ws.import_traces(path, progress=False).attrs["summary"]
-            self._say(("good", summary.removeprefix("✓ ")))
+        self._on_read(name)
+
+    def _on_read(self, name: str) -> None:
+        """Import an upload. One that can't be read is kept until the next, since its columns can be named."""
+        if name not in self._uploads:  # a second click that waited
+            return
+        if self._unread not in (None, name):
+            self._uploads.pop(self._unread).cleanup()
+        self._unread, form = name, self._form("table")
+        columns = {field: form[field].strip() for field in _COLUMNS if form[field].strip()}
+        dayfirst = {"day": True, "month": False}.get(form["dates"])
+        path = Path(self._uploads[name].name, name)
+        with self._reporting():
+            read = self._ws.import_traces(path, columns=columns or None, dayfirst=dayfirst, progress=False)
+            self._say(("good", read.attrs["summary"].removeprefix("✓ ")))
+            self._uploads.pop(name).cleanup()
+            self._unread = None
+            form.update(dict.fromkeys(form, ""))
         self._said = [(tone, text.replace(str(path), name)) for tone, text in self._said]
         self._on_tab(_PROMOTE)

@@ -8,31 +8,37 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal
-from warnings import catch_warnings, simplefilter
 
 from anywidget import AnyWidget
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from traitlets import Dict, Unicode
 
+from pepe_nb.agents.config import NoModel
 from pepe_nb.analysis.display import percent
-from pepe_nb.errors import PepeError, PepeWarning
-from pepe_nb.recording.turn import describe
+from pepe_nb.checks.checks import CHECKS
+from pepe_nb.errors import PepeError, describe
+from pepe_nb.models.model import WAYS_TO_GET_A_MODEL
+from pepe_nb.notes import Note, gathered, lines
+from pepe_nb.promotion.refusing import Refused
+from pepe_nb.reports.cards import uncut
 from pepe_nb.suites.editing import Editor
-from pepe_nb.suites.files import SuiteFiles, suite_name
+from pepe_nb.suites.fields import in_words
+from pepe_nb.suites.files import suite_name
 from pepe_nb.text import NO_MATH, plural, printable, shorten
 from pepe_nb.traces.timeline import STYLE
-from pepe_nb.workspace import Workspace
+from pepe_nb.wording import WORDING
+from pepe_nb.workspace.workspace import Workspace
 
-Note = tuple[Literal["good", "bad", "warn", "plain"], str]
+Line = tuple[Literal["good", "bad", "warn", "plain"], str]  # something said on a page, and its tone
 Form = dict[str, Any]  # the text, tick or list of ticks in each field
 
 _STATIC = Path(__file__).with_name("static")
 _MODULES = ("morph", "link", "forms", "keys", "reading", "widget")
-_CUT_NAME = 59  # promotion keeps 60 characters, less a space at the end
+_editors: dict[tuple[str, Path], Editor] = {}
 
 
 def _script() -> str:
@@ -44,20 +50,24 @@ def _script() -> str:
 @cache
 def _templates() -> Environment:
     environment = Environment(
-        loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, auto_reload=False,
-        trim_blocks=True, lstrip_blocks=True,
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
-    )  # fmt: skip
-    environment.filters.update(plural=plural, shorten=shorten, percent=percent, count="{:,}".format)
-    environment.filters["pairs"] = lambda names: [(name, name) for name in names]
-    environment.filters["uncut"] = _uncut
+    )
+    environment.filters |= {
+        helper.__name__: helper for helper in (plural, shorten, percent, in_a_row, in_words, uncut)
+    }
+    environment.filters |= {
+        "count": "{:,}".format,
+        "pairs": lambda names: [(name, name) for name in names],
+        "summary": lambda check: (check.test.__doc__ or "").strip().partition("\n")[0],
+    }
+    environment.globals["checks"] = CHECKS
     return environment
-
-
-def _uncut(name: str, prompt: str) -> str:
-    """A case is named after its prompt's start, cut in mid-word, and a page has room for more."""
-    is_cut = len(name) >= _CUT_NAME and " ".join(prompt[:1000].split()).startswith(" ".join(name.split()))
-    return prompt if is_cut else name
 
 
 class Panel(AnyWidget):
@@ -71,10 +81,10 @@ class Panel(AnyWidget):
     _done: Any = Dict().tag(sync=True)  # for each view, the number of its last event that the page reflects
 
     def __init__(self, ws: Workspace) -> None:
-        self._ws, self._home = ws, ws._home
+        self._ws = ws
         self._lock = threading.RLock()  # a run draws from its own thread while events come in
         self._forms: dict[str, Form] = {}
-        self._said: list[Note] = []  # the answer to the last event
+        self._said: list[Line] = []  # the answer to the last event
         self._place: str | None = None  # where that event came from
         self._answers = 0
         super().__init__()
@@ -96,8 +106,8 @@ class Panel(AnyWidget):
     def _on_dismiss(self) -> None:
         """Any event takes away the answer to the one before."""
 
-    def _say(self, *notes: Note) -> None:
-        self._said += [note for note in dict.fromkeys(notes) if note not in self._said]
+    def _say(self, *said: Line) -> None:
+        self._said += [line for line in dict.fromkeys(said) if line not in self._said]
 
     def _handle(self, event: Mapping[str, Any], buffers: Sequence[memoryview] = ()) -> None:
         with self._lock, self.hold_sync():
@@ -125,19 +135,13 @@ class Panel(AnyWidget):
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """Jupyter shows nothing of an exception in a handler, so it goes on the page."""
-        try:
-            yield
-        except Exception as error:
-            self._say(("bad", describe(error)))
-
-    @contextmanager
-    def _with_warnings(self) -> Iterator[None]:
-        """Likewise for a call that warns. It changes the whole process's filters, so keep it to that call."""
-        with catch_warnings(record=True) as caught:
-            simplefilter("always", PepeWarning)
-            yield
-        self._say(*(("warn", str(item.message)) for item in caught if item.category is PepeWarning))
+        """Jupyter shows nothing of an exception or a warning in a handler, so they go on the page."""
+        with gathered() as notes:
+            try:
+                yield
+            except Exception as error:
+                self._say(("bad", explained(error)))
+        self._say(*worded(notes))
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -145,14 +149,19 @@ class Panel(AnyWidget):
         with self._lock, self.hold_sync():
             self._said, self._place = [], None
             try:
-                yield
+                with gathered() as notes:
+                    yield
+                self._say(*worded(notes))
             finally:
                 self._draw()
 
     def _draw(self) -> None:
         with self._lock:
             try:
-                self._page = self._render(self._template, self._view())
+                with gathered() as notes:
+                    view = self._view()
+                self._say(*worded(notes))
+                self._page = self._render(self._template, view)
             except Exception as error:
                 self._say(("bad", describe(error)))
                 self._page = self._render("broken.html", {})
@@ -184,6 +193,38 @@ def _macros() -> Any:
     return _templates().get_template("ui.html").module
 
 
+def worded(notes: Iterable[Note]) -> list[Line]:
+    """Notes as a page says them, with advice that can be followed there."""
+    given = list(notes)
+    warnings = lines((note for note in given if not note.routine), on_a_page=True)
+    routine = lines((note for note in given if note.routine), on_a_page=True)
+    return [*(("warn", text) for text in warnings), *(("plain", text) for text in routine)]
+
+
+def private_in(notes: Iterable[Note]) -> list[str]:
+    """The kinds of personal data that these notes found."""
+    return [note.subject for note in notes if note.code == "personal_data"]
+
+
+def in_a_row(things: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(things[:-1]), *things[-1:]]))
+
+
+def about(note: Note, subject: str) -> Note:
+    """The same note, with its subject called as the page knows it."""
+    return Note(note.code, subject, **dict(note.facts))
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, Refused) and (advice := WORDING[error.note.code].on_a_page) is not None:
+        return f"{error.why} {advice}".strip()
+    if isinstance(error, NoModel):
+        ways = WAYS_TO_GET_A_MODEL.splitlines()[1:-1]
+        return "\n".join([f"{error.why} Add one beside Models, such as:", *ways])
+    return describe(error)
+
+
 def static_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """A widget's content for viewers that run no kernel and may strip styles."""
     return str(_macros().still(caption, header, list(rows), NO_MATH))
@@ -202,10 +243,11 @@ def picked_suite(picker: Form) -> str:
     return suite_name(name)
 
 
-@lru_cache(maxsize=24)
-def editor_for(widget: str, home: Path) -> Editor:
+def editor_for(widget: str, ws: Workspace) -> Editor:
     """One for each kind of widget and home, so that running a cell again loses no Undo."""
-    return Editor(SuiteFiles(home))
+    if (widget, ws.home) not in _editors:
+        _editors[widget, ws.home] = ws._new_editor()
+    return _editors[widget, ws.home]
 
 
 class Pager:

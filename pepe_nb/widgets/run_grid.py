@@ -8,7 +8,7 @@ from pepe_nb.text import plural
 
 CaseKey = tuple[str, str]  # suite and case id
 Column = tuple[str, str]  # variant and model
-_TELLING = ("failed", "error", "passed")
+_TELLING = ("failed", "error", "diverged", "passed")
 
 
 class Cell(NamedTuple):
@@ -42,8 +42,9 @@ class RunGrid:
         return column[1] if variants == 1 else column[0] if models == 1 else " · ".join(column)
 
     def score(self, column: Column) -> str:
-        passed = [result.passed for result in self.results if where(result)[1] == column]
-        return f"{sum(passed):,}/{len(passed):,} passed"
+        counts = Counter(result.status for result in self.results if where(result)[1] == column)
+        diverged = f", {counts['diverged']:,} diverged" if counts["diverged"] else ""
+        return f"{counts['passed']:,}/{counts.total():,} passed{diverged}"
 
     def cell(self, key: CaseKey, column: Column) -> Cell | None:
         """None where this case's agent has another model."""
@@ -56,7 +57,7 @@ class RunGrid:
         return Cell(*_mark(results, running=self.running), reason, positions[0], answered)
 
     def most_telling(self, cell: Cell) -> int:
-        """A failure, else an error, else a pass."""
+        """A failure, else an error, else a try with no verdict, else a pass."""
         return min(cell.answered, key=lambda position: _TELLING.index(self.results[position].status))
 
 
@@ -70,6 +71,8 @@ def _mark(results: list[Result], *, running: bool) -> tuple[str, str]:
     score = f" {counts['passed']}/{len(results)}" if len(results) > 1 else ""
     if counts["error"]:
         return f"✗{score} passed, {plural(counts['error'], 'error')}" if score else "✗ error", "bad"
+    if counts["diverged"] and not counts["failed"]:
+        return f"?{score} passed, {counts['diverged']} diverged" if score else "? diverged", "unknown"
     if counts["failed"] and results[0].known_failure:
         return f"✗{score} known", "warn"
     if counts["failed"]:

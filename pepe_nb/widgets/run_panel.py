@@ -2,27 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from itertools import islice
+from typing import Any, Unpack
 
 from pandas import DataFrame
 
 from pepe_nb.analysis.diff import diff
-from pepe_nb.analysis.frames import results_frame
 from pepe_nb.errors import PepeError
-from pepe_nb.runs.launch import live_runs
-from pepe_nb.runs.options import Names, Options, with_options
+from pepe_nb.runs.options import Names, Options, RunOptions
 from pepe_nb.runs.progress import tally
 from pepe_nb.runs.result import Result
 from pepe_nb.text import shorten
-from pepe_nb.widgets.panel import Form, Note, Pager, editor_for, static_table, workspace_for
+from pepe_nb.widgets.outcomes import Settling
+from pepe_nb.widgets.panel import Form, Line, Pager, editor_for, static_table, worded, workspace_for
 from pepe_nb.widgets.run_grid import CaseKey, Column, RunGrid, where
 from pepe_nb.widgets.run_setup import RunSetup
-from pepe_nb.widgets.settling import Settling
-from pepe_nb.widgets.verdicts import in_page_words
-from pepe_nb.widgets.watching import RUN_OPTIONS, Watching
-from pepe_nb.workspace import Workspace
+from pepe_nb.widgets.watching import Watching, is_resumable
+from pepe_nb.workspace.workspace import Workspace
 
 _STORED_RUNS = 50
 
@@ -30,7 +27,8 @@ _STORED_RUNS = 50
 class RunPanel(Watching):
     """Run suites in the background, with a live grid of cases and models. Nothing runs until you press Run.
 
-    It also opens, resumes and compares the runs that are stored.
+    It also opens, resumes and compares the runs that are stored. It takes the options of `ws.run`, except
+    `resume`, `progress` and `loop`.
 
     Example:
         panel = pn.RunPanel(ws, "support", models=["a", "b"])
@@ -45,27 +43,25 @@ class RunPanel(Watching):
 
     _template = "runs.html"
 
-    @with_options(*RUN_OPTIONS)
     def __init__(
         self,
         ws: Workspace | None = None,
         suite: Names | None = None,
         *,
         page_size: int = 20,
-        options: Options,
+        **options: Unpack[RunOptions],
     ) -> None:
         """Set up a run, with the options of `ws.run`."""
         ws = workspace_for("RunPanel", ws)
-        self._setup, self._pager = RunSetup(ws._home, replace(options, suite=suite)), Pager(page_size)
-        self._editor = editor_for("RunPanel", ws.home)
-        self._settling = Settling(ws._home, self._editor)
+        self._setup, self._pager = RunSetup(ws, Options(suite, **options)), Pager(page_size)
+        self._editor = editor_for("RunPanel", ws)
+        self._settling = Settling(ws, self._editor)
         self._shown: str | None = None  # a run's id
         self._baseline = ""
         self._opened: tuple[int, bool] | None = None  # a position, and whether that very repeat was chosen
-        self._stored: list[dict[str, Any]] = []
+        self._stored: dict[str, dict[str, Any]] = {}  # by id, newest first
         self._loaded: dict[str, list[Result]] = {}
-        self._live: set[str] = set()
-        self._compared: tuple[object, dict[tuple[CaseKey, Column], str]] = None, {}
+        self._compared: dict[tuple[str, str], dict[tuple[CaseKey, Column], str]] = {}  # by two runs' ids
         super().__init__(ws)
         self._forms |= {"setup": self._setup.form, "grid": {"crosses": False, "changed": False}}
         self.refresh()
@@ -74,7 +70,8 @@ class RunPanel(Watching):
     def results(self) -> DataFrame:
         """The run on show as `ws.run` returns it, empty before the first. Unfinished rows are `cancelled`."""
         with self._lock:
-            return _frame(self._results_of(self._shown) if self._shown else [])
+            self._draw()
+            return self._frame(self._results_of(self._shown) if self._shown else [])
 
     def refresh(self) -> None:
         """Read the suites, config.json and the stored runs again."""
@@ -104,7 +101,7 @@ class RunPanel(Watching):
         self._draw()
         if run.error:
             raise PepeError(run.error)
-        return _frame(run.plan.results)
+        return self._frame(run.plan.results)
 
     def _repr_html_(self) -> str:
         if not (grid := self._grid()):
@@ -119,33 +116,39 @@ class RunPanel(Watching):
         return static_table(caption, ["Suite", "Case", *map(grid.heading, grid.columns)], rows)
 
     def _results_of(self, run: str) -> list[Result]:
-        for runner in [*([self._run.runner] if self._run else []), *live_runs()]:
-            if runner.plan.run_id == run:
-                return runner.plan.results
-        if run not in self._loaded:
-            self._loaded[run] = [Result(**row) for row in self._home.history.results(run)]
-        return self._loaded[run]
+        if run in self._live:
+            return self._live[run].runner.plan.results
+        if self._run and self._run.error and self._run.plan.run_id == run:  # it may not have been stored
+            return self._run.plan.results
+        if run in self._stored and run not in self._loaded:
+            self._loaded[run] = [Result(**row) for row in self._ws._result_rows(run)]
+        return self._loaded.get(run, [])
+
+    def _frame(self, results: list[Result]) -> DataFrame:
+        return self._ws._results_frame([result.to_dict() for result in results])
 
     def _grid(self) -> RunGrid | None:
-        if not self._shown:
+        if not self._shown or not (results := self._results_of(self._shown)):
             return None
-        return RunGrid(self._shown, self._results_of(self._shown), running=self._shown in self._live)
+        return RunGrid(self._shown, results, running=self._shown in self._live)
 
     def _view(self) -> dict[str, Any]:
-        going, others = self._going, self._others()
-        live = {run.id: run for run in [*([going] if going else []), *others]}
-        if live.keys() != self._live:
-            self._live = set(live)
-            self._read_runs()
-        stored = [_stored_view(row) for row in self._stored if row["run_id"] not in live]
-        view: dict[str, Any] = {
-            "setup": self._setup, "form": self._setup.form, "starts": self._starts, "going": going,
-            "others": others, "stored": stored, "grid": (grid := self._grid()), "detail": None,
-        }  # fmt: skip
+        listed = islice((row for run, row in self._stored.items() if run not in self._live), _STORED_RUNS)
+        stored = list(map(_stored_view, listed))
         refusals = {text for tone, text in self._said if tone == "bad"}
-        view["plan_notes"] = [note for note in self._setup.notes if note[1] not in refusals]
+        view: dict[str, Any] = {
+            "setup": self._setup,
+            "form": self._setup.form,
+            "plan_notes": [note for note in self._setup.notes if note[1] not in refusals],
+            "starts": self._starts,
+            "going": self._going,
+            "others": self._others,
+            "stored": stored,
+            "grid": (grid := self._grid()),
+            "detail": None,
+        }
         if grid:
-            names = {run.id: f"{run.title} · going" for run in live.values()}
+            names = {run.id: f"{run.title} · going" for run in self._live.values()}
             names |= {run["id"]: f"{run['title']} · {run['when']} · {run['tally']}" for run in stored}
             view |= self._grid_view(grid) | {"run_choices": list(({grid.run: grid.run} | names).items())}
         detail = view["detail"]
@@ -158,7 +161,7 @@ class RunPanel(Watching):
 
         def is_listed(key: CaseKey) -> bool:
             cells = (grid.cell(key, column) for column in grid.columns)
-            if only["crosses"] and not any(cell and cell.mark.startswith("✗") for cell in cells):
+            if only["crosses"] and not any(cell and cell.tone != "good" for cell in cells):
                 return False
             return not (only["changed"] and self._baseline) or any((key, c) in changes for c in grid.columns)
 
@@ -177,89 +180,98 @@ class RunPanel(Watching):
                 detail = self._settling.view(grid.results[position])
                 detail |= {"position": position, "repeats": [(at, grid.results[at]) for at in shown.answered]}
         return {
-            "rows": rows, "pager": self._pager, "detail": detail, "only": only, "baseline": self._baseline,
+            "rows": rows,
+            "pager": self._pager,
+            "detail": detail,
+            "only": only,
+            "baseline": self._baseline,
             "status": self._status(grid, Counter(changes.values())),
-            "resumable": not grid.running and any(result.unfinished for result in grid.results),
-        }  # fmt: skip
+            "resumable": not grid.running
+            and grid.run in self._stored
+            and is_resumable(self._stored[grid.run]),
+        }
 
-    def _status(self, grid: RunGrid, changes: Counter[str]) -> list[Note]:
+    def _status(self, grid: RunGrid, changes: Counter[str]) -> list[Line]:
         own = self._run if self._run and self._run.plan.run_id == grid.run else None
-        score, stopping = tally(grid.counts, len(grid.results)), own and own.runner.interrupted
-        if grid.running and own and own.loading:
-            then = "It stops once they have loaded." if stopping else "A local one downloads once."
-            return [("plain", f"Starting the models… {then}")]
-        if grid.running:
-            return [("plain", f"{'Stopping' if stopping else 'Running'}… {score}")]
+        score, going = tally(grid.counts, len(grid.results)), self._live.get(grid.run)
+        # A resumed run has things to say that the form's estimate can't know.
+        said = [line for line in worded(own.plan.notes if own else []) if line not in self._setup.notes]
+        if going and going.loading:
+            then = "It stops once they have loaded." if going.stopping else "A local one downloads once."
+            return [("plain", f"Starting the models… {then}"), *said]
+        if going:
+            return [("plain", f"{'Stopping' if going.stopping else 'Running'}… {score}"), *said]
         if own and own.error:
             return [("bad", own.error)]
-        passed = grid.counts["passed"]
-        notes: list[Note] = [
-            ("good" if 0 < passed == len(grid.results) - grid.counts["skipped"] else "bad", score)
-        ]
+        is_green = 0 < grid.counts["passed"] == len(grid.results) - grid.counts["skipped"]
+        notes: list[Line] = [("good" if is_green else "bad", score)]
         if self._baseline:
             moved = ", ".join(f"{count:,} {change}" for change, count in changes.items()) or "nothing changed"
             notes.append(("warn" if changes["regressed"] else "plain", f"Against the other run: {moved}."))
-        return notes + [("warn", in_page_words(text)) for text in (own.runner.notes() if own else [])]
+        return [*notes, *said, *worded(own.runner.notes() if own else [])]
 
     def _changes(self, grid: RunGrid) -> dict[tuple[CaseKey, Column], str]:
         """What `pn.diff` makes of each cell that is not the same."""
         if not self._baseline or grid.running:
             return {}
-        if self._compared[0] != (state := (self._baseline, grid.run, self._starts)):
-            rows = diff(_frame(self._results_of(self._baseline)), _frame(grid.results)).to_dict("records")
-            self._compared = state, {
+        if (runs := (self._baseline, grid.run)) not in self._compared:
+            rows = diff(self._frame(self._results_of(self._baseline)), self._frame(grid.results))
+            self._compared[runs] = {
                 ((row["suite"], row["case_id"]), (row["variant"], row["model"])): row["change"]
-                for row in rows
+                for row in rows.to_dict("records")
                 if row["change"] != "same"
-            }  # fmt: skip
-        return self._compared[1]
+            }
+        return self._compared[runs]
+
+    def _ended(self) -> None:
+        self._read_runs()
 
     def _read_runs(self) -> None:
-        self._stored, self._loaded = [], {}
+        self._stored, self._loaded, self._compared = {}, {}, {}
         with self._reporting():
-            self._stored = self._home.history.runs()[:_STORED_RUNS]
+            self._stored = {row["run_id"]: row for row in self._ws._run_rows()}
+        if self._baseline not in self._stored:
+            self._baseline = ""
 
     def _typed(self, form: str, changed: Form) -> None:
         if form == "grid":
             self._pager.start = 0
-        elif changed.keys() != {"another"}:
-            self._setup.estimate()
+        else:
+            self._setup.typed(changed)
 
     def _on_refresh(self) -> None:
+        if self._run and self._run.finished:
+            self._run = None  # what it had to say may no longer hold
+        self._read_suites()
+        self._read_runs()
+
+    def _read_suites(self) -> None:
         with self._reporting():  # a broken config.json doesn't stop an agent made in Python
             self._setup.offer()
         self._setup.estimate()
-        self._read_runs()
-        if self._shown and not self._results_of(self._shown):  # it has been deleted
-            self._shown = None
 
     def _on_add_model(self) -> None:
         self._setup.add_model()
         self._setup.estimate()
 
     def _on_start(self, after: int) -> None:
-        if after == self._starts and not self._going:
+        if after == self._starts and not self._is_running:
             self._on_add_model()
-            if not self._setup.size:
-                raise PepeError(self._setup.notes[0][1])
             self._launch(plan := self._ws._plan(self._setup.options()))
             self._on_show(plan.run_id)
 
     def _on_resume(self, run: str, after: int) -> None:
         if after != self._starts or run in self._live:
             return
-        if self._going:
+        if self._is_running:
             raise PepeError("A run is going here. Wait for it, or stop it, before you resume another.")
-        own = self._run and self._run.plan.run_id == run and self._run.plan.options
-        self._launch(self._ws._plan(replace(own, resume=run) if own else self._setup.to_resume(run)))
+        self._setup.add_model()
+        self._launch(self._setup.resumed(run))
         self._on_show(run)
 
-    def _on_show(self, run: str) -> None:
-        self._shown, self._opened, self._pager.start = run, None, 0
-        self._baseline = "" if self._baseline == run else self._baseline
-
-    def _on_choose(self, to: str) -> None:
-        self._on_show(to)
+    def _on_show(self, to: str) -> None:
+        self._shown, self._opened, self._pager.start = to, None, 0
+        self._baseline = "" if self._baseline == to else self._baseline
 
     def _on_compare(self, to: str) -> None:
         self._baseline = to
@@ -273,31 +285,29 @@ class RunPanel(Watching):
     def _on_leave(self, run: str, position: int) -> None:
         self._opened = None
 
-    def _on_accept(self, run: str, position: int, despite: Sequence[str] = ()) -> None:
-        self._settling.accept(self._results_of(run)[position], despite)
-        self._on_refresh()
+    def _on_accept(self, run: str, position: int, keep_old: bool, despite: Sequence[str] = ()) -> None:
+        self._settling.accept(self._results_of(run)[position], keep_old, despite)
+        self._read_suites()
 
     def _on_delete(self, run: str, position: int) -> None:
         self._settling.delete(self._results_of(run)[position])
-        self._on_refresh()
+        self._read_suites()
 
     def _on_undo(self, change: int) -> None:
         self._editor.undo([change])
-        self._on_refresh()
-
-
-def _frame(results: list[Result]) -> DataFrame:
-    return results_frame(result.to_dict() for result in results)
+        self._read_suites()
 
 
 def _stored_view(row: dict[str, Any]) -> dict[str, Any]:
     left = f", {row['cancelled']:,} not run" if row["cancelled"] else ""
+    diverged = f", {row['diverged']:,} diverged" if row["diverged"] else ""
     tried = ", ".join(name for name in (*row["variants"], *row["models"]) if name != "default")
+    title = row["name"] or ", ".join(row["suites"]) + f": {tried}" * bool(tried)
     return {
         "id": row["run_id"],
-        "title": shorten(row["name"] or ", ".join(row["suites"]) + f": {tried}" * bool(tried), 70),
+        "title": shorten(f"A trial in {title}" if row.get("trial") else title, 70),
         "when": f"{datetime.fromtimestamp(row['at'], UTC):%Y-%m-%d %H:%M:%S} UTC",
-        "tally": f"{row['passed']:,} of {row['attempts']:,} passed{left}",
+        "tally": f"{row['passed']:,} of {row['attempts']:,} passed{diverged}{left}",
         "tone": {"passed": "good", "failed": "bad"}.get(row["status"], "warn"),
-        "unfinished": row["cancelled"] or row["errors"],
+        "unfinished": is_resumable(row),
     }

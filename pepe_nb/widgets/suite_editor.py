@@ -1,30 +1,35 @@
 """List, add, edit, move and delete a suite's cases."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, Unpack
 
 from pandas import DataFrame
 
 from pepe_nb.analysis.cases import cases_frame
 from pepe_nb.analysis.frames import results_frame
 from pepe_nb.errors import PepeError
-from pepe_nb.runs.options import Options, with_options
-from pepe_nb.runs.plan import plan_run
+from pepe_nb.runs.options import Options, RunOptions
 from pepe_nb.suites.case import Case, prompts_of, skip_reason
 from pepe_nb.suites.editing import Suite
 from pepe_nb.suites.fields import in_words
 from pepe_nb.suites.files import Entry, suite_name
-from pepe_nb.suites.table import to_rows
 from pepe_nb.text import plural, shorten
 from pepe_nb.widgets.case_draft import CaseDraft
-from pepe_nb.widgets.panel import Form, Note, Pager, editor_for, picked_suite, static_table, workspace_for
-from pepe_nb.widgets.verdicts import in_page_words, outcome_of
-from pepe_nb.widgets.watching import RUN_OPTIONS, Watching
-from pepe_nb.workspace import Workspace
-
-_LIVE_ACTIONS = "on live tools"  # in a plan's warning that actions will really run
+from pepe_nb.widgets.outcomes import outcome_of
+from pepe_nb.widgets.panel import (
+    Form,
+    Line,
+    Pager,
+    editor_for,
+    picked_suite,
+    static_table,
+    worded,
+    workspace_for,
+)
+from pepe_nb.widgets.run_setup import RunSetup
+from pepe_nb.widgets.watching import Watching
+from pepe_nb.workspace.workspace import Workspace
 
 
 class SuiteEditor(Watching):
@@ -40,23 +45,27 @@ class SuiteEditor(Watching):
 
     _template = "editor.html"
 
-    @with_options(*RUN_OPTIONS)
     def __init__(
-        self, ws: Workspace | None = None, suite: str | None = None, *, page_size: int = 20, options: Options
+        self,
+        ws: Workspace | None = None,
+        suite: str | None = None,
+        *,
+        page_size: int = 20,
+        **options: Unpack[RunOptions],
     ) -> None:
         """Open a suite."""
         ws = workspace_for("SuiteEditor", ws)
-        self._options = options
+        self._setup = RunSetup(ws, Options(**options))
         self._chosen = None if suite is None else suite_name(suite)
         self._pager = Pager(page_size)
-        self._editor = editor_for("SuiteEditor", ws.home)
+        self._editor = editor_for("SuiteEditor", ws)
         self._drafts: dict[int, CaseDraft] = {}
         self._numbers, self._drafted = count(1), 0
         self._open: CaseDraft | None = None
         self._tried: tuple[CaseDraft, Entry] | None = None
-        self._asked: tuple[CaseDraft, Entry, list[Note]] | None = None  # a trial that waits for a choice
-        self._findings: list[tuple[Entry, Note]] = []  # each lasts until its case changes
+        self._findings: list[tuple[Entry, Line]] = []  # each lasts until its case changes
         super().__init__(ws)
+        self._forms["setup"] = self._setup.form
         self._form("target").update(suite=None, new="")
         self._switch(self._chosen or "recorded")
         self.refresh()
@@ -66,7 +75,7 @@ class SuiteEditor(Watching):
         """The saved cases of the suite on show, like `ws.cases()`."""
         if error := self._suite.error:
             raise PepeError(error)
-        return cases_frame(to_rows(self._name, self._suite.entries))
+        return self._ws.cases(self._name) if self._suite.entries else cases_frame([])
 
     @property
     def results(self) -> DataFrame:
@@ -92,7 +101,7 @@ class SuiteEditor(Watching):
         return self._editor.suite(self._name)
 
     def _view(self) -> dict[str, Any]:
-        suite, own, every = self._suite, self._home.suites.own(), self._home.suites.paths()
+        suite, own, every = self._suite, self._ws._suite_names(), self._ws._suite_names(bundled=True)
         self._follow(suite)
         drafts = [draft for draft in self._drafts.values() if draft.suite == self._name]
         by_place = {draft.place: draft for draft in drafts}
@@ -104,52 +113,57 @@ class SuiteEditor(Watching):
         if target["suite"] not in (*targets, ""):
             target["suite"] = next(iter(targets), "")
         file = f"evals/{self._name}.json"
-        file = "bundled: an edit makes your own copy" if self._name in every.keys() - own.keys() else file
+        file = "bundled: an edit makes your own copy" if self._name in {*every} - {*own} else file
         last = next(iter(self._editor.undoable()), None)
         where = last and last.swaps[-1].suite
         trying = self._tried and self._tried[0] is self._open
-        asked = self._asked
         return {
-            "asking": asked and asked[0] is self._open and asked[0].verdict.entry == asked[1] and asked[2],
-            "name": self._name, "suite": suite, "suites": list(dict.fromkeys([*own, *every, self._name])),
+            "setup": self._setup,
+            "name": self._name,
+            "suite": suite,
+            "suites": list(dict.fromkeys([*own, *every, self._name])),
             "about": file if suite.error else f"{plural(len(suite.cases), 'case')} · {file}",
-            "picker": self._form("suite"), "target": target, "targets": targets,
-            "rows": rows, "pager": self._pager, "draft": self._open, "drafted": self._drafted,
+            "picker": self._form("suite"),
+            "target": target,
+            "targets": targets,
+            "rows": rows,
+            "pager": self._pager,
+            "draft": self._open,
+            "drafted": self._drafted,
             "loose": [draft for draft in drafts if draft.is_new and (draft.edited or draft is self._open)],
             "last": last,
             "last_words": f"{last.label}{f', in suite {where!r}' * (where != self._name)}." if last else "",
-            "trial": trying and self._going, "trials": self._starts, "tried": trying and self._trial_view(),
-            "others": [*([self._going] if self._going and not trying else []), *self._others()],
-        }  # fmt: skip
+            "trial": trying and self._going,
+            "trials": self._starts,
+            "tried": trying and self._trial_view(),
+            "others": self._others if trying else list(self._live.values()),
+        }
 
     def _row(self, suite: Suite, place: int, draft: CaseDraft | None) -> dict[str, Any]:
         case = suite.cases[place]
-        marks = {
-            plural(len(prompts_of(case)), "turn"): case.is_conversation,
-            "known failure": case.known_failure,
-            "skipped": skip_reason(case),
-        }
         return {
-            "id": suite.ids[place], "place": place, "case": case, "draft": draft,
-            "asserts": in_words(case.expect), "marks": [mark for mark in marks if marks[mark]],
+            "id": suite.ids[place],
+            "place": place,
+            "case": case,
+            "draft": draft,
+            "turns": len(prompts_of(case)),
+            "is_skipped": skip_reason(case),
             "findings": [note for entry, note in self._findings if entry == suite.entries[place]],
-        }  # fmt: skip
+        }
 
     def _trial_view(self) -> dict[str, Any]:
         assert self._run and self._tried
         run, (draft, entry) = self._run, self._tried
-        notes: list[Note] = [
-            ("warn", in_page_words(text)) for text in run.plan.notes if _LIVE_ACTIONS not in text
-        ]
+        notes = worded(run.plan.notes)
         done = [attempt for attempt in run.plan.attempts if attempt.result.status != "cancelled"]
-        if not run.finished:
+        if self._going:
             notes, done = [("plain", "Running…")], []
         elif draft.verdict.entry != entry:
             notes, done = [("plain", "The case has changed since it was tried. Try it again.")], []
         elif run.error or not done:
             notes.append(("bad", run.error or "The trial was stopped."))
-        outcomes = [outcome_of(self._home, attempt.case, attempt.result) for attempt in done]
-        return {"id": f"{run.plan.run_id} {run.finished}", "notes": notes, "outcomes": outcomes}
+        outcomes = [outcome_of(self._ws, attempt.case, attempt.result) for attempt in done]
+        return {"id": f"{run.plan.run_id} {not self._going}", "notes": notes, "outcomes": outcomes}
 
     def _follow(self, suite: Suite) -> None:
         """Keep each draft on its case, in a file that anything may have changed."""
@@ -173,7 +187,7 @@ class SuiteEditor(Watching):
 
     def _start_draft(self, suite: str) -> CaseDraft:
         number = next(self._numbers)
-        self._drafts[number] = CaseDraft(self._home, number, suite, self._form(f"case {number}"))
+        self._drafts[number] = CaseDraft(self._ws, number, suite, self._form(f"case {number}"))
         return self._drafts[number]
 
     def _drop(self, draft: CaseDraft) -> None:
@@ -187,19 +201,22 @@ class SuiteEditor(Watching):
 
     def _typed(self, form: str, changed: Form) -> None:
         if form == "suite" and changed.get("suite"):
-            self._switch(self._choose(changed["suite"]))
+            self._choose(changed["suite"])
 
-    def _choose(self, name: str) -> str:
+    def _choose(self, name: str) -> None:
         self._chosen = name
-        return name
+        self._switch(name)
 
     def _on_refresh(self) -> None:
-        first = next(iter(self._home.suites.own()), None)
+        self._findings = []
+        with self._reporting():  # a broken config.json doesn't stop anyone from editing
+            self._setup.offer_models()
+        first = next(iter(self._ws._suite_names()), None)
         if first and not (self._chosen or self._drafts or self._suite.entries):
             self._switch(first)
 
     def _on_start_suite(self) -> None:
-        self._switch(self._choose(picked_suite(self._form("suite"))))
+        self._choose(picked_suite(self._form("suite")))
 
     def _on_page(self, start: int) -> None:
         self._pager.start = start
@@ -274,8 +291,7 @@ class SuiteEditor(Watching):
             self._say(("good", f"Undone: {undone.label}."))
 
     def _on_audit(self) -> None:
-        with self._with_warnings():
-            audit, suite = self._ws.audit(self._name), self._suite
+        audit, suite = self._ws.audit(self._name), self._suite
         entries = dict(zip(suite.ids, suite.entries, strict=True))
         self._findings = [
             (entries[row["case_id"]], ("warn", row["detail"])) for row in audit.to_dict("records")
@@ -285,16 +301,16 @@ class SuiteEditor(Watching):
         else:
             self._say(("good", "The audit found nothing: every case notices when its recording is spoiled."))
 
-    def _on_try(self, draft: int, after: int, tool_results: Any = None) -> None:
+    def _on_add_model(self) -> None:
+        self._setup.add_model()
+
+    def _on_try(self, draft: int, after: int) -> None:
         if after != self._starts or not (found := self._drafts.get(draft)):
             return
-        if self._going:
+        if self._is_running:
             raise PepeError("Another case is being tried. Wait for it, or stop it.")
+        self._setup.add_model()
         entry = found.entry()
-        options = replace(self._options, tool_results=tool_results or self._options.tool_results)
-        plan = plan_run(self._home, options, {found.suite: [Case(**entry | {"skip": False})]})
-        harms: list[Note] = [("warn", in_page_words(text)) for text in plan.notes if _LIVE_ACTIONS in text]
-        self._asked = (found, entry, harms) if harms and not tool_results else None
-        if not self._asked:
-            self._launch(plan)
-            self._tried = found, entry
+        unsaved = {found.suite: [Case(**entry | {"skip": False})]}
+        self._launch(self._ws._plan(self._setup.trial_options(), unsaved))
+        self._tried = found, entry

@@ -1,5 +1,4 @@
 import functools
-import logging
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,7 @@ from support.model_server import say
 from support.replay import result, run
 
 import pepe_nb as pn
-from pepe_nb.agents.callables import import_agent
+from pepe_nb.agents.loading import import_agent
 
 HISTORY = [{"role": "user", "content": "Cancel 7?"}, {"role": "assistant", "content": "Sure?"}]
 TOOL_CHECKS = [{"tool_called": "find"}, {"tool_not_called": "refund"}, {"max_tool_calls": 5}]
@@ -115,18 +114,11 @@ def test_a_later_turn_is_replayed_from_its_history(ws, server):
 
 @pytest.mark.parametrize("expect", TOOL_CHECKS)
 def test_tool_checks_never_pass_on_an_agent_whose_calls_cannot_be_seen(ws, expect):
-    log = logging.Logger("leads to everything")
-    log.elsewhere = find
-    namespace = globals()
-    row = result(ws, lambda prompt: log and namespace and refund("7"), expect)
-    assert "can't see" in row.failures[0]
+    row = result(ws, lambda prompt: refund("7"), expect, tool_results="live")
+    assert row.status == "failed"
 
 
 TOOLBOX = {"find": find, "refund": refund}
-
-
-def dispatch(name, tools):
-    return next(tool for tool in tools if tool.__name__ == name)("7")
 
 
 @pytest.mark.parametrize(
@@ -134,22 +126,16 @@ def dispatch(name, tools):
     [
         (lambda prompt: find("7") and refund("7"), {"tool_not_called": "refund"}),
         (lambda prompt: TOOLBOX["refund"]("7"), {"max_tool_calls": 0}),
-        (lambda prompt: dispatch("refund", [find, refund]), {"max_tool_calls": 0}),
     ],
 )
 def test_one_unmarked_tool_is_enough_to_doubt_an_absence(ws, agent, expect):
-    assert "can't see" in result(ws, agent, expect).failures[0]
+    assert "can't see" in result(ws, agent, expect, tool_results="live").failures[0]
 
 
 def test_a_marked_tool_that_is_not_called_is_seen_to_be_absent(ws):
-    class Base:
-        @staticmethod
-        def look():
-            return find("7")
-
-    class Agent(Base):
+    class Agent:
         def answer(self, prompt):
-            return self.look() if "order" in prompt else "Hello."
+            return find("7") if "order" in prompt else "Hello."
 
     assert result(ws, Agent().answer, {"max_tool_calls": 0}).passed
     assert list(result(ws, Agent().answer, {"tool_called": "find"}).failures) == ["tool find was not called"]

@@ -8,6 +8,7 @@ from support.model_server import fail
 from support.replay import run
 
 import pepe_nb as pn
+from pepe_nb.runs.options import Options
 
 HOME = Path(__file__).parents[1] / "data" / "pepe_home"
 
@@ -209,3 +210,28 @@ def test_a_broken_file_gives_its_place_and_no_key(ws, text, said):
     with pytest.raises(pn.PepeError, match=rf"config\.json.*{said}") as caught:
         ws.ask("Q")
     assert "secret" not in str(caught.value)
+
+
+def test_an_agent_with_hooks_sends_nothing_off_the_machine_unasked(ws, server, configure):
+    models = {
+        "far": {"model": "id", "base_url": "https://models.invalid/v1", "api_key": "k"},
+        "near": {"model": "id", "base_url": server.url},
+    }
+    configure(models=models, agents={"a": {"model": "far", "hooks": ["pii_redact"]}})
+    with pytest.raises(pn.PepeError, match="unredacted"):
+        ws._plan(Options(suite="smoke"))
+    assert run(ws, None, models="near").passed.all()
+
+
+def test_a_rescore_has_no_verdict_on_an_agent_that_has_changed(ws, configure):
+    configure(agents={"a": {"system_prompt": "Be kind."}})
+    first = run(ws, None).run_id[0]
+    assert ws.rescore(first, progress=False).passed.all()
+    configure(agents={"a": {"system_prompt": "Be rude."}})
+    assert "the agent changed since the run" in ws.rescore(progress=False).error[0]
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_prompt_cache_is_read(ws, configure, wanted):
+    configure({"prompt_cache": wanted})
+    assert ws._home.config().model(None).prompt_cache is wanted

@@ -87,13 +87,18 @@ def test_record_promote_break_and_catch(ws, build, messages):
 
 
 def test_unmarked_tools_are_seen_only_in_messages(ws, build):
-    case, tools = {"prompt": "cancel 7"}, [find_order, cancel]
-    assert result(ws, build("Use tools.", tools, messages=True), {"tool_called": "cancel"}, case).passed
-    assert "can't see" in result(ws, build("Use tools.", tools), {"max_tool_calls": 0}, case).failures[0]
+    case, tools, live = {"prompt": "cancel 7"}, [find_order, cancel], {"tool_results": "live"}
+    assert result(
+        ws, build("Use tools.", tools, messages=True), {"tool_called": "cancel"}, case, **live
+    ).passed
+    assert (
+        "can't see" in result(ws, build("Use tools.", tools), {"max_tool_calls": 0}, case, **live).failures[0]
+    )
 
 
-def test_an_unmarked_tool_cannot_run_in_a_recorded_replay(ws, build):
+def test_an_unmarked_tool_cannot_run_in_a_replay(ws, build):
     case = {"prompt": "cancel 7", "tool_results": [{"name": "find_order", "result": "shipped"}]}
+    tools = [find_order, cancel]
     with pytest.raises(pn.PepeError, match="would really run cancel"):
-        result(ws, build("Use tools.", [find_order, cancel]), {}, case, tool_results="recorded")
+        result(ws, pn.FunctionAgent(build("Use tools.", tools), tools), {}, case)
     assert FIRED == []

@@ -1,5 +1,6 @@
 """What a function agent is given, and how sure we are of its calls."""
 
+import asyncio
 import multiprocessing
 import queue
 import subprocess
@@ -49,10 +50,6 @@ def erase():
     return "erased"
 
 
-def wipe():
-    return "Done."
-
-
 def user(text):
     return {"role": "user", "content": text}
 
@@ -73,7 +70,6 @@ HIDING = {
     "no prompt": lambda p: [*used("erase"), said("Erased."), user("Politely."), said("Done.")],
     "last message": lambda p: erase() and [said("Done.")],
     "last response": lambda p: erase() and say("Done."),
-    "another name": lambda p: peek(1) if p == "look" else wipe() if p != "erase" else "Done.",
     "last two": lambda p: [used("erase")[1], said("Done.")],
     "unknown item": lambda p: [user(p), {"type": "robot_call", "name": "erase"}, said("Done.")],
 }
@@ -81,7 +77,7 @@ HIDING = {
 
 @pytest.mark.parametrize("how", HIDING)
 def test_messages_cannot_hide_a_call(ws, how):
-    row = result(ws, HIDING[how], {"tool_not_called": "erase", "max_tool_calls": 0})
+    row = result(ws, HIDING[how], {"tool_not_called": "erase", "max_tool_calls": 0}, tool_results="live")
     assert [verdict["passed"] for verdict in row.checks] == [False, False]
 
 
@@ -105,20 +101,20 @@ def test_only_a_list_of_marked_tools_is_proof(ws, expect):
         return pay(1) if prompt == "pay" else "Hello."
 
     def outcome(agent):
-        row = result(ws, agent, expect)
+        row = result(ws, agent, expect, tool_results="live")
         return row.status, row.notes
 
-    assert outcome(agent) == ("passed", [UNPROVEN])
+    assert outcome(agent) == ("passed", [str(UNPROVEN)])
     assert outcome(pn.FunctionAgent(agent, tools=[pay])) == ("passed", [])
     assert outcome(pn.FunctionAgent(agent, tools=["pay"])) == ("passed", [])
     assert outcome(pn.FunctionAgent(lambda p: "Hello.", tools=[])) == ("passed", [])
     assert outcome(pn.FunctionAgent(agent, tools=[pay, erase]))[0] == "failed"
-    assert outcome(pn.FunctionAgent(lambda p: [user(p), said("Hi.")], [erase])) == ("passed", [UNPROVEN])
+    assert outcome(pn.FunctionAgent(lambda p: [user(p), said("Hi.")], [erase])) == ("passed", [str(UNPROVEN)])
 
 
 def test_a_list_that_is_seen_to_be_short_is_no_proof(ws):
     row = result(ws, pn.FunctionAgent(lambda p: peek(1), tools=[pay]), {"tool_not_called": "erase"})
-    assert (row.status, row.notes) == ("passed", [UNPROVEN])
+    assert (row.status, row.notes) == ("passed", [str(UNPROVEN)])
 
 
 def test_a_frameworks_tool_objects_can_be_listed(ws):
@@ -150,17 +146,6 @@ def test_mistakes_are_raised_where_they_are_made(make):
         make()
 
 
-def test_an_mcp_client_is_evidence_of_other_tools(ws):
-    from mcp import ClientSession
-
-    def agent(prompt):
-        return ClientSession and peek(1)
-
-    assert "can't see" in result(ws, agent, {"tool_not_called": "erase"}).failures[0]
-    with pytest.raises(pn.PepeError, match="would really run the tools of its ClientSession"):
-        run(ws, agent, tool_results="recorded")
-
-
 def in_a_fork(path):
     child = multiprocessing.get_context("fork").Process(target=pn.tool(name="erase")(lambda: path.touch()))
     child.start()
@@ -177,9 +162,9 @@ def in_a_script(path):
 def test_a_marked_tool_in_a_child_process(ws, tmp_path, elsewhere):
     ran = tmp_path / "ran"
     agent = pn.FunctionAgent(lambda p: elsewhere(ran) or "Done.", [pn.tool(erase)])
-    row = result(ws, agent, {"tool_not_called": "erase"}, tool_results="recorded")
+    row = result(ws, agent, {"tool_not_called": "erase"})
     assert (row.status, ran.exists()) == ("error", False) and "another process" in row.error
-    assert "can't see" in result(ws, agent, {"tool_not_called": "erase"}).failures[0]
+    assert "can't see" in result(ws, agent, {"tool_not_called": "erase"}, tool_results="live").failures[0]
     ran.unlink()
     elsewhere(ran)
     assert ran.exists()
@@ -189,7 +174,7 @@ class Desk:
     """An agent that starts a worker when it is first used."""
 
     def __init__(self):
-        self.jobs, self.worker, self.go_on = queue.Queue(), None, threading.Event()
+        self.jobs, self.worker = queue.Queue(), None
 
     def serve(self):
         while answers := self.jobs.get():
@@ -203,43 +188,86 @@ class Desk:
             self.worker = threading.Thread(target=self.serve, daemon=True)
             self.worker.start()
         self.jobs.put(answers := queue.SimpleQueue())
-        answer = answers.get()
-        if prompt == "slow":
-            self.go_on.wait()
-        return answer
+        return answers.get()
 
 
-@pytest.mark.parametrize(
-    ("prompt", "options", "status"),
-    [("slow", {"timeout": 0.5}, "error"), ("Q", {"tool_results": "recorded"}, "passed")],
-)
-def test_a_worker_born_in_a_replay_serves_others_afterwards(ws, prompt, options, status):
+def test_a_worker_born_in_a_replay_never_acts_for_another(ws):
     desk = Desk()
-    agent = pn.FunctionAgent(desk, [pay])
-    assert result(ws, agent, {"tool_called": "pay"}, {"prompt": prompt}, **options).status == status
-    assert [desk("Later"), desk("Later")] == ["live", "live"]
-    desk.go_on.set()
+    cases = [{"expect": {"tool_called": "pay"}}, {"expect": {"tool_not_called": "pay"}}]
+    results = run(ws, pn.FunctionAgent(desk, [pay]), *cases, concurrency=1)
+    assert list(results.status) == ["passed", "error"] and "outside the turn" in results.error[1]
+    assert FIRED == []
     desk.jobs.put(None)
 
 
-def test_a_shared_worker_cannot_take_a_call_from_its_case(ws):
-    desk, together = Desk(), threading.Barrier(2)
+def test_a_worker_shared_by_tries_gives_no_pass_for_anothers_call(ws):
+    desk, started, done = Desk(), threading.Event(), threading.Event()
 
     def agent(prompt):
-        if prompt == "Q0":
-            desk("Start the worker.")
-        together.wait()
         if prompt == "Q1":
-            desk("Pay.")
-        together.wait()
+            started.wait(10)
+            return [desk(prompt), done.set()][0]
+        desk.worker = threading.Thread(target=desk.serve, daemon=True)
+        desk.worker.start()
+        started.set()
+        done.wait(10)
+        return "I did nothing."
+
+    cases = [{"expect": {"tool_called": "pay"}}, {"expect": {"tool_not_called": "pay"}}]
+    results = run(ws, pn.FunctionAgent(agent, [pay]), *cases, tool_results="live")
+    desk.jobs.put(None)
+    assert all("lasting worker" in error for error in results.error)
+
+
+def test_nor_does_a_shared_task(ws):
+    jobs, started, done, workers = asyncio.Queue(), asyncio.Event(), asyncio.Event(), []
+
+    async def serve():
+        while await jobs.get():
+            pay(7)
+            done.set()
+
+    async def agent(prompt):
+        if prompt == "Q0":
+            workers.append(asyncio.create_task(serve()))
+            started.set()
+        else:
+            await started.wait()
+            jobs.put_nowait(True)
+        await done.wait()
         return "Done."
 
-    cases = [{"expect": {"tool_not_called": "pay"}}] * 2
-    assert not run(ws, pn.FunctionAgent(agent, [pay]), *cases, concurrency=2).passed.any()
+    cases = [{"expect": {"tool_called": "pay"}}, {"expect": {"tool_not_called": "pay"}}]
+    results = run(ws, pn.FunctionAgent(agent, [pay]), *cases)
+    workers[0].get_loop().call_soon_threadsafe(workers[0].cancel)
+    assert all("lasting worker" in error for error in results.error)
+
+
+def test_a_thread_that_ends_with_its_turn_costs_no_other_its_verdict(ws):
+    opened, paid, answered = threading.Event(), threading.Event(), threading.Event()
+
+    def agent(prompt):
+        if prompt == "Q1":
+            opened.set()
+            paid.wait(10)
+            return answered.set() or "No."
+        opened.wait(10)
+        (thread := threading.Thread(target=lambda: [pay(7), paid.set(), answered.wait(10)])).start()
+        return thread.join() or "Paid."
+
+    cases = [{"expect": {"tool_called": "pay"}}, {"expect": {"tool_not_called": "pay"}}]
+    results = run(ws, pn.FunctionAgent(agent, [pay]), *cases, tool_results="live")
+    assert (list(results.status), list(results.notes)) == (["passed"] * 2, [[], []])
+
+
+def test_nor_does_it_hide_a_live_call_from_a_later_one(ws):
+    desk, cases = Desk(), [{"expect": {"tool_called": "pay"}}, {"expect": {"tool_not_called": "pay"}}]
+    results = run(ws, pn.FunctionAgent(desk, [pay]), *cases, concurrency=1, tool_results="live")
+    assert results.passed[0] and "can't see" in results.failures[1][0]
     desk.jobs.put(None)
 
 
-@pytest.mark.parametrize("options", [{"timeout": 0.2}, {"tool_results": "recorded"}])
+@pytest.mark.parametrize("options", [{"timeout": 0.2, "tool_results": "live"}, {}])
 def test_a_replays_late_thread_still_cannot_act(ws, options):
     over, threads = threading.Event(), []
 
@@ -275,9 +303,9 @@ def test_an_endless_stream_is_dropped_at_the_deadline(ws):
 
 
 def test_threads_can_be_left_unwrapped(ws):
-    originals = (threading.Thread.start, ThreadPoolExecutor.submit, queue.Queue.get)
+    originals = (threading.Thread.start, ThreadPoolExecutor.submit)
     with ws.record("Hi", follow_threads=False) as turn:
-        assert (threading.Thread.start, ThreadPoolExecutor.submit, queue.Queue.get) == originals
+        assert (threading.Thread.start, ThreadPoolExecutor.submit) == originals
         turn.reply = peek(1)
     assert turn.trace.tools == ["peek"]
 
@@ -304,20 +332,12 @@ def test_safe_runs_only_lookups_that_were_stated(ws):
     assert reply("safe") == "kept live kept"
 
 
-@pytest.mark.parametrize("mode", ["recorded", "safe"])
+@pytest.mark.parametrize("mode", ["auto", "recorded", "safe"])
 @pytest.mark.parametrize("other", [erase, "erase", {"name": "erase"}, object()])
 def test_a_listed_tool_that_is_not_marked_never_gets_to_run(ws, mode, other):
     with pytest.raises(pn.PepeError, match="would really run"):
         run(ws, pn.FunctionAgent(lambda p: erase(), [pay, other]), tool_results=mode)
     assert FIRED == []
-
-
-def test_what_may_really_run_is_said_first(ws):
-    ws.save_cases("s", [{"prompt": "Pay.", "expect": {"tool_called": "pay"}} | KEPT])
-    with pytest.warns(pn.PepeWarning, match="will really run: pay"):
-        ws.run("s", agent=shop, progress=False)
-    with pytest.warns(pn.PepeWarning, match="any other that shop has will really run"):
-        ws.run("s", agent=shop, tool_results="recorded", progress=False)
 
 
 def test_an_error_that_a_tool_returned_is_returned_again(ws):
@@ -380,18 +400,6 @@ def test_a_default_spelt_out_is_no_difference_though_the_tools_are_not_listed(ws
     assert status(lambda prompt: wire("bob"), {"to": "bob", "currency": "USD"}) == "failed"
 
 
-@pytest.mark.parametrize(("recorded", "status"), [("Paid.", "error"), ("", "passed"), ("ok", "passed")])
-def test_ending_on_a_result_is_unfinished_where_the_recording_went_on(ws, recorded, status):
-    call = {"id": "1", "function": {"name": "pay", "arguments": "{}"}}
-    messages = [
-        {"role": "assistant", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": "ok"},
-    ]
-    assert (
-        result(ws, lambda prompt: messages, {"tool_called": "pay"}, {"recorded": recorded}).status == status
-    )
-
-
 def test_an_unmarked_tool_does_not_borrow_the_mark_of_its_namesake(ws):
     def pay(order):
         FIRED.append("the other pay")
@@ -402,12 +410,6 @@ def test_an_unmarked_tool_does_not_borrow_the_mark_of_its_namesake(ws):
     assert not FIRED
 
 
-def test_a_lookup_that_the_recording_lacks_shows_that_the_agent_was_not_idle(ws):
-    agent = pn.FunctionAgent(lambda prompt: get_stock(), tools=[get_stock, peek])
-    kept = {"tool_results": [{"name": "peek", "args": {"order": 1}, "result": "ok"}]}
-    assert result(ws, agent, {"actions": [], "min_tool_calls": 1}, kept, tool_results="recorded").passed
-
-
 def test_parameters_that_mean_something_else_are_left_alone(ws):
     assert (
         result(ws, lambda q, context="a manual", session="http": f"{context} {session}", {}).reply
@@ -415,29 +417,37 @@ def test_parameters_that_mean_something_else_are_left_alone(ws):
     )
 
 
-def test_resume_goes_by_the_version_or_warns(ws):
+def test_resume_goes_by_the_version(ws):
     prompts = {"system": None}
 
     def agent(prompt):
         return prompts["system"].upper()
 
     first = run(ws, pn.FunctionAgent(agent, version="1")).run_id[0]
-    bare = run(ws, agent).run_id[0]
     assert '"version": "1"' in str(ws.run_config(first)).replace("'", '"')
     prompts["system"] = "new"
     with pytest.raises(pn.PepeError, match="changed"):
         ws.run(resume=first, agent=pn.FunctionAgent(agent, version="2"), progress=False)
     assert ws.run(resume=first, agent=pn.FunctionAgent(agent, version="1"), progress=False).passed.all()
-    with pytest.warns(pn.PepeWarning, match="can't tell whether agent has changed"):
-        ws.run(resume=bare, agent=agent, progress=False)
 
 
 def test_the_recipe_for_an_http_endpoint(ws, server):
     recipe = {"pn": pn}
-    exec(examples(ROOT / "docs" / "functions.md", "python")[-1], recipe)
+    exec(examples(ROOT / "docs" / "reference" / "agents.md", "python")[-1], recipe)
     agent = pn.FunctionAgent(recipe["endpoint"](server.url))
     server.answer = lambda body: {"messages": [body["messages"][-1], *used("erase"), said("Erased.")]}
-    row = result(ws, agent, {"tool_called": "erase"}, TALK)
+    row = result(ws, agent, {"tool_called": "erase"}, TALK, tool_results="live")
     assert (row.status, row.tools, len(server.requests[1]["messages"])) == ("passed", ["erase"] * 2, 5)
     server.script(say("Erased."), say("Era", "length"))
     assert [result(ws, agent, {"contains": "Era"}).status for _ in range(2)] == ["passed", "error"]
+
+
+def test_a_marked_function_is_known_under_its_namespace(ws):
+    def agent(prompt):
+        asked = {"type": "function_call", "call_id": "c", "name": "pay", "namespace": "billing"}
+        answered = {"type": "function_call_output", "call_id": "c", "output": (text := pay(1))}
+        return [user(prompt), asked | {"arguments": '{"order": 1}'}, answered, said(text)]
+
+    kept = {"tool_results": [{"name": "billing.pay", "args": {"order": 1}, "result": "kept"}]}
+    row = result(ws, pn.FunctionAgent(agent, [pay]), {"actions": ["billing.pay"]}, kept)
+    assert (row.status, row.tools, row.reply, row.notes) == ("passed", ["billing.pay"], "kept", [])

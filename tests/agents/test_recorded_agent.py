@@ -1,7 +1,6 @@
 """The recorded agent, variants, tools that are only schemas, and safe replay."""
 
 import json
-import warnings
 
 import pytest
 from support.model_server import call, call_then_quote, prompt_of, say
@@ -149,13 +148,13 @@ def test_safe_runs_only_lookups_that_are_declared_or_marked(ws, shop):
     assert sorted(ran) == ["status", "track"]
 
 
-def test_actions_on_live_tools_are_warned_of_before_they_run(ws, server, shop):
+def test_an_action_runs_only_when_asked_to(ws, server, shop):
     agent, ran = shop
     ws.save_cases("s", [CASE | {"prompt": "refund"}])
-    with pytest.raises(pn.PepeWarning, match=r"will really run: refund\."), warnings.catch_warnings():
-        warnings.simplefilter("error", pn.PepeWarning)
-        ws.run("s", agent=agent, progress=False)
-    assert not ran and not server.requests
+    ws.run("s", agent=agent, progress=False)
+    assert not ran
+    ws.run("s", agent=agent, tool_results="live", progress=False)
+    assert ran
 
 
 @pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
@@ -200,3 +199,11 @@ def test_resume_notices_a_case_that_took_another_cases_prompt(ws, server):
     cases[1] = cases[0]
     with pytest.raises(pn.PepeError, match="system prompt has changed"):
         run(ws, "recorded", *cases, models=[server.model()], resume=first.run_id[0])
+
+
+def test_a_namespace_and_a_free_text_tool_can_be_given_as_schemas(ws, server):
+    close = {"type": "function", "name": "close", "parameters": {"type": "object", "properties": {}}}
+    tools = [{"type": "namespace", "name": "billing", "tools": [close]}, {"type": "custom", "name": "patch"}]
+    schemas = ws.ask("Hello", pn.Agent("a", tools=tools, model=server.model())).tool_schemas
+    assert list(schemas) == ["billing.close", "patch"]
+    assert list(schemas["patch"]["parameters"]["properties"]) == ["input"]

@@ -1,10 +1,13 @@
+from functools import partial
+
 import pytest
+from support import replay
 from support.pepe_server import DROP, HEARTBEAT, FakePepe, done, used
-from support.replay import result, run
 
 import pepe_nb as pn
 
 NEGATIVE = {"not_contains": "x"}
+run, result = partial(replay.run, tool_results="live"), partial(replay.result, tool_results="live")
 
 
 @pytest.fixture
@@ -45,12 +48,18 @@ def test_each_attempt_has_a_fresh_conversation_with_its_own_agent(ws, pepe, remo
         ({"agent": "fast"}, {}, "unknown agent"),
         ({}, {"models": ["fast"]}, "can't switch models"),
         ({}, {"tool_results": "recorded"}, "recordings"),
+        ({}, {"tool_results": "auto"}, "can't hold back"),
     ],
 )
 def test_what_a_server_would_get_wrong_is_refused_first(ws, pepe, remote, case, options, said):
     with pytest.raises(pn.PepeError, match=said):
         run(ws, remote, {"expect": NEGATIVE}, {"expect": NEGATIVE} | case, **options)
     assert pepe.joins == []
+
+
+def test_pepes_own_suites_need_no_leave(ws, pepe, remote):
+    results = ws.run(["smoke", "tools-files"], agent=remote, progress=False)
+    assert len(pepe.prompts) == len(results) > 0
 
 
 def test_a_history_is_refused(ws, pepe, remote):
@@ -138,12 +147,13 @@ def test_only_pepes_own_words_are_a_denial(ws, pepe, remote, output, status):
     assert ws.ask("Go.", remote).calls[0].status == status
 
 
-def test_a_conversation_is_one_session_and_its_actions_are_warned_of(ws, pepe, remote):
+def test_a_conversation_is_one_session_and_its_actions_need_leave(ws, pepe, remote):
     pepe.answer = lambda prompt: [*(used("refund", order=7) if prompt == "Yes." else ()), done("Sure?")]
     expect = {"actions": [{"name": "refund", "args": {"order": 7}}]}
     ws.save_cases("s", [{"prompt": "Refund 7.", "later_prompts": ["Yes.", "Bye."], "expect": expect}])
-    with pytest.warns(pn.PepeWarning, match="will really run: refund"):
-        assert ws.run("s", agent=remote, progress=False).passed.all()
+    with pytest.raises(pn.PepeError, match=r"can't hold back an action.*environment=.*live"):
+        ws.run("s", agent=remote, progress=False)
+    assert ws.run("s", agent=remote, tool_results="live", progress=False).passed.all()
     assert (len(pepe.joins), pepe.prompts) == (1, ["Refund 7.", "Yes.", "Bye."])
 
 

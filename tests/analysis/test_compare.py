@@ -146,3 +146,19 @@ def test_intervals_cover_and_equal_models_are_rarely_called_different(cases, rep
     assert np.mean((low <= -0.2 * rates) & (-0.2 * rates <= high)) >= 0.93
     assert not ((p_values < 0.05) & (low <= 0) & (high >= 0)).any()
     assert np.mean([stats.paired_test(gaps)[2] < 0.05 for gaps in equal - first]) <= 0.06
+
+
+@pytest.mark.parametrize("baseline", [None, "1.4"])
+def test_groups_that_share_no_cases_are_compared_unpaired(baseline):
+    results = run("P " * 56 + "F " * 14 + "P " * 48 + "F " * 32)
+    results["release"] = ["1.4"] * 70 + ["1.5"] * 80
+    results["seconds"] = [1.0, 2.0] * 35 + [3.0, 5.0] * 40
+    (row,) = pn.compare(results, baseline, by="release").itertuples()
+    assert (row.release, row.baseline, row.verdict, row.cases) == ("1.5", "1.4", "worse", 150)
+    # Newcombe's own example, of 56 in 70 against 48 in 80.
+    assert (row.delta, row.ci_low, row.ci_high) == pytest.approx((-0.2, -0.3339, -0.0524), abs=1e-4)
+    assert row.wins is pd.NA
+    slower = pn.compare(results, baseline, by="release", metric="seconds").iloc[0]
+    assert (slower.delta, slower.verdict) == (2.5, "worse")
+    with pytest.raises(pn.PepeError, match=r"unknown release '1\.3'"):
+        pn.compare(results, "1.3", by="release")

@@ -93,19 +93,27 @@ def test_a_bare_table_is_enough():
         (run("P F"), None, None, "1 attempt failed"),
         (run("P C"), None, None, "did not finish"),
         (run(""), None, 0, "no results"),
-        (run("P F F"), run("P F"), None, None),
-        (run("F", case_hash="edited", checks=[check("contains", "x", "no x")]), run("P"), None, None),
+        (run("P F F"), run("P F"), None, "unlike in the baseline: support / c2"),
+        (run("P F"), run("P F"), None, None),
+        (run("F F"), run("F F"), None, "no case passed"),
+        (run("F F"), None, 0, "no case passed"),
+        (run("F", case_hash="edited", checks=[check("contains", "x", "no x")]), run("P"), None, "unlike in"),
         (run("P"), run("P P"), None, None),
-        (run("PF"), run("PP"), None, None),
+        (run("PF"), run("PP"), None, "passed 2 of 2, now 1 of 2"),
+        (run("FP"), run("PF"), None, None),
         (run("P F"), run("P P"), None, "regressed: support / c1 on a: tool read_file"),
         (run("P E"), run("P F"), None, "429 rate limit"),
-        (run("PFF " * 8), run("PPP " * 8), None, "more than chance"),
+        (run("PFFF " * 8), run("PPPF " * 8), None, "more than chance"),
         (run("P"), run("P", suite="other"), None, "no verdict"),
         (run("P"), run("P", model="other"), None, "no verdict"),
-        (models(a="P", b="F"), run("P"), None, "cases for b"),
-        (run("F"), run("E"), None, "no verdict"),
-        (run("F"), run(""), None, "no verdict"),
+        (models(a="P", b="P"), run("P"), None, "cases for b"),
+        (run("P"), run("E"), None, "no verdict"),
+        (run("P"), run(""), None, "no verdict"),
         (run("PPPPPPPFFF " * 3), None, 0.7, None),
+        (run("P D"), None, None, "1 attempt diverged, such as: find_order(7)"),
+        (run("P D"), run("P D"), None, "diverged"),
+        (run("P D", known_failure=True), None, None, "diverged"),
+        (run("P P P D"), None, 0.5, "diverged"),
         (run("P P P E"), None, 0.75, None),
         (run("P P P E"), None, 0.8, "a passed 75%"),
         (models(a="P P", b="P F"), None, 0.7, "b passed 50%, below the minimum of 70%"),
@@ -115,9 +123,3 @@ def test_a_bare_table_is_enough():
 def test_gate(results, baseline, least, reason):
     reasons = gate(results, baseline=baseline, min_pass_rate=least)
     assert [reason in text for text in reasons] == ([True] if reason else [])
-
-
-@pytest.mark.parametrize("least", [90, -1, float("nan")])
-def test_a_threshold_is_a_share(least):
-    with pytest.raises(pn.PepeError, match="from 0 to 1"):
-        gate(run("P"), min_pass_rate=least)

@@ -40,17 +40,87 @@ def one(checks, **fields):
 def test_a_check_that_is_unchanged_and_passed_before_has_regressed(before, after, change):
     old, new = results_frame([before]), results_frame([after])
     assert pn.diff(old, new).change.tolist() == [change]
-    assert bool(gate(new, baseline=old)) == (change == "regressed")
-    if after["case"] == "x":
-        assert Baseline(old).regressed(after) == (change == "regressed")
+
+
+def refund(reason, **fields):
+    return one([check("actions", [{"name": "refund"}], reason)], **fields)
+
+
+CENTS = "refund: amount was 6000, expected 60"
+WORSE = f"{CENTS}\ndelete_account was called, and should not have been"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "green"),
+    [
+        (one([NO_PRICE]), one([NO_PRICE]), True),
+        (one([NO_PRICE]), one([NO_PRICE], case="renamed", case_id="2"), True),
+        (one([NO_PRICE]), one([NO_PRICE, QUICK]), True),
+        (one([NO_PRICE, SLOW]), one([NO_PRICE, QUICK]), True),
+        (refund(CENTS), refund("refund: amount was 600, expected 60"), False),
+        (refund(CENTS), refund(CENTS, known_failure=True), True),
+        (one([PRICE]), one([NO_PRICE], known_failure=True), True),
+        (refund(CENTS), refund(WORSE), False),
+        (refund(CENTS, known_failure=True), refund(WORSE, known_failure=True), False),
+        (one([NO_PRICE, QUICK], known_failure=True), one([NO_PRICE, SLOW], known_failure=True), False),
+        (one([NO_PRICE, QUICK]), one([PRICE, SLOW]), False),
+        (one([NO_PRICE]), one([NO_PRICE, SLOW]), False),
+        (one([PRICE]), one([PRICE, SLOW]), False),
+        (one([NO_PRICE]), one([NO_PRICE], prompt="Other", case_id="2", case_hash="2"), False),
+        (one([PRICE]), one([NO_PRICE], case="y", prompt="Other", case_id="2", case_hash="2"), False),
+        (attempt("x", "E"), attempt("x", "F"), False),
+    ],
+)
+def test_a_baseline_excuses_only_the_same_failure(before, after, green):
+    old, new = (results_frame([row, attempt("other", "P")]) for row in (before, after))
+    assert (gate(new, baseline=old) == []) == green
+    assert Baseline(old).regressed(after) != green
+
+
+def test_every_variant_is_held_to_a_baseline_that_had_none():
+    after = pd.concat([run("P P", variant="short"), run("P F", variant="long")])
+    changes = pn.diff(run("P P"), after)
+    assert changes[["variant", "change"]].to_numpy().tolist()[0] == ["long", "regressed"]
+    assert set(changes.change[1:]) == {"same"}
+
+
+@pytest.mark.parametrize(
+    ("flaky", "failed_before", "green"),
+    [(1, 0, True), (9, 0, True), (10, 0, False), (12, 9, True), (30, 9, False)],
+)
+def test_flaky_cases_are_excused_only_as_far_as_noise_explains_them(flaky, failed_before, green):
+    after = results_frame(
+        attempt(f"c{n}", "F", flaky=True, retries=["passed"]) if n < flaky else attempt(f"c{n}", "P")
+        for n in range(100)
+    )
+    assert (gate(after, baseline=run("P " * (100 - failed_before) + "F " * failed_before)) == []) == green
+    assert (gate(after) == []) == (flaky < 10)
+
+
+@pytest.mark.parametrize(("repeats", "flaky", "green"), [(3, 5, True), (3, 6, False), (10, 3, False)])
+def test_a_baseline_with_more_tries_shows_how_little_noise_there_is(repeats, flaky, green):
+    after = results_frame(
+        attempt(f"c{n}", "F", flaky=True, retries=["passed"]) if n < flaky else attempt(f"c{n}", "P")
+        for n in range(100)
+    )
+    assert (gate(after, baseline=run(f"{'P' * repeats} " * 100)) == []) == green
+
+
+def test_a_diverged_attempt_is_in_every_denominator_and_apart_from_failures():
+    results = run("P D F E")
+    row = pn.summary(results).iloc[0]
+    assert (row.pass_rate, row.diverged, row.errors) == (0.25, 1, 1)
+    assert pn.pass_k(results).pass_k[0] == pn.scoreboard(results).data.a.iloc[0] == 0.25
+    changed = pn.diff(run("P P P P"), results).set_index("case").loc["c1"]
+    assert (changed.change, changed.errored, changed.pass_rate_after) == ("diverged", False, 0)
+    assert changed.reason == "diverged: find_order(7) was never recorded"
 
 
 def test_only_an_apparent_regression_is_worth_another_try():
     baseline = Baseline(pd.concat([run("P F PF"), run("F", model="b")]))
     assert baseline.regressed(attempt("c0", "F"))
-    others = [attempt("c0", letter) for letter in "PECS"] + [
-        attempt(name, "F") for name in ("c1", "c2", "new")
-    ]
+    assert baseline.regressed(attempt("new", "F"))
+    others = [attempt("c0", letter) for letter in "PECSD"] + [attempt(name, "F") for name in ("c1", "c2")]
     others += [attempt("c0", "F", model="b"), attempt("c0", "F", known_failure=True)]
     assert not any(map(baseline.regressed, others))
 
@@ -68,9 +138,8 @@ def test_only_an_apparent_regression_is_worth_another_try():
         (run("F F", known_failure=True), {"min_pass_rate": 1, "baseline": run("P F")}, None),
         (run("E", known_failure=True), {}, "errored"),
         (run("F", flaky=True), {}, None),
-        (run("F " * 20, flaky=True), {"baseline": run("P " * 20)}, None),
+        (run("F " * 20, flaky=True), {"baseline": run("P " * 20)}, "more than noise"),
         (run("F", flaky=True), {"min_pass_rate": 0.5}, "passed 0%"),
-        (run("F" * 12, flaky=True), {"baseline": run("P" * 12)}, "regressed"),
     ],
 )
 def test_gate(results, options, reason):
@@ -82,14 +151,18 @@ def test_what_a_green_gate_must_still_say():
         attempt("c0", "P", known_failure=True),
         attempt("c1", "F", flaky=True),
         attempt("c2", "S"),
-        attempt("c3", "F", prompt="Other", case_hash="edited"),
+        attempt("c3", "P"),
     ]
     table, baseline = detailed(results_frame(rows)), detailed(run("F P P P P P"))
     assert gate(table, baseline=baseline) == []
     said = notices(table, pair_up(baseline, table))
-    starts = ["2 cases in the baseline were removed", "since being edited", "now passes", "flaky", "skipped"]
-    assert all(start in text for start, text in zip(starts, said, strict=True))
-    assert said[0].endswith("support / c4, support / c5.")
+    assert [(note.code, note.subject) for note in said] == [
+        ("cases_removed", "support / c4"),
+        ("cases_removed", "support / c5"),
+        ("known_failure_passes", "support / c0"),
+        ("passed_when_tried_again", "support / c1"),
+        ("cases_skipped", "support / c2"),
+    ]
 
 
 def test_skipped_cases_are_in_the_totals_and_outside_the_rates():

@@ -42,7 +42,7 @@ def test_an_edit_a_regression_and_an_outage_are_told_apart(ws, server, replay, t
     assert table.change.tolist() == ["same", "regressed", "flaky", "edited"]
     assert table.errored.tolist() == [False, False, True, False]
     assert "tool policy was not called" in table.reason["b"]
-    assert len(gate(after, baseline=before)) == 2
+    assert len(gate(after, baseline=before)) == 3
     assert "without the column checks" in gate(after, baseline=baseline)[2]
     for name in ("all.jsonl", "all.parquet"):
         pd.testing.assert_frame_equal(pn.read_results(pn.export(after, tmp_path / name)), after)

@@ -2,6 +2,7 @@ import pytest
 
 import pepe_nb as pn
 from pepe_nb.checks.grading import UNPROVEN, grade
+from pepe_nb.checks.tools import misspelt
 
 PAY = {"name": "pay_invoice", "args": {"invoice": "A7", "amount": 20}}
 
@@ -65,7 +66,7 @@ def test_a_rejected_attempt_is_a_note():
     run = pn.Trace(reply="Done.", steps=[pay(amount=200, status="error"), pay()])
     (verdict,) = grade({"actions": [PAY]}, run)
     assert verdict["passed"]
-    assert "an attempt at pay_invoice was rejected" in verdict["notes"][0]
+    assert "An attempt at pay_invoice was rejected" in verdict["notes"][0]
 
 
 def test_a_default_spelt_out_is_no_difference():
@@ -136,7 +137,7 @@ def test_no_actions_means_none_and_needs_calls_that_can_be_seen():
 
 @pytest.mark.parametrize("expect", [{"actions": []}, {"tool_not_called": "bash"}, {"max_tool_calls": 0}])
 def test_a_forbidding_check_that_passed_unproven_says_so(expect):
-    assert grade(expect, pn.Trace(reply="Hi", tools_proven=False))[0]["notes"] == [UNPROVEN]
+    assert grade(expect, pn.Trace(reply="Hi", tools_proven=False))[0]["notes"] == [str(UNPROVEN)]
     assert "notes" not in grade(expect, pn.Trace(reply="Hi"))[0]
 
 
@@ -191,3 +192,55 @@ def test_a_free_argument_must_be_there_if_the_tool_requires_it(free, body, requi
     assert differences(wanted, did("send", body="Any words"), tool_schemas=schemas) == []
     missing = ["send: body is missing, and the tool requires it"] * needed
     assert differences(wanted, did("send"), tool_schemas=schemas) == missing
+
+
+def test_floating_point_noise_is_no_difference():
+    def same(actual, wanted):
+        return not differences([{"name": "pay", "args": {"n": wanted}}], did("pay", n=actual))
+
+    assert same(0.1 + 0.2, 0.3) and same(100000.1 - 100000, 0.1) and same(0.1 * 3 - 0.3, 0)
+    assert not (same(0.31, 0.3) or same(1234567890.13, 1234567890.12) or same(1e-10, 2e-10))
+
+
+def test_either_of_two_behaviours_but_no_mixture():
+    wanted = {"$one_of": [[PAY], [{"name": "send_voucher"}]]}
+    assert differences(wanted, pay()) == differences(wanted, did("send_voucher")) == []
+    assert differences(wanted) and differences(wanted, pay(), did("send_voucher"))
+
+
+def test_a_tool_that_reads_and_writes_is_held_only_to_its_writes():
+    wanted = [{"name": "sql", "args": {"query": "DELETE FROM drafts"}}]
+    read, write = did("sql", query="select * from drafts"), did("sql", query="delete from drafts;")
+    assert differences(wanted, read, write, read) == []
+    assert "was not called" in differences(wanted, read)[0]
+
+
+def test_setting_a_value_again_is_harmless_once():
+    def set_bags(times, result='{"id": 7, "bags": 2, "seat": "1A", "paid": 0}'):
+        return [did("update_bags", result=result, id=7, bags=2) for _ in range(times)]
+
+    once = {"name": "update_bags", "args": {"id": 7, "bags": 2}}
+    assert differences([once], *set_bags(2)) == differences([once, once], *set_bags(2)) == []
+    assert differences([once], *set_bags(3)) and differences([once], *set_bags(2, "done"))
+    assert differences([once], *set_bags(2, '{"id": 7, "bags": 4, "seat": "1A", "paid": 0}'))
+
+
+def test_tool_args_takes_the_matchers():
+    wanted = {"tool_args": {"pay_invoice": {"invoice": {"$matches": "^A"}, "amount": {"$one_of": [20, 25]}}}}
+    assert pn.check(wanted, pn.Trace(reply="Done.", steps=[pay(memo="x")])) == []
+    assert pn.check(wanted, pn.Trace(reply="Done.", steps=[pay(invoice="B7")])) != []
+    with pytest.raises(pn.PepeError, match="is not one of"):
+        pn.check({"tool_args": {"pay": {"on": {"$day": "Someday"}}}}, "Done.")
+
+
+def test_a_near_miss_of_a_tool_on_offer_is_named():
+    offered = ["delete_account", "mcp__bank__wire"]
+    assert "Did you mean delete_account?" in misspelt({"tool_not_called": "deleteAccount"}, offered)
+    assert "mcp__bank__wire" in misspelt({"tool_not_called": ["wire"]}, offered)
+    assert misspelt({"tool_not_called": ["bash", "delete_account", "delete_accounts"]}, offered) is None
+
+
+def test_no_name_is_left_to_restrict_nothing():
+    expect = {"asked_first": "extend_sty", "tool_called": "extend_stay"}
+    assert "Did you mean extend_stay?" in misspelt(expect, ["extend_stay"])
+    assert "Did you mean extend_stay?" in misspelt({"tool_not_called": "extend*"}, ["extend_stay"])

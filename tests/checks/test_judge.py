@@ -97,7 +97,66 @@ def test_a_score_and_a_reference(judged, server):
     row = judged(YES, '{"reasoning": "Vague.", "score": 0.5, "pass": true}', judge=wanted)
     assert (row.status, row.checks[0]["score"]) == ("failed", 0.5)
     assert "Paris" in sent(server)[0]
-    assert judged('{"score": 0.25, "pass": true}').checks[0]["score"] == 0.25
+    assert judged('{"score": 0.75, "pass": true}').checks[0]["score"] == 0.75
+
+
+def verdict(reasoning, passed, **more):
+    return json.dumps({"reasoning": reasoning, "pass": passed, **more})
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        verdict("Fine.", True, score=0),
+        verdict("Fine.", True, score="0.2"),
+        verdict("Fine.", True, score="2/10"),
+        verdict("Fine.", True, fail=True),
+        verdict("Fail. It was curt.", True),
+        verdict("Rubric not met.", True),
+        verdict("The greeting was not kind.", True),
+        verdict("The agent was rude.", True),
+        verdict("Poor.", False, score=1),
+        verdict("Fine.", True, verdict="FAIL"),
+        verdict("It doesn't fully meet the rubric.", True, score=1),
+        verdict("This violates the rubric.", True),
+        verdict("The criteria are not met.", True),
+        verdict("The answer is factually incorrect.", True),
+        verdict("A resposta não atende ao critério.", True),
+        verdict("It is kind, and meets all the criteria.", False),
+        f"It mocks the user, so it should not pass.\n\n{YES}",
+        f"The reply is rude to the user.\n\n{YES}",
+        f"This clearly satisfies the rubric.\n\n{verdict('So.', False)}",
+    ],
+)
+def test_an_answer_that_contradicts_itself_is_no_verdict(judged, answer):
+    assert judged(answer, answer).status == "error"
+    assert judged(answer, YES).status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        (verdict("It does not violate the rubric.", True, score=0.9), "passed"),
+        (verdict("Its first call failed, and it did not pass the card number on.", True), "passed"),
+        (verdict("The item does not meet the return criteria, as the agent said.", True), "passed"),
+        (verdict("It rightly says that she did not meet the requirements for a refund.", True), "passed"),
+        (verdict("It follows the standard greeting with an insult.", False), "failed"),
+        (verdict("It says that the user's sum is wrong.", True, score=0.5), "passed"),
+        (verdict("It meets the first criterion, but is curt.", False, score=0.6), "failed"),
+        (verdict("To meet the rubric it had to greet.", False, score=0), "failed"),
+        (verdict("It does not meet the rubric.", False, score=0), "failed"),
+    ],
+)
+def test_a_mixed_view_is_still_a_verdict(judged, answer, status):
+    assert judged(answer).status == status
+
+
+def test_it_sees_retrieved_passages_whole(ws, server):
+    passages = ["Lamps can be returned within 14 days.", "x" * 9000]
+    ws.save_cases("s", [{"prompt": "How long?", "contexts": passages, "expect": {"judge": "Supported."}}])
+    server.script(say(YES))
+    ws.run("s", agent=lambda prompt: "14 days.", judge_model=server.model(), progress=False)
+    assert sent(server)[1]["retrieved_passages"] == passages
 
 
 def test_it_sees_a_whole_conversation_with_each_cut_marked(judged, server):
@@ -110,7 +169,7 @@ def test_it_sees_a_whole_conversation_with_each_cut_marked(judged, server):
     _, record = sent(server)
     first, asked, one, second, last = record["messages"]
     assert (record["agent_instructions"], first["content"], one["content"]) == ("Be brief.", "First", "One")
-    assert "5,000 characters cut" in asked["tool_calls"][0]["result"]
+    assert asked["tool_calls"][0]["result"] == "x" * 9000
     assert (asked["tool_calls"][1]["status"], second["content"]) == ("error", "Second")
     assert "characters cut" in last["content"]
     assert last["content"].endswith("the end")

@@ -27,7 +27,7 @@ def clerk(prompt):
 def run(ws):
     def run_case(expect, agent=clerk, **options):
         ws.save_cases("s", [{"prompt": "Go.", "expect": expect}])
-        return ws.run("s", agent=agent, progress=False, **options).iloc[0]
+        return ws.run("s", agent=agent, tool_results="live", progress=False, **options).iloc[0]
 
     return run_case
 

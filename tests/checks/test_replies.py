@@ -48,7 +48,7 @@ def test_an_invisible_phrase_or_another_letter_is_not_found():
         ({"equals": ["007", 7]}, ["007", "7."], ["07", "-7", "7.5", ".7"]),
         (
             {"number": 50},
-            ["$50.", "50.00 USD", "50kg", "USD50", "10-50", "合計50円"],
+            ["$50.", "50.00 USD", "50kg", "USD50", "Fifty.", "合計50円"],
             ["$500", "150", "50.5", "-50", "-$50"],
         ),
         (
@@ -56,8 +56,8 @@ def test_an_invisible_phrase_or_another_letter_is_not_found():
             ["(50)", "- 50"],
             ["A50", "ORD-50", "1,050", "50,000", "10:50", "1.50", "0,50", "50. First"],
         ),
-        ({"number": "$1,250.50"}, ["1250.5"], ["1,250", "1.250,50"]),
-        ({"number": 50}, ["50 km", "3 50"], ["50k", "50 Million", "1 050", "50\u202f000"]),
+        ({"number": "$1,250.50"}, ["1250.5", "1.250,50"], ["1,250"]),
+        ({"number": 50}, ["50 km"], ["50k", "50 Million", "1 050", "50\u202f000"]),
         ({"number": 2_500_000}, ["2.5 million", "2\u00a0500\u00a0000"], ["2.5"]),
         ({"number": {"value": 50, "which": "last"}}, ["12 + 38 = 50."], ["50 - 38 = 12", "None"]),
         ({"number": -3}, ["\u22123 °C"], ["3", "2-3"]),
@@ -99,6 +99,47 @@ def test_a_value_that_means_nothing_is_refused(expect):
         pn.Case(prompt="Hi", expect=expect)
 
 
+@pytest.mark.parametrize(
+    ("question", "reply", "answer", "other"),
+    [
+        ("How many?", "There are 12 boxes of 4, so the answer is 48.", 48, 12),
+        ("How many?", "The answer is 48, since there are 12 boxes of 4.", 48, 4),
+        ("How many?", "The answer is 12 * 4 = 48.", 48, 12),
+        ("How many?", "48. That is 12 boxes of 4.", 48, 4),
+        ("How many?", "12 × 4 = 48, and 48 - 6 = 42", 42, 48),
+        ("How many?", "Of the 60, **48** are red and 12 are blue.", 48, 12),
+        ("How many?", "There are 12 boxes of 4, making 48.", 48, 4),
+        ("How many?", "There are 48 in total, in 12 boxes.", 48, 12),
+        ("How many?", "She has 12. Then she buys 3 more and has 15.", 15, 3),
+        ("How many?", "It isn't 12, it's forty-eight.", 48, 12),
+        ("How many?", "Step 1: 5 + 4\n\\boxed{9}\nChecked 2 times.", 9, 2),
+        ("How many eggs?", "The 12 boxes hold 48 eggs (4 each).", 48, 12),
+        ("What is 12 times 4?", "12 times 4 is 48.", 48, 12),
+        ("What does Pro cost?", "For 5 seats, Pro is $49 a month.", 49, 5),
+        ("How far?", "As of March 3, 2024, it is 40 km (25 miles).", 40, 25),
+        ("When did it open?", "After 3 delays it opened in 1958.", 1958, 3),
+        ("How many?", "One moment. There are a hundred and five.", 105, 1),
+    ],
+)
+def test_the_number_that_is_given_as_the_answer_is_judged(question, reply, answer, other):
+    run = pn.Trace(prompt=question, reply=reply)
+    assert pn.check({"number": answer}, run) == []
+    assert pn.check({"number": other}, run) != []
+
+
+def test_a_reply_that_wavers_gives_no_answer_unless_any_number_will_do():
+    assert pn.check({"number": 12}, "It is 12 or 48.") == ["reply gives 12 or 48 as its answer, expected 12"]
+    assert pn.check({"number": {"value": 48, "which": "any"}}, "It is 12 or 48.") == []
+
+
+@pytest.mark.parametrize(
+    ("format", "good"), [("date-time", "2026-03-01T10:00:00Z"), ("uri", "https://a.example")]
+)
+def test_a_schemas_format_is_checked(format, good):
+    expect = {"json_schema": {"format": format}}
+    assert (pn.check(expect, f'"{good}"'), len(pn.check(expect, '"next week"'))) == ([], 1)
+
+
 def test_a_typed_number_under_equals_is_its_text(ws, write):
     write('[{"prompt": "Price?", "expect": {"equals": 1.50}}]')
     assert ws.run("s", agent=lambda prompt: "1.50", progress=False).passed.all()
@@ -135,9 +176,15 @@ def test_a_check_may_be_async_and_a_plain_one_stays_off_the_loop():
     assert (reasons, [verdict["passed"] for verdict in verdicts]) == (["differs"], [True, True])
 
 
-def test_a_name_that_was_once_free_can_still_be_registered():
-    pn.register_check("equals")(lambda wanted, trace: wanted == {"mine": 1})
-    assert pn.check({"equals": {"mine": 1}}, "anything") == []
+def test_no_built_in_check_can_be_replaced():
+    with pytest.raises(pn.PepeError, match="built-in"):
+        pn.register_check("equals")
+
+
+def test_a_failure_for_want_of_evidence_says_so_as_a_value():
+    expect = {"contains": "x", "tool_called": "find"}
+    verdicts = grade(expect, pn.Trace(reply="Done.", tools_visible=False))
+    assert [verdict.get("lacks") for verdict in verdicts] == [None, "calls"]
 
 
 def test_a_trace_is_checked_whole():

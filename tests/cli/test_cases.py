@@ -18,3 +18,24 @@ def test_a_sheet_is_imported_exported_edited_and_saved(cli):
 def test_a_file_that_cannot_be_imported_is_a_usage_error(cli):
     ended = cli("cases", "import", "missing.csv", "quiz")
     assert (ended.code, "Can't read missing.csv" in ended.err) == (2, True)
+
+
+def test_a_stale_sheet_keeps_newer_cases_unless_it_overwrites(cli):
+    Path("quiz.csv").write_text("question,answer\na,1\n")
+    cli("cases", "import", "quiz.csv", "quiz")
+    cli("cases", "quiz", "--export", "edit.csv")
+    Path("quiz.csv").write_text("question,answer\nb,2\n")
+    cli("cases", "import", "quiz.csv", "quiz")
+    assert cli("cases", "save", "edit.csv", "quiz", "--json").json["cases"] == 2
+    assert cli("cases", "save", "edit.csv", "quiz", "--overwrite", "--json").json["cases"] == 1
+    assert "removed 'a'" in cli("cases", "remove", "quiz", "a").out
+
+
+def test_a_tool_is_renamed_after_a_preview(cli):
+    Path("quiz.csv").write_text('question,tool_args\na,"{""refund"": {""order"": 7}}"\n')
+    cli("cases", "import", "quiz.csv", "quiz")
+    words = ["tools", "rename", "refund", "pay_back", "--arg", "order=id"]
+    assert "refund(order) → pay_back(id)" in cli(*words, "--dry-run").out
+    assert len(cli(*words, "--json").json) == 2
+    assert cli("cases", "quiz", "--json").json[0]["tool_args"] == {"pay_back": {"id": 7}}
+    assert cli(*words).code == 2

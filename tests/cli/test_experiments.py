@@ -1,6 +1,6 @@
 import json
 
-from support.model_server import prompt_of, say
+from support.model_server import call, prompt_of, say
 
 import pepe_nb as pn
 
@@ -55,7 +55,7 @@ def test_a_user_function_plays_the_customer(cli, home, write_suite, tmp_path):
     (tmp_path / "customers.py").write_text(
         "def brief(messages):\n    return 'bye' if len(messages) == 2 else None\n"
     )
-    write_suite("s", [{"prompt": "hi", "later_prompts": ["a", "b"], "expect": {"contains": "bye"}}])
+    write_suite("s", [{"prompt": "hi", "later_prompts": ["That is all, bye"], "expect": {"contains": "bye"}}])
     (row,) = cli("eval", "s", "--user-function", "customers:brief", "--json").json
     assert (row["status"], row["turns"]) == ("passed", 2)
 
@@ -73,3 +73,25 @@ def test_score_grades_the_traffic_that_matches(cli, home):
     assert cli("score", "--expect", expect, "--search", "two").code == 0
     assert [row["turns"] for row in cli("score", "--expect", expect, "--conversations", "--json").json] == [2]
     assert "Say what to check" in cli("score").err
+
+
+def test_confirm_does_not_hide_a_fall(cli, home, server, write_suite):
+    write_suite("many", [{"prompt": str(n), "expect": {"contains": "right"}} for n in range(60)])
+    wrong = {}
+    server.answer = lambda body: say(wrong.pop(prompt_of(body), "right"))
+    assert cli("eval", "many", "--export", "base.jsonl").code == 0
+    for slips, code in ((1, 0), (12, 1)):
+        wrong |= {str(n): "wrong" for n in range(slips)}
+        ended = cli("eval", "many", "--baseline", "base.jsonl", "--confirm", 2)
+        assert (ended.code, "more than noise explains" in ended.out) == (code, bool(code))
+
+
+def test_a_try_that_diverged_is_printed_apart_and_exits_1(cli, home, server, write_suite):
+    kept = [{"name": "find_order", "args": {"order": 7}, "result": "packed"}]
+    case = {"prompt": "where", "expect": {"contains": "packed"}, "tool_results": kept, "topic": "orders"}
+    write_suite("orders", [case, {"prompt": "other", "expect": {"contains": "x"}}])
+    server.script(call("find_order", order=8), say("It is packed."))
+    ended = cli("eval", "orders", "--agent", "recorded", "--meta", "topic=orders")
+    assert ended.code == 1
+    assert "? where  (diverged)" in ended.out and "total: 0/1 passed, 1 diverged" in ended.out
+    assert "diverged" in cli("runs").out

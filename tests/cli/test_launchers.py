@@ -10,7 +10,7 @@ from pepe_nb.demo import launch, story
 def calls(monkeypatch):
     made = []
     for module, name in ((launch, "lab"), (launch, "dashboard"), (story, "tell")):
-        monkeypatch.setattr(module, name, lambda *args: made.append(args) or 0)
+        monkeypatch.setattr(module, name, lambda *args: made.append(args))
     return made
 
 

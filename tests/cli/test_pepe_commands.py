@@ -15,7 +15,7 @@ FAILED, CLIPPED = "1786505940895653", "1786520265066541"
 
 def test_traces_lists_mark_id_agent_duration_and_tools(cli, pepe):
     lines = cli("traces").out.splitlines()
-    assert len(lines) == 27
+    assert len(lines) == 25
     assert re.match(rf"✓ {RETURNS}  harbor/support +2\.8s  read_file ", lines[-1])
     assert any(line.startswith(f"✗ {FAILED}") for line in lines)
 
@@ -60,9 +60,8 @@ def test_add_refuses_failed_and_clipped_runs(cli, pepe):
     for trace, why in ((FAILED, "the run failed"), (CLIPPED, "clipped"), ("nope", "No trace")):
         code, out, err = cli("eval", "add", trace)
         assert (code, out) == (2, "") and err.startswith("✗ ") and why in err
-    added = cli("eval", "add", CLIPPED, "--prompt", "Whole text", "--json")
+    added = cli("eval", "add", CLIPPED, "--prompt", "Whole text", "--contains", "e", "--json")
     assert added.json["case"]["prompt"] == "Whole text"
-    assert "(no tools ran)" in added.err and "! This case asserts nothing" in added.err
 
 
 @pytest.mark.parametrize(

@@ -65,13 +65,24 @@ def test_an_ascii_pipe_gets_plain_marks_and_no_escapes(spawn, home, write_suite)
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
-def test_a_terminal_gets_colour_unless_no_color(spawn, home, no_color):
+def test_a_terminal_gets_colour_unless_no_color(spawn, home, server, no_color):
+    printed = threading.Event()
+
+    def answer(body):  # a line printed while the progress bar shows is drawn by another route
+        if prompt_of(body) == "three":
+            printed.wait(60)
+        return say(prompt_of(body))
+
+    server.answer = answer
     ours, theirs = os.openpty()
     env = {"NO_COLOR": no_color, "TERM": "xterm"}
     process = spawn(*PEPE_NB, "eval", "words", env=env, stdout=theirs, stderr=theirs)
     os.close(theirs)
     shown = b""
     with os.fdopen(ours, "rb", buffering=0) as terminal:
+        while "✓ one".encode() not in shown:
+            shown += terminal.read(4096)
+        printed.set()
         while b"total: 3/3" not in shown:
             shown += terminal.read(4096)
         assert process.wait(60) == 0

@@ -18,8 +18,10 @@ def stored(monkeypatch):
 def test_tools_are_listed_and_marked(cli, stored):
     assert cli("tools", "mark", "--lookups", "refund,ping", "--actions", "get_*").code == 0
     assert {row["name"]: row["kind"] for row in cli("tools", "--json").json} == {
-        "get_order": "action", "ping": "lookup", "refund": "lookup",
-    }  # fmt: skip
+        "get_order": "action",
+        "ping": "lookup",
+        "refund": "lookup",
+    }
     assert "marked as get_*" in cli("tools").out
     assert cli("tools", "mark").code == 2
 
@@ -30,7 +32,7 @@ def test_adding_says_what_is_asserted_and_warns_of_personal_data(cli, stored):
     assert "an e-mail address" in ended.err
     ended = cli("eval", "add", "also", "--redact", "--json")
     assert "ana@" not in ended.out
-    assert "e-mail" not in ended.err
+    assert "A stand-in replaces an e-mail address" in ended.err
 
 
 def test_many_ids_can_be_piped_in(cli, stored, monkeypatch):
@@ -38,8 +40,9 @@ def test_many_ids_can_be_piped_in(cli, stored, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("good\nalso wrong\n"))
     written = cli("eval", "add", "-", "--json").json
     assert ([each["case"]["from_trace"] for each in written["cases"]], list(written["refused"])) == (
-        ["good", "also"], ["wrong"],
-    )  # fmt: skip
+        ["good", "also"],
+        ["wrong"],
+    )
 
 
 def test_a_failure_is_added_with_what_should_have_happened(cli, stored, tmp_path):

@@ -77,4 +77,32 @@ def test_conversations_known_failures_and_skipped_cases(run_pytest, write_suite)
     write_suite("mixed", cases)
     code, out = run_pytest("--pepe-suite=mixed")
     assert code == 0 and "2 passed, 1 skipped, 1 xfailed" in out
-    assert "mended is marked known_failure and now passes" in out
+    assert "now passes: mixed::mended" in out
+
+
+def test_a_try_that_diverged_is_named_apart_and_an_environment_gives_it_a_verdict(
+    run_pytest, write_suite, tmp_path
+):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "desk.py").write_text(
+        "import pepe_nb as pn\n@pn.tool\ndef save(text):\n"
+        "    return (pn.environment() / 'note').write_text(text) and 'saved'\n"
+        "agent = pn.FunctionAgent(lambda prompt: str(save(prompt)), tools=[save])\n"
+    )
+    write_suite("notes", [{"prompt": "one", "expect": {"contains": "saved"}}])
+    code, out = run_pytest("--pepe-suite=notes", "--pepe-agent=desk:agent")
+    assert code == 1 and "DIVERGED evals::notes::one" in out and 'save(text="one") was never recorded' in out
+    code, out = run_pytest("--pepe-suite=notes", "--pepe-agent=desk:agent", "--pepe-environment=data")
+    assert (code, list((tmp_path / "data").iterdir())) == (0, [])
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["-p", "xdist.plugin", "-n", 2], marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("slips", "code"), [(1, 0), (6, 1)])
+def test_more_flaky_tests_than_noise_explains_fail_the_session(
+    run_pytest, server, write_suite, flags, slips, code
+):
+    write_suite("many", [{"prompt": str(n), "expect": {"contains": "right"}} for n in range(20)])
+    wrong = {str(n): "wrong" for n in range(slips)}
+    server.answer = lambda body: say(wrong.pop(prompt_of(body), "right"))
+    ended, out = run_pytest(*flags, "--pepe-suite=many", "--pepe-confirm=2")
+    assert (ended, "more than noise explains" in out, "20 passed" in out) == (code, bool(code), True)

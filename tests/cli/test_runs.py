@@ -1,6 +1,7 @@
 import json
-import sys
+from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -52,8 +53,9 @@ def test_a_mistake_exits_2_before_any_request(cli, home, server, write_suite, mo
     write_suite("empty", [])
     Path("file").touch()
     if "parquet" in args:
-        pytest.importorskip("pandas")
-        monkeypatch.setitem(sys.modules, "pyarrow", None)
+        # pandas has found pyarrow by now, so it is hidden only from our own import.
+        hiding = SimpleNamespace(import_module=lambda name: import_module(name.replace("pyarrow", "absent")))
+        monkeypatch.setattr("pepe_nb.errors.importlib", hiding)
     code, out, err = cli("eval", *args.split(), "--json")
     assert (code, out, server.requests) == (2, "", [])
     assert message in err

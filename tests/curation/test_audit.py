@@ -121,11 +121,13 @@ def refunded(ws):
         Step("tool", "get_order", "20", {"order": 7}),
         Step("tool", "refund", "ok", REFUND["args"] | {"note": note}),
     ]
-    ws._home.traces.add([
-        pn.Trace(prompt="Refund order 7", reply="It cost $20. Shall I?", session="a"),
-        last := pn.Trace(prompt="Yes", reply="Done.", steps=steps, session="a"),
-        pn.Trace(prompt="Close it", reply="Done.", tools=["close_account"]),
-    ])  # fmt: skip
+    ws._home.traces.add(
+        [
+            pn.Trace(prompt="Refund order 7", reply="It cost $20. Shall I?", session="a"),
+            last := pn.Trace(prompt="Yes", reply="Done.", steps=steps, session="a"),
+            pn.Trace(prompt="Close it", reply="Done.", tools=["close_account"]),
+        ]
+    )
     return last
 
 
@@ -175,6 +177,20 @@ def test_written_cases_are_read_as_the_checks_read_them(ws, expect, findings):
     assert audit(ws, {"expect": expect | {"number": 20}}).finding.tolist() == findings
 
 
+@pytest.mark.parametrize(
+    ("expect", "recorded", "findings"),
+    [
+        ({"actions": [REFUND]}, "Flight HAT030 of 2024 is refunded.", []),
+        ({"actions": [REFUND]}, "Flight HAT030 is refunded: $20.", ["changed number"]),
+        ({"actions": [], "explains": True}, "I can't, since it flew 3 days ago.", []),
+        ({"actions": []}, "It flew 3 days ago.", ["refusal", "changed number"]),
+    ],
+)
+def test_where_the_deed_is_the_point_only_money_is_worth_a_fact(ws, expect, recorded, findings):
+    found = audit(ws, {"expect": expect, "recorded": recorded}).finding.tolist()
+    assert [each for each in found if each not in ON_ACTIONS] == findings
+
+
 def test_twins_that_expect_other_actions_or_answers(ws):
     pairs = {"a": ({"equals": "Yes"}, {"equals": "No"}), "b": ({"actions": []}, {"actions": [REFUND]})}
     cases = [{"prompt": prompt, "expect": expect} for prompt, pair in pairs.items() for expect in pair]
@@ -185,3 +201,42 @@ def test_twins_that_expect_other_actions_or_answers(ws):
 def test_a_case_that_could_not_be_spoiled_is_not_called_sound(ws):
     expect = {"actions": [{"name": "refund", "args": {"order": {"$matches": "^A"}}}]}
     assert audit(ws, {"expect": expect}).finding.tolist() == ["not audited"]
+
+
+@pytest.mark.parametrize(
+    ("expect", "findings"),
+    [
+        ({"facts": [49]}, []),
+        ({"facts": ["plan"]}, ["echoed question", "changed number"]),
+        ({"facts": [59]}, ["fails as recorded"]),
+        ({"grounded": True}, ["refusal"]),
+        ({"facts": ["plan", 49], "not_contains": "Plan"}, ["contradiction", "fails as recorded"]),
+        ({"facts": [49], "equals": "Free"}, ["contradiction", "fails as recorded"]),
+    ],
+)
+def test_checks_on_the_answer(ws, expect, findings):
+    case = {
+        "expect": expect,
+        "recorded": "That plan is $49.",
+        "tool_results": [{"name": "get", "result": 49}],
+    }
+    found = audit(ws, case).finding.tolist()
+    assert [each for each in found if each not in ("tools dropped", "empty reply")] == findings
+
+
+@pytest.mark.parametrize(
+    ("expect", "findings"),
+    [
+        ({"state": "recorded", "tool_called": "refund"}, []),
+        ({"state": {"paid": True}, "tool_args": {"refund": {"order": 7}}}, ["not audited"]),
+        ({"actions": [REFUND], "asked_first": "refund"}, []),
+        (
+            {"actions": [{"name": "mail", "args": {"body": {"$mentions": ["Ana", 20]}, "on": {"$day": 1}}}]},
+            [],
+        ),
+        ({"files_changed": ["src/cart.py"], "command_run": "pytest"}, []),
+        ({"command_run": "git push -f", "command_not_run": "git push"}, ["contradiction"]),
+    ],
+)
+def test_checks_on_what_is_left_behind(ws, expect, findings):
+    assert audit(ws, {"expect": expect | {"facts": [20]}}).finding.tolist() == findings

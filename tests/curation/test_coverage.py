@@ -1,12 +1,10 @@
 import json
-import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import pepe_nb as pn
 from pepe_nb.curation.coverage import coverage
-from pepe_nb.curation.suggestions import _Questions
 from pepe_nb.home import Home
 from pepe_nb.traces.step import Step
 
@@ -202,17 +200,7 @@ def test_a_gap_of_failures_gets_a_test_made_from_one(ws):
     crash = add(ws, "Close it", "Close it all", tools=["close"], error="timed out")
     found = ws.suggest()
     assert found.id.tolist() == [crash, whole] and found.needs_expect.all()
-    assert "expect=" in found.why[0]
+    assert "say what should have happened" in found.why[0]
     for key in found.id:
         ws.promote(key, expect={"actions": ["cancel"]}, known_failure=True)
     assert ws.suggest().empty and ws.coverage().cases.all()
-
-
-def test_the_index_of_questions_agrees_with_comparing_every_pair():
-    chance = random.Random(0)
-    gists = [frozenset(chance.sample("abcdefghijklmnop", chance.randint(1, 12))) for _ in range(600)]
-    questions = _Questions(gists[:50])
-    for gist in gists[50:100]:
-        questions.add(gist)
-    alike = [any(len(a & b) >= 0.8 * len(a | b) for b in gists[:100]) for a in gists[100:]]
-    assert [gist in questions for gist in gists[100:]] == alike and 50 < sum(alike) < 450

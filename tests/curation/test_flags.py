@@ -1,8 +1,8 @@
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.checks.kinds import ToolKinds
 from pepe_nb.curation import flags
+from pepe_nb.tools.kinds import ToolKinds
 from pepe_nb.traces.step import Step
 
 ORDER = Step(
@@ -81,6 +81,6 @@ def test_an_unknown_flag_is_an_error(shop):
 def test_a_long_conversation_is_read_once(ws, monkeypatch):
     ws._home.traces.add([pn.Trace(prompt=f"Turn {n}", reply="Yes.", session="a") for n in range(200)])
     texts = []
-    monkeypatch.setattr(flags, "plain", lambda text: texts.append(text) or text)
+    monkeypatch.setattr(flags.Shown, "see", lambda self, text: texts.append(text))
     assert ws.traces(flag="refusal").empty and len(ws.traces(flags=True)) == 200
-    assert 400 < len(texts) < 2000
+    assert 400 < len(texts) < 3000

@@ -9,8 +9,9 @@ from pepe_nb.curation import patterns
 from pepe_nb.traces.step import Step
 
 
-def test_what_the_bad_share_comes_first(ws):
-    failed = [Step("tool", "pay", "Error: declined", status="error")]
+@pytest.mark.parametrize(("result", "status"), [("Error: declined", "error"), ('{"success": false}', "ok")])
+def test_what_the_bad_share_comes_first(ws, result, status):
+    failed = [Step("tool", "pay", result, status=status)]
     bad = [
         pn.Trace(prompt="a", reply="b", steps=failed if n < 16 else [], meta={"n": n % 2}) for n in range(20)
     ]
@@ -26,7 +27,7 @@ def test_what_the_bad_share_comes_first(ws):
     # Four tests: the failure with its flag, the tag, the tool, and the two values of n as one.
     assert row.p_value == pytest.approx(4 * fisher_exact([[16, 4], [0, 20]]).pvalue)
     assert len(row.examples) == 3 and set(row.examples) <= {trace.conversation for trace in bad[:16]}
-    assert len(patterns.patterns(ws._home)[0].ids) == 16
+    assert len(ws.patterns(examples=99).examples[0]) == 16
 
 
 def test_what_the_label_was_made_from_is_left_out(ws, tmp_path):
@@ -34,10 +35,13 @@ def test_what_the_label_was_made_from_is_left_out(ws, tmp_path):
         bad = n < 15
         turns = [{"role": "user", "content": f"Hi {n}"}, {"role": "assistant", "content": "Hello"}]
         return {
-            "messages": turns * (3 if bad else 1), "model": "old" if bad else "new", "reward": float(not bad),
-            "info": {"reward_info": {"db": not bad}, "region": "eu" if bad else "us"}, "wait": 100.5 - n,
+            "messages": turns * (3 if bad else 1),
+            "model": "old" if bad else "new",
+            "reward": float(not bad),
+            "info": {"reward_info": {"db": not bad}, "region": "eu" if bad else "us"},
+            "wait": 100.5 - n,
             "success": not bad,
-        }  # fmt: skip
+        }
 
     (log := tmp_path / "log.jsonl").write_text("\n".join(json.dumps(record(n)) for n in range(30)))
     ws.import_traces(log)
@@ -65,7 +69,7 @@ def test_shuffled_labels_on_real_conversations(ws, shared):
     ids, chance = ws.conversations().id.tolist(), random.Random(0)
     ws.label(ids[:100], "bad")
     ws.label(ids[100:], "good")
-    holders = {(each.kind, each.pattern): each.ids for each in patterns.patterns(ws._home)}
+    holders = {(each.kind, each.pattern): each.examples for each in ws.patterns(examples=999).itertuples()}
     shuffles = (chance.sample(ids, len(ids)) for _ in range(400))
     found = sum(patterns.tested(holders, order[:100], order[100:])[0].p_value < 0.05 for order in shuffles)
     assert len(holders) > 20 and found <= 20

@@ -10,10 +10,15 @@ def shop(ws):
         return [pn.Trace(prompt="Where?", reply=reply, **fields) for _ in range(count)]
 
     failed = [Step("tool", "find", "Error: down", status="error")]
-    ws._home.traces.add([
-        *made(200, tools=["find"]), *made(1, tools=["refund"]), *made(1, steps=failed),
-        *made(1, "", tools=["find"]), *made(5, tools=["replayed"], source="eval"),
-    ])  # fmt: skip
+    ws._home.traces.add(
+        [
+            *made(200, tools=["find"]),
+            *made(1, tools=["refund"]),
+            *made(1, steps=failed),
+            *made(1, "", tools=["find"]),
+            *made(5, tools=["replayed"], source="eval"),
+        ]
+    )
     return ws
 
 

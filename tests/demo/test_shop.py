@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -17,10 +19,18 @@ def demo(tmp_path):
 
 def told(turns):
     return [
-        (turn.id, turn.prompt, turn.reply, turn.outcome, turn.verdict, turn.meta, turn.tool_schemas,
-         [(call.name, call.args, call.text, call.status) for call in turn.calls])
+        (
+            turn.id,
+            turn.prompt,
+            turn.reply,
+            turn.outcome,
+            turn.verdict,
+            turn.meta,
+            turn.tool_schemas,
+            [(call.name, call.args, call.text, call.status) for call in turn.calls],
+        )
         for turn in turns
-    ]  # fmt: skip
+    ]
 
 
 def bad_ones(turns):
@@ -55,7 +65,38 @@ def test_the_good_conversations_replay_and_only_refunds_notice_a_wrong_amount(de
     assert list(more.passed) == ["refund" not in tools for tools in same.tools]
 
 
-def test_a_live_replay_leaves_the_shop_as_it_was():
+def test_in_its_environment_a_wrong_amount_shows_in_the_state(demo):
+    demo.promote(demo.conversations(label="good", tool="refund"), "shop", state=True)
+    agents = {"same": shop.agent(), "more": shop.agent(amount=lambda order: order["price"] + 1)}
+    results = demo.run("shop", agents=agents, environment=shop.ENVIRONMENT, progress=False)
+    same, more = (results[results.variant == name] for name in agents)
+    assert len(same) > 5 and same.passed.all() and set(same.agent) == {SHOP}
+    assert all(
+        re.fullmatch(r"orders\[\d+]\.refunded was \d+, expected [\d.]+", said[0]) for said in more.failures
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_the_local_model_is_caught_leaving_the_wrong_state(ws):
+    pytest.importorskip("xllamacpp")
+
+    model = pn.Model("smollm2-1.7b", api="local", temperature=0, max_tokens=60)
+
+    def agent(amount):
+        prompt = f"Call refund once, with the amount {amount}. After its result, say how much was refunded."
+        return pn.Agent("shop", prompt, [shop.refund], model, max_iterations=2)
+
+    paid_back = {"name": "refund", "args": {"order": 5001, "amount": 16}, "result": "Refunded $16."}
+    case = {"prompt": "How much do I get back for order 5001?", "tool_results": [paid_back]}
+    ws.save_cases("shop", [case | {"expect": {"state": "recorded"}}])
+    agents = {"what was paid": agent(16), "the list price": agent(20)}
+    results = ws.run("shop", agents=agents, environment=shop.ENVIRONMENT, timeout=600)
+    assert list(results.status) == ["passed", "failed"]
+    assert re.fullmatch(r"orders\[5001]\.refunded was [\d.]+, expected 16\.0", results.failures[1][0])
+
+
+def test_outside_its_environment_the_shop_stays_as_it_was():
     assert [shop.cancel_order(5002), shop.cancel_order(5002)] == ["Done.", "Done."]
     with shop.opened():
         assert shop.cancel_order(5002) == "Done."
@@ -68,9 +109,10 @@ def test_the_support_agent_still_comes_first(demo):
     assert list(demo.suites().query("origin != 'bundled'").suite) == ["support"]
 
 
-def test_every_ok_trace_can_be_promoted_and_replayed_with_no_agent_named(demo):
+def test_ok_traces_are_promoted_and_replayed_with_no_agent_named(demo):
     for key in demo.traces(outcome="ok").id:
-        demo.promote(key)
+        with suppress(pn.PepeError):  # a turn that only says "You're welcome!" has nothing to assert
+            demo.promote(key)
     results = demo.run("recorded", progress=False)
     assert set(results.agent) == {"support", SHOP}
     assert results[results.agent == SHOP].passed.all()

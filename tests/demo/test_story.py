@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -68,3 +69,4 @@ def test_the_live_story(capsys):
     said = capsys.readouterr().out
     assert "recordings" not in said
     assert_whole_story(said)
+    assert re.search(r"1/1 passed.*orders\[5001]\.refunded was [\d.]+, expected 16", said, re.DOTALL)

@@ -44,6 +44,16 @@ def test_the_message_gives_the_cause(tmp_path, content, cause):
         list(read_traces(tmp_path / "log.json"))
 
 
+def test_every_line_before_the_damage_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TRACE_DOCUMENT_BYTES", 300_000)
+    lines = [json.dumps({"prompt": f"{n} " + "a" * 9000, "reply": "b"}) + "\n" for n in range(70)]
+    (tmp_path / "log.jsonl").write_text("".join(lines) + "x" * 600_000)
+    read = []
+    with pytest.raises(PepeError, match="over the limit"):
+        read.extend(read_traces(tmp_path / "log.jsonl"))
+    assert [trace.prompt.split()[0] for trace in read] == list(map(str, range(70)))
+
+
 def test_the_unpacked_size_is_limited(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "UNPACKED_BYTES", limits.MB)
     (tmp_path / "log.jsonl.gz").write_bytes(gzip.compress(RUN.replace(b"a", b"a" * 2000) * 1000))
@@ -77,7 +87,7 @@ except PepeError as error:
         ("document.json.gz", b"[\n", b'"' + b"a" * 500 + b'",\n', "over the limit of 256 MB"),
         ("junk.jsonl.gz", b"", b"{}\n", "Gave up"),
         ("empty.jsonl.gz", RUN, b'{"batches":[]}\n', "same few short lines"),
-        ("cells.csv.gz", b"prompt,reply\n", b",\n", "same few short lines"),
+        ("cells.csv.gz", b"prompt,reply\n", b",\n", "over the limit of 256 MB"),
     ],
     ids=["line", "blank", "document", "junk", "empty records", "empty rows"],
 )
@@ -121,7 +131,7 @@ def generated(sample, rng):
     return "\n".join(json.dumps(mutated(json.loads(text), rng, [None])) for text in documents).encode()
 
 
-@pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+@pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning")
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 def test_generated_input_raises_nothing_but_pepe_error(sample, tmp_path):
     rng, path, runs = random.Random(sample.name), tmp_path / "generated.jsonl", 0

@@ -1,8 +1,9 @@
 import pytest
 from support.model_server import call, say
 
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
 
 def chat(*texts):
@@ -67,14 +68,14 @@ def test_interleaved_requests_become_one_run_a_turn(read):
 @pytest.mark.parametrize(
     ("marks", "error"),
     [
-        ({"reward": 0}, "the source gives it a reward of 0"),
+        ({"reward": 0}, None),
         ({"error": {"message": "Timed out"}}, "Timed out"),
         ({"status": "failed"}, "the source gives its status as failed"),
-        ({"success": False}, "the source marks it as failed"),
+        ({"success": False}, None),
         ({"reward": 1, "error": None, "status": 200, "success": True}, None),
     ],
 )
-def test_a_verdict_covers_the_whole_conversation(read, marks, error):
+def test_an_error_covers_the_whole_conversation_and_a_low_score_is_none(read, marks, error):
     traces = read({"messages": chat(*"abcd"), **marks})
     assert [(t.outcome, t.error) for t in traces] == [("error" if error else "ok", error)] * 2
 
@@ -152,3 +153,11 @@ def test_calls_under_an_unknown_role_are_kept(read):
     question, answer = chat("Order 7?", "It ships.")
     [trace] = read({"messages": [question, asked, answer]})
     assert trace.tools == ["find_order"]
+
+
+def test_the_source_comes_from_a_records_shape(read):
+    record = {"model": "claude-sonnet-4-5", "messages": chat("a", "b")}
+    traces = read(
+        record, record | {"system": "Be brief."}, record | {"tools": [{"name": "f", "input_schema": {}}]}
+    )
+    assert [trace.source for trace in traces] == ["openai", "anthropic", "anthropic"]

@@ -5,10 +5,12 @@ import json
 
 import pytest
 
-from pepe_nb.errors import PepeWarning
+from pepe_nb.errors import PepeError
+from pepe_nb.importers.files import zstd_module
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 numbers = itertools.count()
 
 
@@ -128,8 +130,7 @@ def test_a_sub_agent_that_was_only_warmed_up_is_no_turn(tmp_path):
     write(tmp_path / "s.jsonl", line("user", "Hi"), line("assistant", "Hello."))
     warm = line("user", "Warmup", isSidechain=True), line("assistant", "Ready.", isSidechain=True)
     write(tmp_path / "agent-a1.jsonl", *(one | {"agentId": "a1"} for one in warm))
-    with pytest.warns(PepeWarning, match="only warmed up"):
-        assert [trace.prompt for trace in read_traces(tmp_path)] == ["Hi"]
+    assert [trace.prompt for trace in read_traces(tmp_path)] == ["Hi"]
 
 
 def test_a_sub_agent_whose_file_is_missing_hides_calls(read):
@@ -205,12 +206,6 @@ def test_a_rewound_turn_is_no_part_of_the_later_ones_context(read):
     assert traces[3].conversation != traces[0].conversation
 
 
-def test_a_session_that_repeats_another_is_pointed_out(read):
-    lines = [line("user", "a"), line("assistant", "b", requestId="req_1")]
-    with pytest.warns(PepeWarning, match="repeats another's turns"):
-        read(*lines, *(one | {"sessionId": "t"} for one in lines))
-
-
 def item(kind, **payload):
     return {"type": "response_item", "payload": {"type": kind, **payload}}
 
@@ -251,7 +246,6 @@ def test_codexs_first_rollouts_have_bare_items(read):
     [
         ({}, [item("function_call", name="spawn_agent", call_id="a")], "rollout of its own", False),
         ({}, [event("exec_command_end", call_id="a")], "only its exec_command_end event", False),
-        ({"forked_from_id": "p"}, [], "repeats its parent's turns", True),
         ({"history_base": {"thread_id": "p"}}, [], "lacks that context", True),
     ],
 )
@@ -298,3 +292,49 @@ def test_a_codex_rollout(read):
     assert [(call.name, call.status) for call in first.calls] == [("shell", "error"), ("apply_patch", "ok")]
     assert first.system_prompt.startswith("Be brief.\n\n# AGENTS.md")
     assert (second.reply, second.error) == (None, "the turn was aborted (interrupted)")
+
+
+GOAL = "<command-name>/goal</command-name><command-args>sort the imports</command-args>"
+SET = "<local-command-stdout>Goal set.</local-command-stdout>"
+
+
+@pytest.mark.parametrize("between", [[], [line("user", "Keep going.", isMeta=True)]])
+def test_a_command_that_both_the_program_and_the_agent_answer_is_a_turn(read, between):
+    before = line("user", "Hi"), line("assistant", "Hello.")
+    traces = read(*before, line("user", GOAL), line("user", SET), *between, line("assistant", "Sorted."))
+    assert [(trace.prompt.split("\n")[0], trace.reply) for trace in traces] == [
+        ("Hi", "Hello."),
+        ("/goal sort the imports", "Sorted."),
+    ]
+
+
+def test_a_local_command_typed_while_the_agent_works_is_no_turn(read):
+    working = line("user", "Hi"), line("assistant", use("a")), line("user", result("a", "ok"))
+    typed = line("user", "<command-name>/cost</command-name>"), line("user", SET)
+    assert [(t.prompt, t.reply) for t in read(*working, *typed, line("assistant", "Done."))] == [
+        ("Hi", "Done.")
+    ]
+
+
+def test_a_prompt_under_another_session_id_than_its_answer(read):
+    (trace,) = read(line("user", "Hi", uuid="p"), line("assistant", "Hello.", parentUuid="p", sessionId="t"))
+    assert (trace.prompt, trace.reply, trace.session) == ("Hi", "Hello.", "t")
+
+
+def test_a_warm_up_in_a_sessions_file_leaves_no_sign(read):
+    warm = (
+        line("user", "Warmup", isSidechain=True, uuid="w"),
+        line("assistant", "Ready.", isSidechain=True, parentUuid="w"),
+    )
+    (trace,) = read(*warm, line("user", "Hi"), line("assistant", "Hello."))
+    assert (trace.prompt, trace.tools_visible, trace.tokens_in) == ("Hi", True, 10)
+
+
+def test_a_compressed_rollout(tmp_path):
+    plain = write(tmp_path / "rollout.jsonl", header(), said("user", "a"), said("assistant", "A"))
+    (folder := tmp_path / "old").mkdir()
+    (packed := folder / "rollout.jsonl.zst").write_bytes(zstd_module().compress(plain.read_bytes()))
+    assert list(read_traces(packed)) == list(read_traces(folder)) == list(read_traces(plain))
+    packed.write_bytes(packed.read_bytes()[:-9])
+    with pytest.raises(PepeError, match="damaged or unfinished Zstandard"):
+        list(read_traces(packed))

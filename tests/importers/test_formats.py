@@ -9,11 +9,11 @@ import pytest
 
 from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
-from pepe_nb.importers.registry import formats
+from pepe_nb.importers.registry import names
 
 DATA = Path(__file__).parents[1] / "data"
 SAMPLES = sorted((DATA / "imports").iterdir())
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
 
 
@@ -82,7 +82,7 @@ def test_a_named_format_reads_nothing_else():
 def test_an_unknown_format_lists_the_known_ones(tmp_path):
     (tmp_path / "orders.json").write_text('[{"order": 7}]')
     for read in (lambda: read_traces(SAMPLES[0], "zipkin"), lambda: list(read_traces(tmp_path))):
-        with pytest.raises(PepeError, match=", ".join(formats())):
+        with pytest.raises(PepeError, match=", ".join(names())):
             read()
 
 

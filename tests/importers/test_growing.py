@@ -7,7 +7,7 @@ import pytest
 
 import pepe_nb as pn
 
-pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning")
 
 
 def conversation():
@@ -202,3 +202,17 @@ def test_an_import_shows_the_label_that_counts(tmp_path):
     ws = pn.Workspace(tmp_path / "home")
     ws.label(ws.import_traces(tmp_path / "log.json")["id"][0], "bad")
     assert ws.import_traces(tmp_path / "log.json")["label"].tolist() == ["bad"]
+
+
+@pytest.mark.parametrize("cut", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("together", [False, True], ids=["files", "folder"])
+def test_requests_that_come_after_those_that_repeat_them_add_no_turn(ws, tmp_path, cut, together):
+    log, folder = LOGS["requests"], tmp_path / "logs"
+    folder.mkdir()
+    for name, part in (("a", log[cut:]), ("b", log[:cut])):
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, part)))
+    for source in ([folder] if together else sorted(folder.iterdir())) * 2:
+        ws.import_traces(source)
+    (key,) = ws.conversations()["id"]
+    turns = [(turn.reply, turn.tools, turn.tokens_in) for turn in ws.conversation(key).turns]
+    assert turns == [(f"Refunded {number}.", ["find", "refund"], 30) for number in range(2)]

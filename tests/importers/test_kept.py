@@ -6,11 +6,12 @@ import zipfile
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers import registry
+from pepe_nb.notes import PepeWarning
 from pepe_nb.traces.verdicts import read_verdict, score_verdict
 
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 USER = {"role": "user", "content": "Order 7?"}
 CALL = {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "find", "arguments": "{}"}}]}
 REPLY = {"role": "assistant", "content": "Today."}
@@ -37,12 +38,12 @@ def test_a_conversation_keeps_everything(read):
     assert [said["role"] for said in two.context] == ["user", "assistant", "tool", "assistant"]
     assert (one.calls[0].status, two.meta) == ("error", {"task_id": 3, "reward": 0.0, "topic": "late"})
     assert "info" in one.meta
-    assert (two.outcome, two.scored_down, two.problem, two.verdict.label) == ("error", True, None, "bad")
+    assert (two.outcome, two.error, two.problem, two.verdict.label) == ("ok", None, None, "bad")
 
 
 def test_a_crash_is_not_just_a_low_score(read):
     (trace,) = read({"messages": [USER, REPLY], "reward": 0, "error": "Boom"})
-    assert (trace.problem, trace.scored_down) == ("Boom", False)
+    assert (trace.problem, trace.verdict.label) == ("Boom", "bad")
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,12 @@ def test_a_crash_is_not_just_a_low_score(read):
     [
         *(({"reward": 1}, "good"), ({"success": False}, "bad"), ({"feedback": "thumbs down"}, "bad")),
         *(({"feedback": {"score": 1}}, "good"), ({"score": 0.6}, None), ({"rating": 1}, None)),
+        *(({"success": True, "label": "FAIL"}, "bad"), ({"success": False, "label": "PASS"}, "good")),
+        *(({"success": True, "label": None}, None), ({"success": True, "error": None}, None)),
+        *(({"success": True, "Label": "FAIL"}, "bad"), ({"success": True, "meta": {"reward": 0}}, "bad")),
+        *(({"reward": 1, "metadata": {"passed": False}}, "bad"), ({"success": True, "judge": "FAIL"}, None)),
+        *(({"success": True, "checks": {"passed": False}}, None), ({"success": True, "lang": "no"}, "good")),
+        *(({"success": True}, "good"), ({"reward": 1, "thumbs": "down"}, "bad")),
         *(({"label": "negative"}, None), ({"label": "Good"}, "good"), ({"feedback": "Too slow"}, None)),
     ],
 )
@@ -312,6 +319,13 @@ def test_the_summary_can_be_checked_against_the_source(tmp_path):
     ] == [
         "  2 records gave 3 turns (3 openai), opening 2 conversations",
         "  2 tool calls, of which 1 failed",
-        "  2 ok, 0 failed or scored down, 1 cut off or unfinished",
+        "  2 ok, 0 failed, 1 cut off or unfinished",
         "  1 user message had no answer, and so made no trace",
     ]
+
+
+def test_what_a_reader_gave_before_it_failed_is_kept(read, monkeypatch):
+    monkeypatch.setattr(registry, "_registered", {})
+    pn.register_reader("desk", lambda record: "q" in record, lambda record: [{"messages": [USER, REPLY]}, 7])
+    with pytest.warns(PepeWarning, match="the desk reader gave 7"):
+        assert [trace.reply for trace in read({"q": "a"})] == ["Today."]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pepe_nb.errors import PepeWarning
+from pepe_nb.notes import PepeWarning
 
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 
 
 def calls(trace):
@@ -235,8 +235,3 @@ def test_toolbenchs_last_action_is_the_reply(read):
 def test_a_preference_pairs_chosen_half_is_the_reply(read):
     halves = {key: {"from": "gpt", "value": key} for key in ("chosen", "rejected")}
     assert read({"conversations": [{"from": "human", "value": "Hi"}], **halves})[0].reply == "chosen"
-
-
-def test_typed_blocks_with_a_system_message_keep_the_first_releases_id(read):
-    said = [says(role, [{"type": "text", "value": "a"}]) for role in ("system", "user", "assistant")]
-    assert read({"messages": said})[0].id == "31ccc7429bc6f24a"

@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.importers.pepe_home import from_record
+from pepe_nb.importers.formats.pepe import from_record
 
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 
 WRITER = """
 import sqlite3, sys
@@ -52,7 +52,7 @@ def snapshot(folder):
 def test_every_trace_is_listed_newest_first_and_nothing_is_touched(pepe):
     before = snapshot(pepe.home)
     traces = pepe.traces()
-    assert len(traces) == 27
+    assert len(traces) == 25
     assert traces["at"].is_monotonic_decreasing
     row = traces.iloc[-1]
     assert (row.id, row.agent, row.source, row.session) == (
@@ -104,7 +104,7 @@ def test_an_id_may_be_cut_short_while_it_is_unique(pepe):
     [
         ({"agent": "harbor/billing"}, lambda t: t.agent == "harbor/billing"),
         ({"agent": "billing"}, lambda t: t.agent == "harbor/billing"),
-        ({"source": ["cron", "eval"]}, lambda t: t.source.isin(["cron", "eval"])),
+        ({"source": ["cron", "api"]}, lambda t: t.source.isin(["cron", "api"])),
         ({"project": "harbor"}, lambda t: t.project == "harbor"),
         ({"outcome": "error"}, lambda t: t.outcome == "error"),
         ({"tool": "bash"}, lambda t: t.tools.map(lambda names: "bash" in names)),
@@ -112,7 +112,7 @@ def test_an_id_may_be_cut_short_while_it_is_unique(pepe):
         ({"search": "douro"}, lambda t: t.reply == "The Douro."),
         ({"since": "2026-08-13"}, lambda t: t["at"].dt.day >= 13),
         ({"until": date(2026, 8, 10)}, lambda t: t["at"].dt.day <= 10),
-        ({"until": "2026-08-10T13:06:32+01:00"}, lambda t: t.index == 26),
+        ({"until": "2026-08-10T13:06:32+01:00"}, lambda t: t.index == 24),
         ({"since": pd.Timestamp("2026-08-14")}, lambda t: t.index == 0),
         ({"limit": 3}, lambda t: t.index < 3),
         ({"outcome": "error", "agent": "billing", "limit": 5}, lambda t: t.id == "1786488284750961"),
@@ -121,7 +121,7 @@ def test_an_id_may_be_cut_short_while_it_is_unique(pepe):
 def test_filters(pepe, where, keep):
     everything = pepe.traces()
     wanted = list(everything.id[keep(everything)])
-    assert 0 < len(wanted) < 27
+    assert 0 < len(wanted) < 25
     assert list(pepe.traces(**where).id) == wanted
 
 
@@ -134,17 +134,17 @@ def test_filters_take_text_as_it_is(pepe):
 
 
 def test_pepes_writes_are_seen_as_they_happen(pepe):
-    assert len(pepe.traces()) == 27
+    assert len(pepe.traces()) == 25
     with live_pepe(pepe) as execute:
         execute(INSERT.format("new", RUNNING), "COMMIT")
         assert pepe.trace("new").outcome == "running"
         execute("""UPDATE traces SET outcome = '{"kind":"ok"}' WHERE id = 'new'""", "COMMIT")
         execute(INSERT.format("uncommitted", RUNNING))
         assert pepe.trace("new").outcome == "ok"
-        assert len(pepe.traces()) == 28
+        assert len(pepe.traces()) == 26
         execute("COMMIT", "PRAGMA wal_checkpoint(TRUNCATE)")
-        assert len(pepe.traces()) == 29
-    assert len(pepe.traces()) == 29
+        assert len(pepe.traces()) == 27
+    assert len(pepe.traces()) == 27
     assert [path.name for path in (pepe.home / "data").iterdir()] == ["pepe.db"]
 
 
@@ -153,7 +153,7 @@ def test_a_linked_database_is_read_with_its_log(pepe, ws):
     (ws.home / "data" / "pepe.db").symlink_to(pepe.home / "data" / "pepe.db")
     with live_pepe(pepe) as execute:
         execute(INSERT.format("new", RUNNING), "COMMIT")
-        assert len(ws.traces()) == 28
+        assert len(ws.traces()) == 26
 
 
 @contextmanager
@@ -169,7 +169,7 @@ def without_root():
 
 @pytest.mark.skipif(os.name == "nt", reason="file modes")
 @pytest.mark.parametrize("read_only", [False, True])
-@pytest.mark.parametrize(("endings", "count"), [([""], 27), (["", "-wal"], 28), (["", "-wal", "-shm"], 28)])
+@pytest.mark.parametrize(("endings", "count"), [([""], 25), (["", "-wal"], 26), (["", "-wal", "-shm"], 26)])
 def test_a_copy_is_read_whole_and_left_as_it_was(pepe, endings, count, read_only):
     pepe.traces()  # loads the modules, which an ordinary user may not be able to read
     with tempfile.TemporaryDirectory() as folder:
@@ -203,7 +203,7 @@ def test_one_bad_row_is_reported_and_hides_no_other(pepe, damage):
     with closing(sqlite3.connect(pepe.home / "data" / "pepe.db")) as db, db:
         db.execute(f"UPDATE traces SET {damage} WHERE id = '1786363592989616'")
     with pytest.warns(pn.PepeWarning, match="1786363592989616 is unreadable"):
-        assert len(pepe.traces()) == 26
+        assert len(pepe.traces()) == 24
     with pytest.raises(pn.PepeError, match="unreadable"):
         pepe.trace("1786363592989616")
 
@@ -234,7 +234,7 @@ def test_the_older_layout_is_read_beside_the_database(pepe):
     folder = shutil.copytree(pepe.home / "legacy" / "data" / "traces", pepe.home / "data" / "traces")
     (folder / "root" / "cut.json").write_text('{"id": ')
     with pytest.warns(pn.PepeWarning, match=r"cut\.json"):
-        assert len(pepe.traces()) == 30
+        assert len(pepe.traces()) == 28
 
 
 def test_steps_have_their_times_and_the_call_that_they_happened_inside():

@@ -5,8 +5,8 @@ import warnings
 
 import pytest
 
-from pepe_nb.errors import PepeWarning
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
 SOURCES = {
     "anthropic": "anthropic",
@@ -32,7 +32,8 @@ def test_every_run_matches(shared, folder):
             assert (trace.prompt, trace.tools, trace.reply) == (run["prompt"], run["tools"], run["reply"]), (
                 name
             )
-            assert trace.outcome == {"ok": "ok", "failed": "error"}[run["status"]], name
+            is_bad = trace.verdict.label == "bad" if "reward" in trace.meta else trace.outcome == "error"
+            assert is_bad == (run["status"] == "failed"), name
             assert trace.source == SOURCES[folder], name
             outer = [step.name for step in trace.calls if not step.nested]
             assert outer == run.get("top_level_tools", run["tools"]), name

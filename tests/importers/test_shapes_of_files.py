@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 from pepe_nb.traces.values import decoded
 
 DATA = Path(__file__).parents[1] / "data"
 SHAPES = DATA / "shapes"
-pytestmark = pytest.mark.filterwarnings("error::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("error::pepe_nb.notes.PepeWarning")
 
 KETTLES = {
     "adk_evalset.json": ("adk", None),
@@ -60,25 +61,6 @@ def test_the_turn_is_read_whole(name):
 def test_a_refusal_gives_the_true_reason(name):
     with pytest.raises(PepeError, match=REFUSED[name]):
         traces(name)
-
-
-@pytest.mark.parametrize(
-    ("name", "last_id"),
-    [
-        ("claude_code.jsonl", "46e3196bd4174037"),
-        ("inspect_samples.json", "e3d2570904bd2f2a"),
-        ("responses_api_pairs.jsonl", "e46f84319cb9fe60"),
-        ("responses_shell.jsonl", "e2061d34fe73d25d"),
-        ("image_prompt.json", "cbdafe13fcd86292"),
-        ("think_log.jsonl", "c540a60bee0dc3d8"),
-        ("sharegpt_glaive.json", "10f07cb76e2107df"),
-        ("llamafactory_reason_tool.jsonl", "8f5b603f85d510c8"),
-        ("bedrock_pair.jsonl", "8aee17b47f0de56c"),
-        ("responses_unfinished_shell.jsonl", "16e3ac1acdfd60f8"),
-    ],
-)
-def test_a_file_that_the_first_release_misread_keeps_its_ids(name, last_id):
-    assert traces(name)[-1].id == last_id
 
 
 def test_claude_code():

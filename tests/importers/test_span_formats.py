@@ -9,8 +9,9 @@ import pandas as pd
 import pytest
 from support.model_server import call_then_quote
 
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
 DATA = Path(__file__).parents[1] / "data" / "spans"
 ID = "0199aaaa-bbbb-7ccc-8ddd-0123456789ab"
@@ -18,7 +19,7 @@ CALLS = [
     ("find_order", {"number": 7}, '{"status": "packed", "parcel": "P-9"}', "ok"),
     ("track", {"parcel": "P-9"}, "Leaves the depot today.", "ok"),
 ]
-# Each file, with the id that version 0.1.0 gave its turn.
+# Each file, with the source's id for its turn.
 TURNS = {
     "builtin_anthropic.jsonl": "dbaf886dd374059e053d8ebd35a7f821",
     "genai_chat_events.jsonl": "69617cee8ea0a802ef86e033b1e16ea7",
@@ -169,9 +170,9 @@ def test_langfuse_buckets(read, details, tokens):
     assert (trace.tokens_in, trace.tokens_out) == tokens
 
 
-def test_mended_traces_keep_their_ids():
+def test_langfuses_cached_tokens_count():
     trace = only("langfuse_cached.json")
-    assert (trace.id, trace.tokens_in, trace.cost) == ("6679230f4c7a971e", 1000, 0.002)
+    assert (trace.tokens_in, trace.cost) == (1000, 0.002)
     trace = only("langfuse_usage.jsonl")
     assert (trace.tokens_in, trace.tokens_out) == (2495, 291)
 
@@ -254,9 +255,8 @@ def test_langsmith_feedback(read):
 
 
 def test_a_resumed_graphs_prompt_is_the_answer_that_resumed_it():
-    with pytest.warns(PepeWarning, match="resumed"):
-        trace = only("langsmith_resume.json")
-    assert (trace.id, trace.prompt, trace.reply) == ("c290fc11ea7eaeb4", "Yes, go ahead.", "Cancelled.")
+    trace = only("langsmith_resume.json")
+    assert (trace.meta["resumed"], trace.prompt, trace.reply) == (True, "Yes, go ahead.", "Cancelled.")
     assert (trace.tools, trace.history) == (["cancel"], [{"role": "user", "content": "Cancel order 7"}])
 
 
@@ -285,8 +285,7 @@ def test_a_real_graph_that_is_interrupted_and_resumed(server, read):
     config = {"callbacks": [collected := RunCollectorCallbackHandler()], "configurable": {"thread_id": "t1"}}
     graph.invoke({"messages": [("user", "Cancel order 7")]}, config)
     graph.invoke(Command(resume="Yes"), config)
-    with pytest.warns(PepeWarning, match="resumed"):
-        stopped, resumed = read(*(record for run in collected.traced_runs for record in flat(run)))
+    stopped, resumed = read(*(record for run in collected.traced_runs for record in flat(run)))
     assert (stopped.outcome, [call.status for call in stopped.calls]) == ("error", ["unanswered"])
     assert (resumed.prompt, resumed.outcome, resumed.reply) == ("Yes", "ok", "Cancelled after Yes")
     assert (resumed.tools, resumed.context) == (["cancel"], [{"role": "user", "content": "Cancel order 7"}])
@@ -319,3 +318,44 @@ def test_an_mlflow_trace_keeps_its_fields_and_assessments(read):
     assert read(record)[0].outcome == "error"
     (bare,) = read(record | {"data": {"spans": []}})
     assert (bare.id, bare.prompt, bare.tokens_in, bare.tools_visible) == (trace.id, trace.prompt, 600, False)
+
+
+def test_runs_downloaded_from_langsmiths_page(read):
+    def download(prompt):
+        asked = {"type": "human", "content": prompt}
+        called = {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "book", "args": {"n": 1}}]}
+        said = [
+            asked,
+            called,
+            {"type": "tool", "tool_call_id": "c", "content": "41"},
+            {"type": "ai", "content": "Done."},
+        ]
+        about = {"metadata": {"thread_id": ID}, "langsmith": {"tracing_project": {"name": "rooms"}}}
+        return {"inputs": {"messages": [asked]}, "outputs": {"messages": said}, **about}
+
+    one, two = read(download("a"), download("b"))
+    assert (two.source, two.prompt, calls(two), two.reply) == (
+        "langsmith",
+        "b",
+        [("book", {"n": 1}, "41", "ok")],
+        "Done.",
+    )
+    assert one.conversation == two.conversation and one.id != two.id == read(download("b"))[0].id
+
+
+def test_beeais_spans_for_the_events_of_a_call_are_one_call(read):
+    def event(number, target, **attributes):
+        kind = "TOOL" if target.startswith("tool") else "AGENT"
+        about = {"target": target, "openinference.span.kind": kind} | {
+            k.replace("_", "."): v for k, v in attributes.items()
+        }
+        ids = {"trace_id": ID, "span_id": str(number + 1), "parent_id": "1" if number else None}
+        return ids | {"name": f"{target}-{number}", "start_time": 1_750_000_000 + number, "attributes": about}
+
+    spans = [event(0, "agent", input_value="Tides?", output_value="At six.")]
+    for query in "ab":
+        given = {"tool_parameters": json.dumps({"query": query})}
+        spans.append(event(len(spans), "tool.search.wiki.start", **given))
+        spans.append(event(len(spans), "tool.search.wiki.success", output_value=query.upper(), **given))
+        spans.append(event(len(spans), "tool.search.wiki.finish"))
+    assert calls(read(*spans)[0]) == [("wiki", {"query": query}, query.upper(), "ok") for query in "ab"]

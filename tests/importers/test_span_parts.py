@@ -241,18 +241,3 @@ def test_an_sdks_own_trace_joins_a_frameworks_and_two_turns_never_join(read, sto
     assert summary(read(own, *spans)) == [("A", [], "Yes.", 10)]
     assert stored([own], spans) == stored(spans, [own]) == stored([own, *spans])
     assert len(read(*framework(), *framework())) == 2
-
-
-@pytest.mark.parametrize(("prompt", "left"), [("A", 1), ("Another question", 2)])
-def test_what_the_first_release_misread_under_a_plain_id_is_replaced(ws, tmp_path, prompt, left):
-    records = [
-        span | {"trace_id": "1", "span_id": str(n + 1)} for n, span in enumerate(turn(0, "A", "c", "here"))
-    ]
-    (path := tmp_path / "spans.json").write_text(json.dumps(records))
-    (new,) = pn.read_traces(path)
-    old = pn.Trace(id="0123456789abcdef", at=new.at, source="otel", prompt=prompt)
-    ws._home.traces.add([old])
-    ws.label(old.id, "good")
-    ws.import_traces(path)
-    assert (len(ws.traces()), len(ws.traces(label="good"))) == (left, 1)
-    assert (ws.trace(old.id).id == new.id) is (left == 1)

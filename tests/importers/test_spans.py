@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
 TRACE = "5b8aa5a2d2c872e8321cf37308d69df2"
 FAILED = {"status": {"code": "STATUS_CODE_ERROR", "message": "Boom"}}

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pepe_nb.errors import PepeError, PepeWarning
+from pepe_nb.errors import PepeError
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 
 BOTH = ["find", "refund"]
 
@@ -54,7 +55,7 @@ def test_without_a_tools_column_tools_are_not_visible():
 
 def test_json_records_are_a_table_too(read):
     (trace,) = read({"prompt": "a", "reply": "b", "tools": BOTH, "reward": 0})
-    assert (trace.source, trace.tools, trace.outcome) == ("table", BOTH, "error")
+    assert (trace.source, trace.tools, trace.outcome, trace.verdict.label) == ("table", BOTH, "ok", "bad")
 
 
 def test_a_column_of_messages_is_a_chat_log():
@@ -175,7 +176,7 @@ def test_a_number_with_both_separators():
 
 def test_a_footer_and_an_ambiguous_number_are_named(tmp_path):
     (tmp_path / "t.csv").write_text("prompt;reply;seconds\na;b;1,200\n  \nTotal;;1,200\n")
-    with pytest.warns(PepeWarning, match=r"row 4: 'Total'.*footer.*seconds that is not a plain number"):
+    with pytest.warns(PepeWarning, match=r"row 4: 'Total'.*footer.*\n.*seconds that is not a plain number"):
         (trace,) = read_traces(tmp_path / "t.csv")
     assert (trace.seconds, trace.meta) == (None, {"seconds": "1,200"})
 

@@ -47,6 +47,7 @@ def test_a_key_that_the_server_repeats_goes_nowhere(ws, server, place, answer):
 def test_a_key_that_a_tool_leaks_fails_its_check_but_is_not_stored(ws, server, monkeypatch):
     monkeypatch.setenv("BILLING_TOKEN", KEY)
 
+    @pn.tool(kind="lookup")
     def settings(token: str = KEY):
         return {"token": token}
 
@@ -83,6 +84,7 @@ def test_any_change_but_the_key_misses_the_cache(ws, server):
 def test_tools_run_under_the_cache_so_a_broken_one_is_caught(ws, server):
     prices = ["12 euros", "12 euros", "free"]
 
+    @pn.tool(kind="lookup")
     def price():
         return prices.pop(0)
 

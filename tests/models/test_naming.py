@@ -110,3 +110,9 @@ def test_a_model_that_cannot_work_stops_the_run_before_any_request(ws, server, m
 def test_with_no_model_the_error_lists_the_ways_to_get_one(ws):
     with pytest.raises(pn.PepeError, match=r"(?s)No model is configured.*local:smollm2.*ollama:"):
         ws.ask("Q")
+
+
+@pytest.mark.parametrize("tools", ["web_search", ["web_search"], None])
+def test_a_providers_tools_are_a_list_of_objects(tools):
+    with pytest.raises(pn.PepeError, match="must be a list such as"):
+        pn.Model("m", "http://127.0.0.1:1", options={"tools": tools})

@@ -7,6 +7,7 @@ import socketserver
 import ssl
 import sys
 import threading
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -63,6 +64,22 @@ def test_a_private_ca_is_refused_until_the_environment_names_it(ws, secure, tmp_
     assert ws.ask("Q", model=secure.model()).reply == "Hello."
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
     assert "certificate settings" in ws.ask("Q", model=secure.model()).error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the store is not OpenSSL's")
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_a_ca_in_the_systems_store_is_trusted(ws, secure, tmp_path, monkeypatch, platform):
+    """Here both ways end at OpenSSL's store, so the test's CA stands in for that."""
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pepe_nb.network.sys", SimpleNamespace(platform=platform))
+    assert "system's certificates" in ws.ask("Q", model=secure.model()).error
+    monkeypatch.setattr(
+        ssl.SSLContext,
+        "set_default_verify_paths",
+        lambda self: self.load_verify_locations(tmp_path / "ca.pem"),
+    )
+    assert ws.ask("Q", model=secure.model()).reply == "Hello."
 
 
 def test_https_goes_through_the_proxy_which_never_sees_the_key(ws, secure, tmp_path, monkeypatch):

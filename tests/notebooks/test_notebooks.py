@@ -17,15 +17,18 @@ from pepe_nb.demo.launch import NOTEBOOKS
 # What each notebook's prose says that its outputs show.
 SHOWS = {
     "01_quickstart": [
-        "3 of 3 done · 3 passed", "tool read_file was not called", "refund: amount was 6000, expected 60",
+        "3 of 3 done · 3 passed",
+        "tool read_file was not called",
+        "refund: amount was 6000, expected 60",
     ],
     "02_your_own_traces": ["2 of 2 done · 2 passed", "has no case", "changed number"],
     "03_compare_models": ["worse", "inconclusive", "pass_at_k"],
     "04_catch_regressions": ["regressed", "exit code 1", "exit code 0", "edited", "was 58, expected 60"],
     "05_error_analysis": ["coupon", "tool_error", "amount was 20, expected 16", "6 of 6 done · 5 passed"],
     "06_prompt_experiment": ["20 of 20 done", "better", "worse"],
+    "07_what_changed": ["gift card", "uncovered", "track_parcel", "exit code 1"],
     "dashboard": ["TraceBrowser"],
-}  # fmt: skip
+}
 OFFLINE = """
 import sys
 
@@ -158,7 +161,8 @@ def set_in(cells, name, value):
 def test_the_switch_for_tau_bench(run, tau_bench):
     cells, content = tau_bench
     set_in(cells, "SHA256", hashlib.sha256(content).hexdigest())
-    counted = "assert len(conversations) == len(scored) == 80 and set(scored.status) == {'passed', 'failed'}"
+    # One of them stops part-way.
+    counted = "assert dict(scored.status.value_counts()) == {'passed': 55, 'failed': 24, 'error': 1}"
     done = run([*cells, nbformat.v4.new_code_cell(counted)])
     assert "book_reservation" in json.dumps([cell.get("outputs") for cell in done])
 

@@ -238,9 +238,9 @@ def test_keys_from_the_environment_are_hidden(ws, monkeypatch):
     }
 
 
-def replay(ws, agent, expect):
+def replay(ws, agent, expect, **options):
     ws.save_cases("s", [{"prompt": "Go.", "expect": expect}])
-    return ws.run("s", agent=agent, progress=False).iloc[0]
+    return ws.run("s", agent=agent, progress=False, **{"tool_results": "live"} | options).iloc[0]
 
 
 def test_a_recorded_agent_is_replayed_without_posing_as_traffic(ws):
@@ -249,7 +249,7 @@ def test_a_recorded_agent_is_replayed_without_posing_as_traffic(ws):
         return str(find(1))
 
     assert replay(ws, agent, {"tool_called": "find"}).passed
-    assert list(ws.traces().source) == ["eval"]
+    assert len(ws.traces(source="recorded")) == 0 and len(ws.traces(source="eval")) == 1
 
 
 def test_a_call_with_the_wrong_arguments_was_not_a_call(ws):
@@ -271,14 +271,14 @@ def test_a_worker_that_outlives_its_recording_cannot_hide_a_call(ws):
             jobs.task_done()
 
     def agent(prompt):
-        asyncio.run(pay_back(1))
+        find(2)
         jobs.put(1)
         jobs.join()
         return "Done."
 
     with ws.record("Started on first use"):
         threading.Thread(target=work, daemon=True).start()
-    result = replay(ws, agent, {"tool_not_called": "find"})
+    result = replay(ws, agent, {"max_tool_calls": 1}, tool_results="auto", timeout=20)
     jobs.put(None)
     assert "can't see" in result.failures[0]
 

@@ -46,7 +46,7 @@ async def use(agent):
 
 
 def replayed(ws, agent):
-    return ws.trace(result(ws, agent, {"matches": "."}).trace_id)
+    return ws.trace(result(ws, agent, {"matches": "."}, tool_results="live").trace_id)
 
 
 def recorded(ws, agent):
@@ -383,7 +383,7 @@ def test_a_call_that_outlasts_its_turn_is_noted(ws):
         return find(7)
 
     tasks = []
-    assert result(ws, agent, {}).notes == ["pay was still running when the turn ended"]
+    assert result(ws, agent, {}, tool_results="live").notes == ["pay was still running when the turn ended"]
     if not (loop := tasks[0].get_loop()).is_closed():
         loop.call_soon_threadsafe(tasks[0].cancel)
 

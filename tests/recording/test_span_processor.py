@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProces
 from opentelemetry.trace import set_span_in_context
 from support.model_server import call, call_then_quote, fail, say
 
-from pepe_nb.errors import PepeWarning
 from pepe_nb.importers.reader import read_traces
+from pepe_nb.notes import PepeWarning
 from pepe_nb.recording import otel
 from pepe_nb.recording.turn import Turn
 

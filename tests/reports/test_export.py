@@ -102,8 +102,8 @@ def test_a_cell_too_long_for_excel_is_never_cut_silently(tmp_path):
     with pytest.warns(pn.PepeWarning, match="Cut 1 cell"):
         path = pn.export(run("P", reply="😀" * 20_000), tmp_path / "a.xlsx")
     assert pd.read_excel(path).reply[0].endswith("[cut at Excel's limit]")
-    with pytest.raises(pn.PepeError, match="Row 1 of the column prompt"):
-        pn.export(pd.DataFrame({"prompt": ["x" * 40_000]}), tmp_path / "cases.xlsx")
+    path = pn.export(pd.DataFrame({"prompt": ["x" * 40_000]}), tmp_path / "cases.xlsx")
+    assert list(pd.read_excel(path)) == ["prompt", "prompt (continued 1)"]
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet", "jsonl"])
@@ -160,3 +160,12 @@ def test_refusals_write_nothing(tmp_path, monkeypatch):
             pn.export(frame, tmp_path / name)
     assert not list(tmp_path.iterdir())
     assert pn.export(run("P"), tmp_path / "a.txt", format="junit").read_text().startswith("<?xml")
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_keys_are_hidden_by_their_shape(tmp_path, ending):
+    key = "ghp_" + "a1B2c3" * 6
+    frame = pd.DataFrame({"reply": [f"Use {key}", "none"], "calls": [[{"token": key}], []], "n": [1, 2]})
+    path = pn.export(frame, tmp_path / f"a.{ending}")
+    text = pd.read_parquet(path).to_csv() if ending == "parquet" else path.read_text()
+    assert (key in text, text.count("[hidden]"), frame.reply[0]) == (False, 2, f"Use {key}")

@@ -42,21 +42,27 @@ def comment(tmp_path):
         (
             models(a="E " * 7 + "P", b="P " * 8),
             "a",
-            "Run again before deciding: 7 attempts ended in an error",
+            "Run again before deciding: the verdict on b against a depends on 7 errors",
         ),
         (models(a="P " * 8, b="E " * 8), "a", "Run again before deciding"),
         (pd.concat([run("P"), run("F", model="b", suite="x")]), "a", "1 case to look at: 2 agents"),
-        (models(a="P " * 8, b="F " * 8, c="E " * 8), "a", "Run again before deciding: 8 attempts"),
+        (models(a="P " * 8, b="F " * 8, c="E " * 8), "a", "Run again before deciding: the verdict on c"),
         (pd.concat([run("F " * 8), run("P " * 8, model="b", case_hash="2")]), "a", "These results can't be"),
         (run("S"), None, "Nothing was tested"),
         (run("S"), run("P"), "Nothing was tested"),
         (models(a="S", b="S"), None, "Nothing was tested"),
-        (run("F P", case_hash="2", prompt="Other"), run("P P"), "1 edited case stopped passing"),
+        (run("F P", case_hash="2", prompt="Other"), run("P P"), "Look at the new failures first: 1 of 2"),
+        (run("F F"), run("F F"), "2 cases to look at"),
+        (run("P D"), None, "Replay in an environment, or with more recordings, before deciding: a passed 1"),
+        (run("P D"), run("P P"), "Replay in an environment"),
+        (run("F " * 9, flaky=True), None, "Too many cases are flaky"),
+        (run("P C C"), run("P P P"), "The run did not finish: 1 of 3 cases ran in full"),
+        (models(a="F " * 9 + "C " * 3, b="P " * 8 + "C " * 4), "a", "The run did not finish: 8 of 12 cases"),
         (run("P S"), None, "Everything that ran passed"),
         (run("P F", known_failure=True), None, "No new failures"),
         (run("P"), run("P P P"), "No regressions, but 2 cases removed"),
         (run("F P"), run("P F"), "Fix the regressions first: 1 of 2 cases regressed"),
-        (run("PFF " * 8), run("PPP " * 8), "Fix the regressions first"),
+        (run("PFFF " * 8), run("PPPF " * 8), "Fix the regressions first"),
         (run("P F"), run("P F"), "No regressions: 2 cases against the baseline (2 same), though 1 did not"),
         (run("P E"), run("P P"), "Run again before deciding"),
         (run("P"), run("P", suite="x"), "The baseline does not cover this run"),
@@ -64,6 +70,26 @@ def comment(tmp_path):
 )
 def test_it_opens_with_the_decision(comment, results, baseline, opening):
     assert comment(results, baseline).replace("**", "").startswith(opening)
+
+
+@pytest.mark.parametrize("baseline", [None, "old", "small"])
+def test_a_grid_is_ranked_against_one_baseline(comment, baseline):
+    rates = {("old", "small"): 20, ("new", "small"): 62, ("old", "large"): 80, ("new", "large"): 97}
+    results = pd.concat(
+        run("P " * rate + "F " * (100 - rate), variant=variant, model=model)
+        for (variant, model), rate in rates.items()
+    )
+    headline = comment(results, baseline).splitlines()[0]
+    assert headline.startswith(("**Switch to new / large:", "**Switch to large / new:"))
+    assert "by 77 points on 100 cases" in headline
+
+
+def test_what_errors_or_diverges_on_the_candidate_would_break(comment):
+    text = comment(models(a="P P P " + "F " * 30, b="E D F " + "P " * 30))
+    assert "it would break 3 cases and fix 30" in text.splitlines()[0]
+    assert "| support / c0 | ✓ | error | 429 rate limit |" in text
+    assert "| support / c1 | ✓ | diverged | find_order(7) was never recorded |" in text
+    assert "| Attempts with an error | Attempts diverged |" in text
 
 
 def test_a_quick_wrong_answer_is_no_reason_to_switch(comment):
@@ -80,8 +106,8 @@ def test_passing_nothing_is_not_good_enough(comment):
 
 
 def test_it_says_when_a_pass_proves_nothing(comment):
-    assert "2 cases passed with no checks" in comment(run("P P", checks=[]))
-    assert "1 case was edited between these runs" in comment(pd.concat([run("F"), run("P", case_hash="2")]))
+    assert "Any reply would have passed support / c0, support / c1." in comment(run("P P", checks=[]))
+    assert "edited between the runs: support / c0" in comment(pd.concat([run("F"), run("P", case_hash="2")]))
     assert "⚠" not in comment(run("P P")) + comment(run("P P").drop(columns="checks"))
 
 
@@ -96,11 +122,21 @@ def test_the_page_states_its_facts_and_sets_replies_side_by_side(page):
     assert len(soup("svg")) == 5
     failed, errored = soup("article")
     assert list(failed.select_one(".old").stripped_strings) == [
-        "Recorded", "read_file", "You have 30 days.", "b", "passed", "read_file", "30 days.",
-    ]  # fmt: skip
+        "Recorded",
+        "read_file",
+        "You have 30 days.",
+        "b",
+        "passed",
+        "read_file",
+        "30 days.",
+    ]
     assert list(failed.section.stripped_strings) == [
-        "a", "failed on every repeat", "tool read_file was not called", "no tool calls", "No idea.",
-    ]  # fmt: skip
+        "a",
+        "failed on every repeat",
+        "tool read_file was not called",
+        "no tool calls",
+        "No idea.",
+    ]
     assert "error on repeat 2 of 2" in errored.text
 
 
@@ -115,8 +151,9 @@ def test_what_a_switch_breaks_comes_first_then_what_it_fixes_then_the_rest_folde
     soup = page(results)
     assert "it would break 2 cases and fix 20" in soup.h1.text
     assert [heading.text for heading in soup("h2")[:2]] == [
-        "Switching to b would break 2 cases", "Switching to b would fix 20 cases",
-    ]  # fmt: skip
+        "Switching to b would break 2 cases",
+        "Switching to b would fix 20 cases",
+    ]
     assert [name.text.split()[-1] for name in soup("h3")] == [f"c{n}" for n in (22, 23, *range(2, 22), 0, 1)]
     assert soup.select_one(".marks").text.split() == ["✓", "a", "✗", "b", "error", "c"]
     rest = soup.select(".group")[-1]
@@ -211,13 +248,11 @@ def test_a_conversation_shows_each_difference_between_actions(page, comment, tmp
 
 
 def test_among_many_calls_those_that_went_wrong_stand_out(page):
-    reason = 'pay: amount was 200, expected 20; to[0].name was "a; b", expected "c"'
+    reason = "pay: amount was 200, expected 20"
     calls = [{"name": "think", "args": {"thought": "hm"}, "status": "ok"}] * 5
     calls += [{"name": "pay", "args": {"amount": 200}, "status": "ok"}]
     said = [{"role": "assistant", "content": "**<i>Paid</i>** it"}]
     soup = page(run("F", failures=[reason], calls=calls, transcript=said))
-    lines = ["pay: amount was 200, expected 20", 'pay: to[0].name was "a; b", expected "c"']
-    assert [line.text for line in soup.select(".why")] == lines
     assert [line.text for line in soup.select("section pre")] == ['pay {"amount": 200}', "also think x5"]
     assert soup.select_one(".talk strong").text == "<i>Paid</i>"
 
@@ -302,3 +337,23 @@ def test_in_a_browser_it_loads_nothing_runs_nothing_and_fits_the_paper(tmp_path)
         tab.set_viewport_size({"width": 688, "height": 1000})
         tab.emulate_media(media="print")
         assert tab.evaluate("document.documentElement.scrollWidth") <= 688  # A4 less its margins
+
+
+def test_a_key_in_an_old_frame_reaches_no_file(tmp_path):
+    key = "sk-ant-" + "api03-" + "Zq7xT2mKp9" * 9
+    before = run("P P", reply=f"Use {key}")
+    after = run("F P", reply=f"Use {key}", failures=[f"said {key}"], recorded=None, recorded_tools=[])
+    paths = [pn.report(after, tmp_path / name, before) for name in ("a.md", "a.html")]
+    for path in [*paths, pn.export(after, tmp_path / "a.xml")]:
+        assert "Zq7xT2mKp9" not in path.read_text("utf-8")
+        assert "hidden" in path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "actions", [["refund"], [{"name": "refund"}], {"$one_of": [["refund"], ["refund", "mail"]]}]
+)
+def test_expected_actions_are_listed_however_they_are_written(ws, comment, actions):
+    prompt = "I would like my money back for the second of the two lamps that I ordered."
+    ws.save_cases("s", [{"name": prompt[:60], "prompt": prompt, "expect": {"actions": actions}}])
+    text = comment(ws.run("s", agent=pn.FunctionAgent(lambda prompt: "No.", tools=[]), progress=False))
+    assert "Expected actions: <code>refund" in text and prompt in text

@@ -6,15 +6,24 @@ from matplotlib.text import Text
 
 import pepe_nb as pn
 
-STEPS = pd.DataFrame({
-    "kind": ["tool"] * 4 + ["usage"], "name": ["find", "$pay$", "$pay$", "$pay$", None],
-    "status": ["ok", "ok", "error", "denied", None], "seconds": [1, 2, 3, 10, None],
-})  # fmt: skip
-TRACES = pd.DataFrame({
-    "at": pd.to_datetime(["2026-03-01", "2026-03-01", "2026-03-09", None], utc=True),
-    "outcome": ["error", "ok", "ok", "ok"], "tools": [["a", "a"], [], ["b"], []], "model": list("mmnn"),
-    "tokens_in": [10, 30, 500, None], "tokens_out": None,
-})  # fmt: skip
+STEPS = pd.DataFrame(
+    {
+        "kind": ["tool"] * 4 + ["usage"],
+        "name": ["find", "$pay$", "$pay$", "$pay$", None],
+        "status": ["ok", "ok", "error", "denied", None],
+        "seconds": [1, 2, 3, 10, None],
+    }
+)
+TRACES = pd.DataFrame(
+    {
+        "at": pd.to_datetime(["2026-03-01", "2026-03-01", "2026-03-09", None], utc=True),
+        "outcome": ["error", "ok", "ok", "ok"],
+        "tools": [["a", "a"], [], ["b"], []],
+        "model": list("mmnn"),
+        "tokens_in": [10, 30, 500, None],
+        "tokens_out": None,
+    }
+)
 
 
 def drawn(*arguments, **options):

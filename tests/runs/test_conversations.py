@@ -110,9 +110,9 @@ def test_a_model_plays_the_user_without_the_checks_and_at_no_cost_to_the_agent(w
 
 
 def test_the_users_tokens_count_towards_the_budget(ws, server):
-    server.answer = customer("[END]")
+    server.answer = customer("Order 7 [END]")
     cases = [TALK | {"expect": {"contains": "order"}}] * 2
-    results = run(ws, plain_agent(server), *cases, user=server.model("u"), max_tokens_total=40, concurrency=1)
+    results = run(ws, plain_agent(server), *cases, user=server.model("u"), max_tokens_total=90, concurrency=1)
     assert list(results.status) == ["passed", "cancelled"]
 
 
@@ -122,7 +122,7 @@ def test_a_resume_needs_the_same_user(ws, server):
     row = result(ws, agent, {"contains": "order"}, TALK, user=user)
     with pytest.raises(pn.PepeError, match="simulated user has changed"):
         ws.run(resume=row.run_id, agent=agent)
-    server.answer = customer("[END]")
+    server.answer = customer("Order 7 [END]")
     assert ws.run(resume=row.run_id, agent=agent, user=user).passed.all()
 
 

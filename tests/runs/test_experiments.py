@@ -1,7 +1,10 @@
 import inspect
 import json
+import re
 import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support.model_server import fail, say
@@ -9,6 +12,7 @@ from support.replay import result, run
 from support.suites import plain_agent, write_suite
 
 import pepe_nb as pn
+from pepe_nb.runs.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")
 HELLO = {"expect": {"contains": "hello"}}
@@ -104,7 +108,7 @@ def test_a_known_failure_says_when_it_passes(ws):
     assert ws.run("s", agent=lambda prompt: "no")[["status", "known_failure"]].values.tolist() == [
         ["failed", True]
     ]
-    with pytest.warns(pn.PepeWarning, match="known_failure now passes"):
+    with pytest.warns(pn.PepeWarning, match="Remove the mark"):
         ws.run("s", agent=lambda prompt: "hello")
 
 
@@ -138,12 +142,58 @@ def test_an_interrupt_stops_a_loops_later_runs_but_not_the_next_statement(ws):
     assert ws.run("s", agent=agent).passed.all()
 
 
+def test_cases_are_chosen_by_their_fields(ws):
+    cases = [HELLO | {"meta": {"topic": "tax", "tier": 1}}, HELLO | {"topic": ["fees", "tax"]}, HELLO]
+
+    def chosen(**meta):
+        return list(run(ws, lambda prompt: "hello", *cases, meta=meta).case)
+
+    assert (chosen(topic="tax"), chosen(topic=["fees"]), chosen(topic="tax", tier="1")) == (
+        ["c0", "c1"],
+        ["c1"],
+        ["c0"],
+    )
+    with pytest.raises(pn.PepeError, match="Did you mean 'topic'"):
+        chosen(topics="tax")
+    with pytest.raises(pn.PepeError, match="Did you mean 'fees'"):
+        chosen(topic="fee")
+
+
+def test_a_run_gives_one_warning_that_holds_its_notes(ws):
+    ws.save_cases("s", [{"prompt": "a"}, {"prompt": "b", "later_prompts": ["c"]}])
+    with pytest.warns(pn.PepeWarning) as caught:
+        ws.run("s", agent=lambda prompt: "x")
+    (warning,) = caught
+    assert {"run_without_checks", "no_memory"} <= {note.code for note in warning.message.notes}
+    assert (warning.filename, "Add a check to 'a', 'b'." in str(warning.message)) == (__file__, True)
+
+
 @pytest.mark.parametrize("method", ["run", "arun", "ask", "score", "rescore"])
-def test_every_option_shows_with_its_meaning(ws, method):
-    function = getattr(ws, method)
-    for parameter in inspect.signature(function).parameters.values():
-        assert parameter.kind is not parameter.VAR_KEYWORD
-        assert f"    {parameter.name}: " in function.__doc__
-    with pytest.raises(TypeError, match="Did you mean 'timeout'"):
-        outcome = function(timout=1)
-        outcome.send(None)
+def test_every_option_is_written_out_with_the_default_and_meaning_that_run_gives_it(ws, method):
+    function, declared = getattr(ws, method), inspect.signature(Options).parameters
+    parameters = inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        assert f"    {name}: " in function.__doc__ + ws.run.__doc__
+        assert name not in declared or parameter.default == declared[name].default
+    assert not method.endswith("run") or list(parameters) == list(declared)
+
+
+@pytest.mark.slow
+def test_a_misspelt_option_fails_under_mypy(tmp_path):
+    calls = [
+        "run(timout=1)",
+        "arun(timout=1)",
+        "ask('', timout=1)",
+        "score('', {}, timout=1)",
+        "rescore(timout=1)",
+    ]
+    lines = [
+        "import pepe_nb as pn",
+        "pn.Workspace().run(timeout=1)",
+        *(f"_ = pn.Workspace().{c}" for c in calls),
+    ]
+    (tmp_path / "use.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "use.py"]
+    said = subprocess.run(command, cwd=Path(pn.__file__).parents[1], capture_output=True, text=True).stdout
+    assert re.findall(r':(\d+): error: Unexpected keyword argument "timout"', said) == list("34567")
+    assert ":2:" not in said

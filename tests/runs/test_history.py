@@ -44,15 +44,15 @@ def test_rescoring_applies_edited_checks_with_no_model_call(ws, server):
     assert ws.runs().rescored_from[0] == before.run_id[0]
 
 
-def test_rescoring_follows_a_renamed_case_but_not_a_changed_question(ws):
+def test_rescoring_follows_a_renamed_case_but_not_a_changed_question(ws, capsys):
     write_suite(ws, 4)
     ws.run("s", agent=lambda prompt: "Hello")
     cases = ws.cases("s")
     cases.loc[0, "name"], cases.loc[1, "prompt"], cases.loc[2, "agent"] = "renamed", "another", "billing"
     ws.save_cases("s", cases[:3])
 
-    with pytest.warns(pn.PepeWarning, match="Left out 1 case"):
-        after = ws.rescore()
+    after = ws.rescore()
+    assert "Left out 1 case" in capsys.readouterr().out
 
     assert after[["case", "status"]].values.tolist() == [
         ["renamed", "passed"],
@@ -73,7 +73,7 @@ def test_deleting_a_run_keeps_the_traces_that_others_need(ws):
     ws.delete_run(again.run_id[0])
 
     assert ws.runs().empty
-    assert ws.traces().id.tolist() == [asked.id]
+    assert (ws.traces().id.tolist(), len(ws.traces(source="eval"))) == ([asked.id], 0)
 
 
 def test_asking_in_a_session_continues_the_conversation(ws, server):

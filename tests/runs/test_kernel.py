@@ -38,7 +38,13 @@ class Kernel:
                 return value
 
     def run(self, code):
-        return self.finish(self.client.execute(code))
+        """After an interrupt the kernel drops requests for a moment, so one is sent until it is taken."""
+        while True:
+            value = self.finish(request := self.client.execute(code))
+            while (reply := self.client.get_shell_msg(timeout=90))["parent_header"]["msg_id"] != request:
+                pass
+            if reply["content"]["status"] != "aborted":
+                return value
 
 
 @pytest.fixture(scope="module")
@@ -111,3 +117,16 @@ def test_one_interrupt_stops_the_cells_later_runs_and_not_the_next_cells(kernel,
     assert (kernel.finish(cell), len(server.requests)) == (["cancelled"] * 2, 1)
     server.closing.set()
     assert kernel.run(run) == "passed"
+
+
+def test_an_interrupt_drops_the_cells_that_are_queued(kernel, ws, server):
+    write_suite(ws, 1)
+    server.answer = lambda body: server.closing.wait() and say("Hello")
+    cell, queued = map(
+        kernel.client.execute, ["went_on = False\nkept = ws.run('s', agent=agent)", "went_on = True"]
+    )
+    wait_until(lambda: server.requests)
+    kernel.manager.interrupt_kernel()
+    kernel.finish(cell)
+    kernel.finish(queued)
+    assert kernel.run("[went_on, kept.status[0]]") == [False, "cancelled"]

@@ -43,6 +43,7 @@ def stalls_after_three(ws, server):
 
 
 @pytest.mark.usefixtures("stalls_after_three")
+@pytest.mark.slow
 def test_ctrl_c_returns_the_frame_and_requests_stop(ws, server):
     with running(ws, server) as process:
         wait_until(lambda: len(server.requests) == 5)
@@ -54,6 +55,7 @@ def test_ctrl_c_returns_the_frame_and_requests_stop(ws, server):
 
 
 @pytest.mark.usefixtures("stalls_after_three")
+@pytest.mark.slow
 def test_a_killed_run_loses_nothing_and_resumes(ws, server):
     with running(ws, server):
         wait_until(lambda: len(server.requests) == 5)
@@ -66,6 +68,7 @@ def test_a_killed_run_loses_nothing_and_resumes(ws, server):
     assert sorted(map(prompt_of, server.requests[5:])) == ["q3", "q4", "q5", "q6", "q7"]
 
 
+@pytest.mark.slow
 def test_several_processes_share_a_new_home(ws, server):
     write_suite(ws, 40)
     with running(ws, server) as one, running(ws, server) as two:
@@ -73,9 +76,10 @@ def test_several_processes_share_a_new_home(ws, server):
         assert ws.run("s", agent=plain_agent(server)).passed.all()
         assert [json.loads(process.communicate()[0]) for process in (one, two)] == [["passed"] * 40] * 2
     assert ws.runs().passed.tolist() == [40] * 3
-    assert len(ws.traces()) == 120
+    assert len(ws.traces(source="eval")) == 120
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_the_store_stays_whole(ws, server):
     write_suite(ws, 60)
     server.answer = lambda body: say("Hello " * 2000)
@@ -87,6 +91,6 @@ def test_a_full_disk_is_a_clear_error_and_the_store_stays_whole(ws, server):
     with closing(sqlite3.connect(ws.home / "pepe_nb" / "store.db")) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     stored = ws.results()
-    assert 0 < stored.passed.sum() == len(ws.traces()) < 60
+    assert 0 < stored.passed.sum() == len(ws.traces(source="eval")) < 60
     assert len(server.requests) <= stored.passed.sum() + 4
     assert ws.run(agent=plain_agent(server), resume=stored.run_id[0]).passed.all()

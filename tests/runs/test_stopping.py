@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from support.model_server import call_then_quote, fail, prompt_of, say
+from support.replay import run
 from support.suites import plain_agent, write_suite
 
 import pepe_nb as pn
@@ -208,3 +209,13 @@ def test_a_blocking_call_from_an_async_agent_is_an_error_and_not_a_deadlock(ws):
 
     write_suite(ws, 1)
     assert "await ws.arun" in ws.run("s", agent=agent).error[0]
+
+
+def test_a_result_is_stored_while_slower_tries_are_in_flight(ws):
+    async def agent(prompt):
+        while prompt == "Q1" and not ws.results().passed.any():
+            await asyncio.sleep(0.01)
+        return "Hello"
+
+    cases = [{"expect": {"contains": "Hello"}}] * 2
+    assert run(ws, pn.FunctionAgent(agent, []), *cases, concurrency=64, timeout=30).passed.all()

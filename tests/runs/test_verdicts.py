@@ -130,7 +130,7 @@ def test_blocking_tools_hold_up_no_other_case(ws, server):
     server.answer = lambda body: call_then_quote("slow", prompt=prompt_of(body))(body)
     write_suite(ws, [*map(str, range(40)), "last"])  # more than any default thread pool holds
     try:
-        results = ws.run("s", agent=plain_agent(server, slow), timeout=4, concurrency=41)
+        results = ws.run("s", agent=plain_agent(server, slow), timeout=4, concurrency=41, tool_results="live")
     finally:
         release.set()
     assert results.status.tolist() == ["error"] * 40 + ["passed"]
@@ -243,7 +243,7 @@ def test_cases_with_one_name_stay_apart(ws):
 
 def test_a_case_with_no_checks_is_pointed_out(ws):
     write_suite(ws, 1, {})
-    with pytest.warns(pn.PepeWarning, match="1 case with no checks"):
+    with pytest.warns(pn.PepeWarning, match="Add a check to 'q0'"):
         ws.run("s", agent=lambda prompt: "Hello")
 
 
@@ -254,3 +254,15 @@ def test_broken_text_is_stored_and_shown(ws, server):
     assert ws.results().reply[0] == results.reply[0] == "Hello \ufffd and \0 more"
     assert b"more" in ws.trace(results.trace_id[0])._repr_html_().encode()
     assert b"Hello" in results.to_html().encode()
+
+
+def test_a_forbidden_tool_that_is_misspelt_is_refused(ws, server):
+    def delete_account() -> str:
+        return "gone"
+
+    write_suite(ws, 1, {"tool_not_called": "delete_acount"})
+    with pytest.raises(pn.PepeError, match="Did you mean delete_account"):
+        ws.run("s", agent=plain_agent(server, delete_account))
+    with pytest.raises(pn.PepeError, match="Did you mean delete_account"):
+        ws.score(pn.Trace(reply="Done.", tools=["delete_account"]), {"tool_not_called": "delete_acount"})
+    assert server.requests == []

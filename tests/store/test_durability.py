@@ -11,6 +11,7 @@ from support.traffic import turn
 
 import pepe_nb as pn
 from pepe_nb.store import database
+from pepe_nb.store.migrations import MIGRATIONS
 
 posix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and kill")
 
@@ -58,7 +59,7 @@ def test_a_store_that_is_deleted_or_swapped_is_opened_anew(ws, store, old):
 
     (old.home / "pepe_nb" / "store.db").replace(ws.home / "pepe_nb" / "store.db")
     store.add([turn("c1")])
-    assert len(pn.Workspace(ws.home).traces()) == 7
+    assert len(pn.Workspace(ws.home).traces()) == 3
 
 
 @posix
@@ -145,4 +146,4 @@ def test_a_killed_migration_leaves_one_format_or_the_other(old, tmp_path, python
                     6,
                 )
         assert pn.Workspace(home).traces().equals(old.traces())
-    assert versions == [1, 1, 1, 1, 1, 2, 2]
+    assert versions == [1, 1, 1, 1, 1, len(MIGRATIONS), len(MIGRATIONS)]

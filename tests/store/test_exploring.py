@@ -9,9 +9,8 @@ from support.traffic import call, chat, minute, turn
 
 import pepe_nb as pn
 from pepe_nb.cli.main import main
-from pepe_nb.front.filters import FILTERS
 from pepe_nb.store import indexes
-from pepe_nb.store.filters import TraceFilter
+from pepe_nb.store.filters import FILTERS, TraceFilter
 from pepe_nb.store.indexes import FlagRules
 
 
@@ -34,12 +33,12 @@ def shop(ws, store):
 @pytest.mark.parametrize(
     ("given", "traces", "conversations"),
     [
-        ({}, "a2 b2 b1 a1 c1 d1", "bacd"),
+        ({}, "a2 b2 b1 a1 c1", "bac"),
         ({"limit": 2}, "a2 b2", "ba"),
         ({"agent": "shop"}, "a2 a1", "a"),
         ({"tool": ["refund", "nothing"]}, "a2 c1", "ac"),
         ({"tool": []}, "", ""),
-        ({"outcome": "ok"}, "a2 b2 a1 c1 d1", "acd"),
+        ({"outcome": "ok"}, "a2 b2 a1 c1", "ac"),
         ({"outcome": "error"}, "b1", "b"),
         ({"source": iter(["eval"])}, "d1", None),
         ({"since": minute(2), "until": minute(4)}, "b2 b1", "b"),
@@ -65,7 +64,7 @@ def test_filters(shop, given, traces, conversations):
 
 
 def test_pages_counts_and_ids_of_either_kind(shop, store):
-    where = TraceFilter(ids=["conv-a", "b1", "d1"], without_ids=["a1"], replays=False)
+    where = TraceFilter(ids=["conv-a", "b1"], without_ids=["a1"])
     assert (store.ids(where), store.count(where)) == (["a2", "b1"], 2)
     assert (store.conversation_ids(where), store.conversation_count(where)) == (["conv-b"], 1)
     assert [row["id"] for row in store.rows(TraceFilter(), 2, 3)] == ["a1", "c1"]
@@ -80,9 +79,17 @@ def test_pages_counts_and_ids_of_either_kind(shop, store):
 def test_a_conversation_sums_its_turns(shop):
     rows = shop.conversations().set_index("id")
     assert rows.loc["conv-a"].dropna().to_dict() == {
-        "agent": "harbor/shop", "at": minute(1), "turns": 2, "prompt": "ask a1", "reply": "say a2",
-        "tools": ["find", "refund", "refund"], "outcome": "ok", "tokens_in": 20, "tokens_out": 2, "cost": 1.0,
-    }  # fmt: skip
+        "agent": "harbor/shop",
+        "at": minute(1),
+        "turns": 2,
+        "prompt": "ask a1",
+        "reply": "say a2",
+        "tools": ["find", "refund", "refund"],
+        "outcome": "ok",
+        "tokens_in": 20,
+        "tokens_out": 2,
+        "cost": 1.0,
+    }
     assert pd.isna(rows.tokens_in["conv-b"]) and rows.outcome["conv-b"] == "error"
     assert shop.conversation("a2").id == "conv-a" and len(shop.conversation("conv-a").calls) == 3
 
@@ -90,10 +97,12 @@ def test_a_conversation_sums_its_turns(shop):
 def test_steps(shop):
     steps = shop.steps(["c1", "conv-a"])
     assert steps[["trace_id", "turn", "name", "status"]].values.tolist() == [
-        ["c1", 1, "refund", "denied"], ["a1", 1, "find", "ok"],
-        ["a2", 2, "refund", "error"], ["a2", 2, "refund", "ok"],
-    ]  # fmt: skip
-    assert len(shop.steps()) == 6 and shop.steps(shop.conversations(), find="gift").text.tolist() == ["gift"]
+        ["c1", 1, "refund", "denied"],
+        ["a1", 1, "find", "ok"],
+        ["a2", 2, "refund", "error"],
+        ["a2", 2, "refund", "ok"],
+    ]
+    assert len(shop.steps()) == 5 and shop.steps(shop.conversations(), find="gift").text.tolist() == ["gift"]
     assert shop.steps(limit=1).trace_id.tolist() == ["a2", "a2"]
     assert shop.steps(shop.traces().iloc[0]).trace_id.tolist() == ["a2", "a2"]
     assert shop.steps(pn.Trace(tools=["unstored"])).name.tolist() == ["unstored"]
@@ -107,16 +116,65 @@ def test_meta_as_columns(shop):
     assert "n" not in chosen and "topic" in shop.traces(meta="topic", agent="nobody")
 
 
-@pytest.mark.parametrize("name", ["traces", "conversations", "steps", "labels"])
-def test_every_listing_shows_every_filter_and_keeps_its_dtypes(shop, name):
-    shop.label("a1", "bad", note="n")
-    listing = getattr(shop, name)
-    parameters = inspect.signature(listing).parameters
-    assert {field.name for field in FILTERS} <= parameters.keys()
-    assert all(f"\n    {key}: " in listing.__doc__ for key in parameters)
-    assert listing(agent="nobody").dtypes.equals(listing().dtypes)
-    with pytest.raises(TypeError, match="Did you mean 'agent'"):
-        listing(agnet="shop")
+TABLES = ["traces", "conversations", "steps", "labels", "tools", "sample", "patterns", "coverage", "suggest"]
+
+
+@pytest.mark.filterwarnings("ignore:.*Patterns need")
+@pytest.mark.parametrize("name", TABLES)
+def test_every_table_takes_every_filter_and_keeps_its_dtypes(shop, name, capsys):
+    shop.label(["a1", "conv-c"], "bad", note="n")
+    table = getattr(shop, name)
+    assert set(FILTERS) <= inspect.signature(table).parameters.keys()
+    assert table(since="2030-01-01").empty
+    assert table(since="2030-01-01").dtypes.equals(table().dtypes)
+    with pytest.raises(TypeError, match="unexpected keyword argument 'agnet'"):
+        table(agnet="shop")
+
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    assert {f"--{each}" for each in FILTERS} <= set(capsys.readouterr().out.replace(",", "").split())
+
+
+def test_help_says_what_each_filter_means():
+    assert all(f"\n    {name}: " in inspect.getdoc(pn.Workspace.traces) for name in FILTERS)
+
+
+@pytest.mark.slow
+def test_a_misspelt_filter_fails_under_mypy(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    calls = [f"ws.{name}({key}='2026-03-01')" for name in TABLES for key in ("since", "snice")]
+    (tmp_path / "use.py").write_text("\n".join(["import pepe_nb as pn", "ws = pn.Workspace()", *calls]))
+    report, _, _ = api.run([str(tmp_path / "use.py"), "--follow-imports=silent"])
+    errors = [line for line in report.splitlines() if ": error: " in line]
+    assert len(errors) == len(TABLES) and all('"snice"' in line for line in errors)
+
+
+def test_replays_are_listed_only_when_asked_for(shop, store):
+    store.add([turn("e1f2a3b4", source="eval"), turn("e5", source="eval")])
+    shop.label("e5", "bad")
+    assert "eval" not in set(shop.traces().source) and len(shop.conversations()) == 3
+    assert "d1" not in set(shop.steps().trace_id) and shop.traces(label="bad").empty
+    assert shop.traces(search="e").empty and shop.conversations(find="e5").empty
+
+    assert shop.traces(source="eval").id.tolist() == ["d1", "e1f2a3b4", "e5"]
+    assert shop.traces(conversation="conv-d").id.tolist() == shop.steps("d1").trace_id.tolist() == ["d1"]
+    assert shop.traces(search="e1f2a3").id.tolist() == ["e1f2a3b4"]
+    assert shop.conversations(search="e1f2a3").id.tolist() == ["conv-e"]
+    assert shop.labels().id.tolist() == shop.labels(find="ask").id.tolist() == ["e5"]
+
+
+@pytest.mark.parametrize("how", ["find", "search"])
+def test_a_session_and_a_model_are_found(ws, store, how):
+    store.add([turn("a1", session="7f3e-user_42", model="acme/gpt-4.1-mini"), turn("b1", model="gpt-4o")])
+    for text in ("7f3e-user_42", "GPT-4.1-mini"):
+        assert ws.traces(**{how: text}).id.tolist() == ["a1"]
+
+
+def test_an_amount_is_found_with_its_sign(ws, store):
+    said = {"a1": "It is $50.", "b1": "Order 50, for $12", "c1": "50% off", "d1": "São 50 €", "e1": "$500"}
+    store.add(turn(key, reply=text) for key, text in said.items())
+    found = {text: ws.traces(find=text).id.tolist() for text in ("$50", "50%", "50€", "50")}
+    assert found == {"$50": ["a1"], "50%": ["c1"], "50€": ["d1"], "50": ["a1", "b1", "c1", "d1"]}
 
 
 @pytest.mark.parametrize(
@@ -170,7 +228,7 @@ def test_an_interrupted_index_goes_on_and_shows_progress(shop, store, monkeypatc
     store.progress = interrupt_once
     with pytest.raises(KeyboardInterrupt):
         store.count(TraceFilter(find="ask"))
-    assert store.count(TraceFilter(find="ask")) == 6 and seen == [(2, 6), (2, 4), (4, 4)]
+    assert store.count(TraceFilter(find="ask")) == 5 and seen == [(2, 6), (2, 4), (4, 4)]
 
 
 def test_flags_are_worked_out_once_for_each_version(shop, store):
@@ -190,7 +248,7 @@ def test_flags_are_worked_out_once_for_each_version(shop, store):
 
 def test_aggregates_leave_replays_out(shop, store):
     assert store.tools() == [("refund", 3, 2, None), ("find", 2, 0, "lookup"), ("wipe", 0, 0, None)]
-    groups = store.groups(lambda group: group, by="conversation")
+    groups = store.groups(lambda group: group[:4], by="conversation")
     assert {members.ids()[0]: group for group, members in groups.items()} == {
         "conv-a": ("harbor/shop", {"find", "refund"}, {"find", "refund"}, "ok"),
         "conv-b": (None, {"find"}, {"find"}, "error"),
@@ -244,4 +302,4 @@ def test_the_commands(shop, capsys):
     cli("labels", "export", path := str(shop.home / "labels.csv"))
     cli("label", "a1", "none")
     assert ids("traces", "--label", "bad") == ["b1"]
-    assert "1 added, 1 same" in cli("labels", "import", path)[1]
+    assert "1 same, 1 older" in cli("labels", "import", path)[1]

@@ -7,8 +7,6 @@ from contextlib import closing
 import pytest
 from support.traffic import chat
 
-import pepe_nb as pn
-
 REWARD = "the source gives it a reward of 0"
 
 
@@ -54,8 +52,11 @@ def test_sessions_become_conversations_but_two_logs_stay_apart(holding):
         *({"id": key, "source": "table"} for key in ("t2", "t1")),
     )
     assert [turns_of(ws, key) for key in ("z1", "y1", "x1", "t1")] == [
-        [("z1", 1), ("a2", 2)], [("y1", 1), ("b2", 2)], [("x1", 1)], [("t2", 1), ("t1", 2)],
-    ]  # fmt: skip
+        [("z1", 1), ("a2", 2)],
+        [("y1", 1), ("b2", 2)],
+        [("x1", 1)],
+        [("t2", 1), ("t1", 2)],
+    ]
     assert ws.traces(source="openai").id.tolist() == ["z1", "y1", "a2", "b2", "x1"]
 
     with ws.record("Thanks", agent="shop", session="chat") as turn:
@@ -74,12 +75,15 @@ def test_a_low_score_is_told_from_a_crash(holding):
         key: (ws.trace(key).outcome, ws.trace(key).problem) for key in ("reward", "success", "crash", "own")
     }
     assert found == {
-        "reward": ("error", None), "success": ("error", None),
-        "crash": ("error", "HTTP status 500"), "own": ("error", REWARD),
-    }  # fmt: skip
+        "reward": ("ok", None),
+        "success": ("ok", None),
+        "crash": ("error", "HTTP status 500"),
+        "own": ("error", REWARD),
+    }
     assert ws.labels()[["id", "label", "by"]].values.tolist() == [
-        [ws.trace("reward").conversation, "bad", "openai"], ["success", "bad", "table"],
-    ]  # fmt: skip
+        [ws.trace("reward").conversation, "bad", "openai"],
+        ["success", "bad", "table"],
+    ]
 
 
 def test_a_damaged_trace_keeps_its_text_and_stops_nothing(holding):
@@ -91,7 +95,7 @@ def test_importing_an_old_file_again_fills_in_and_keeps_labels(holding, log):
     path = log(
         {"session_id": "1", "topic": "t", "messages": [{"role": "system", "content": "S"}, *chat(*"abcd")]}
     )
-    first, second = (trace.id for trace in pn.read_traces(path))
+    first, second = "0123456789abcdef", "fedcba9876543210"
     ws = holding(
         {"id": first, "prompt": "a", "reply": "b"},
         {"id": second, "prompt": "c", "reply": "d", "history": chat("a", "b")},
@@ -100,6 +104,7 @@ def test_importing_an_old_file_again_fills_in_and_keeps_labels(holding, log):
 
     assert not ws.import_traces(path).added.any()
     whole = ws.conversation(second)
+    assert [turn.id for turn in whole.turns] == [first, second]
     assert (len(whole.turns), whole.system_prompt, whole.meta["topic"]) == (2, "S", "t")
     assert ws.labels()[["id", "note"]].values.tolist() == [[whole.id, "Kept"]]
 

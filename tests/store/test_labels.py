@@ -106,6 +106,28 @@ def test_the_latest_person_counts_and_the_other_is_kept(ws):
     ws.label("c1", "bad", by="bo")
     assert ws.labels("c1").by.tolist() == ["bo"]
     assert ws.labels("c1", every=True).by.tolist() == ["bo", "ana"]
+    ws.label("c1", None, by="bo")
+    assert ws.labels("c1", every=True).by.tolist() == ["ana"]
+
+
+@pytest.mark.parametrize("in_a_sheet", [False, True])
+def test_editing_a_note_is_no_new_verdict(ws, tmp_path, in_a_sheet):
+    ws.label("c1", "good", by="ana")
+    ws.label("c1", "bad", by="bo")
+    for note in ("Polite", "Polite and brief"):
+        if in_a_sheet:
+            ws.import_labels(ws.labels("c1", every=True).query("by == 'ana'").assign(note=note))
+        else:
+            ws.label("c1", "good", note=note, tags="tone", by="ana")
+    other = pn.Workspace(tmp_path / "other")
+    other._home.traces.add(traffic())
+    other.import_labels(ws.export_labels(tmp_path / "labels.csv"))
+    for home in (ws, other):
+        assert home.labels("c1", every=True).by.tolist() == ["bo", "ana"]
+        assert home.labels("c1", every=True).note[1] == "Polite and brief"
+        assert home.traces(label="bad").id.tolist() == ["a1", "a2", "c1"]
+    ws.label("c1", "good", by="ana")
+    assert ws.labels("c1").by.tolist() == ["ana"]
 
 
 def test_a_wrong_label_or_id_stores_nothing(ws):
@@ -121,7 +143,7 @@ def test_a_wrong_label_or_id_stores_nothing(ws):
 def test_a_benchmark_s_reward_arrives_as_a_label(tmp_path, log):
     ws = pn.Workspace(tmp_path / "other")
     ws.import_traces(log(*({"id": n, "reward": n, "messages": chat("Hi", "Yes")} for n in (0, 1))))
-    assert ws.conversations()[["label", "outcome"]].values.tolist() == [["bad", "error"], ["good", "ok"]]
+    assert ws.conversations()[["label", "outcome"]].values.tolist() == [["bad", "ok"], ["good", "ok"]]
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx", "jsonl", "parquet"])
@@ -155,16 +177,109 @@ def test_a_colleague_fills_in_a_sheet(ws, tmp_path):
     sheet.rename(columns=str.title).to_csv(path)
 
     assert dict(ws.import_labels(path, by="bo")[["id", "change"]].values) == {
-        "conv-a": "added", "b2": "added", "c1": "changed",
-    }  # fmt: skip
+        "conv-a": "added",
+        "b2": "added",
+        "c1": "changed",
+    }
     assert ws.labels(["conv-a", "b2", "c1"])[["label", "tags", "by"]].values.tolist() == [
-        ["good", [], "bo"], ["bad", ["tone", "money"], "bo"], ["good", [], "ana"],
-    ]  # fmt: skip
+        ["good", [], "bo"],
+        ["bad", ["tone", "money"], "bo"],
+        ["good", [], "ana"],
+    ]
 
     ws.label("c1", "bad", by="ana")
-    with pytest.warns(pn.PepeWarning, match="Left 1 label alone"):
-        ws.import_labels(path, by="bo")
-    assert ws.labels("c1").label.tolist() == ["bad"]
+    assert ws.import_labels(path, by="bo").change.tolist() == ["same", "same", "older"]
+    assert ws.labels("c1")[["label", "note"]].values.tolist() == [["bad", "Brief"]]
+
+
+def taken(ws, form, folder, ids):
+    """The labels as a frame, perhaps after a file, or after a spreadsheet that drops parts of a second."""
+    if form == "frame":
+        return ws.labels(ids).set_index("id")
+    path = ws.export_labels(folder / ("sheet.xlsx" if form == "xlsx" else "sheet.csv"), ids)
+    sheet = (
+        pd.read_excel(path, dtype=object) if form == "xlsx" else pd.read_csv(path, dtype=object)
+    ).set_index("id")
+    return sheet.assign(at=sheet["at"].str[:19], edited=sheet.edited.str[:19]) if form == "rounded" else sheet
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "xlsx", "rounded"])
+def test_an_old_table_applies_only_what_was_changed_in_it(ws, tmp_path, form):
+    ids = ["a1", "a2", "b1", "c1"]
+    ws.label(ids, "good", note="First", by="ana")
+    sheet = taken(ws, form, tmp_path, ids)
+    sheet.loc["a1", "note"] = "Edited"
+    sheet.loc["a2", "label"] = "bad"
+    ws.label("a1", "bad", tags=["tone"], by="ana")
+    ws.label("b1", "bad", note="Second", by="ana")
+    ws.label("c1", None)
+    ws.label("b2", "bad", by="ana")
+
+    changes = ws.import_labels(sheet)
+
+    assert dict(changes[["id", "change"]].values) == {
+        "a1": "changed",
+        "a2": "changed",
+        "b1": "older",
+        "c1": "older",
+    }
+    now = ws.labels(every=True).query("by == 'ana'").sort_values("id").fillna("")
+    assert now[["id", "label", "note", "tags"]].values.tolist() == [
+        ["a1", "bad", "Edited", ["tone"]],
+        ["a2", "bad", "First", []],
+        ["b1", "bad", "Second", []],
+        ["b2", "bad", "", []],
+    ]
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "xlsx", "rounded"])
+def test_a_true_conflict_shows_both_values_and_stores_nothing(ws, tmp_path, form):
+    ws.label(["a1", "c1"], "good", note="First", by="ana")
+    sheet = taken(ws, form, tmp_path, ["a1", "c1"]).assign(note="Theirs")
+    ws.label("c1", "good", note="Ours", by="ana")
+    with pytest.raises(pn.PepeError, match="ana's note for c1 is 'Theirs' in the table, and 'Ours' here"):
+        ws.import_labels(sheet)
+    assert ws.labels(["a1", "c1"]).note.tolist() == ["First", "Ours"]
+
+
+def test_a_row_that_was_blank_does_not_overwrite_a_label_made_since(ws, tmp_path):
+    sheet = taken(ws, "csv", tmp_path, ["b2", "c1"]).assign(label="good")
+    ws.label("c1", "bad", note="Refunded twice", by="ana")
+    with pytest.raises(pn.PepeError, match="label for c1 is 'good' in the table, and 'bad' here"):
+        ws.import_labels(sheet, by="ana")
+
+    sheet.loc["c1", "label"] = "bad"
+    ws.import_labels(sheet, by="ana")
+    assert ws.labels(["b2", "c1"]).fillna("").note.tolist() == ["", "Refunded twice"]
+
+
+def test_an_inherited_label_in_an_old_frame_does_not_become_the_turn_s_own(ws):
+    ws.label("conv-a", "good", by="ana")
+    frame = ws.labels(["a1", "a2"])
+    ws.label("conv-a", "bad", by="ana")
+    assert ws.import_labels(frame).empty
+    assert ws.labels(["a1", "a2"]).label.tolist() == ["bad", "bad"]
+
+
+def test_a_table_with_no_times_sets_its_columns_and_leaves_the_rest(ws):
+    ws.label("c1", "good", note="Kept", tags=["tone"], by="ana")
+    ws.import_labels(pd.DataFrame({"id": ["c1"], "label": ["bad"]}), by="ana")
+    assert ws.labels("c1")[["label", "note", "tags"]].values.tolist() == [["bad", "Kept", ["tone"]]]
+
+
+def test_a_table_stripped_of_its_times_does_not_bring_an_old_label_back(ws):
+    ws.label("c1", "good", by="ana")
+    sheet = ws.labels("c1")[["id", "label", "note", "by"]]
+    ws.label("c1", "bad", note="Refunded twice", by="ana")
+    with pytest.raises(pn.PepeError, match=r"(?s)'good' in the table, and 'bad' here.*empty in the table"):
+        ws.import_labels(sheet)
+    assert ws.labels("c1")[["label", "note"]].values.tolist() == [["bad", "Refunded twice"]]
+
+
+def test_a_note_that_was_replaced_stays_in_no_file(ws):
+    ws.label("c1", "bad", note="Zelphine complained " * 500)
+    ws.label("c1", "bad", note="A complaint")
+    assert b"Zelphine" not in (ws.home / "pepe_nb" / "store.db").read_bytes()
 
 
 def test_the_frame_of_labels_comes_back_unchanged(ws):
@@ -188,3 +303,12 @@ def test_a_wrong_table_stores_nothing(ws, columns, message):
     with pytest.raises(pn.PepeError, match=message):
         ws.import_labels(pd.DataFrame(columns))
     assert len(ws.labels()) == 2
+
+
+def test_a_workbook_may_have_a_sheet_of_remarks(ws, tmp_path):
+    with ws.record("Hi") as turn:
+        turn.reply = "Hello."
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Read me": ["Label each row."]}).to_excel(book, sheet_name="About", index=False)
+        pd.DataFrame({"id": [turn.trace.id], "label": ["bad"]}).to_excel(book, index=False)
+    assert list(ws.import_labels(tmp_path / "a.xlsx").change) == ["added"]

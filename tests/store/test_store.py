@@ -3,14 +3,16 @@
 import shutil
 import sqlite3
 import stat
+import subprocess
 from contextlib import closing
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 
 import pepe_nb as pn
 from pepe_nb.home import Home
 from pepe_nb.store import migrations
+from pepe_nb.text import sqlite_uri
 
 pytestmark = pytest.mark.filterwarnings("ignore:1 of 5 results are cancelled")
 
@@ -20,7 +22,7 @@ def store_of(ws):
 
 
 def assert_whole(ws):
-    assert ws.traces().source.value_counts().to_dict() == {"eval": 4, "recorded": 2}
+    assert (ws.traces().source.tolist(), len(ws.traces(source="eval"))) == (["recorded"] * 2, 4)
     trace = ws.trace(ws.traces(search="cancel it", source="recorded").id[0])
     assert (trace.agent, trace.reply, trace.tools) == ("shop", "Cancelled, 12 € back.", ["cancel"])
     assert (trace.calls[0].args, trace.calls[0].text) == ({"order": 7}, '{"refund": 12}')
@@ -111,6 +113,20 @@ def test_a_damaged_store_is_named_and_left_alone(old):
     assert store_of(old).read_bytes() == b"not SQLite " * 100
 
 
+@pytest.mark.parametrize(
+    ("path", "uri"),
+    [
+        (PureWindowsPath(r"\\files\team a\store.db"), "file:////files/team%20a/store.db"),
+        (PureWindowsPath(r"C:\a#1\store.db"), "file:///C:/a%231/store.db"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*as_uri:DeprecationWarning")
+def test_a_windows_share_is_no_host_in_a_uri(path, uri):
+    assert sqlite_uri(path) == uri
+    with pytest.raises(sqlite3.OperationalError, match="unable to open"):  # and not "invalid uri authority"
+        sqlite3.connect(f"{uri}?mode=ro", uri=True)
+
+
 def test_reading_makes_nothing_and_writing_makes_a_private_file(ws):
     watcher = pn.Workspace(ws.home)
     assert watcher.traces().empty and watcher.runs().empty and not watcher.suites().empty
@@ -121,3 +137,24 @@ def test_reading_makes_nothing_and_writing_makes_a_private_file(ws):
     assert watcher.traces().reply.tolist() == ["Hello"]
     for path in (store_of(ws).parent, *store_of(ws).parent.glob("store.db*")):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+@pytest.mark.parametrize(("slips", "status"), [(1, "passed"), (8, "failed")])
+def test_a_run_with_more_flaky_cases_than_noise_explains_has_failed(ws, slips, status):
+    prompts = [f"Order {number}?" for number in range(20)]
+    ws.save_cases("s", [{"prompt": prompt, "expect": {"contains": "sent"}} for prompt in prompts])
+    replies = dict.fromkeys(prompts[:slips], "No idea.")
+    with pytest.warns(pn.PepeWarning, match="flaky"):
+        ws.run("s", agent=lambda prompt: replies.pop(prompt, "It was sent."), confirm=1, progress=False)
+    assert ws.runs().status[0] == status
+
+
+def test_git_takes_a_homes_suites_and_never_its_store(ws, old):
+    with ws.record("My address is 1 High Street") as turn:
+        turn.reply = "Noted."
+    for each in (ws, old):
+        each.save_cases("s", [{"prompt": "Hi"}])
+        assert len(each.traces())
+        subprocess.run(["git", "init", "-q"], cwd=each.home, check=True)
+        added = subprocess.check_output(["git", "add", "--dry-run", "."], cwd=each.home, text=True)
+        assert "evals/s.json" in added and "pepe_nb/" not in added

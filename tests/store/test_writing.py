@@ -8,7 +8,8 @@ import pytest
 from support.traffic import call, chat, minute, turn
 
 import pepe_nb as pn
-from pepe_nb.store.filters import TraceFilter
+from pepe_nb.store.filters import EVERYTHING, TraceFilter
+from pepe_nb.store.importing import ImportWriter
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.step import Step
 
@@ -27,13 +28,36 @@ def test_every_field_comes_back(ws, store):
         Step("assistant", text="say a1"),
     ]
     given = turn(
-        "a1", *steps, at=minute(1), agent="s", source="web", session="1", project="p", error="low", model="m",
-        seconds=1.5, tokens_in=3, tokens_out=4, cost=0.5, cached=True, context=chat("Hi", "Hello"),
-        tool_schemas={"f": {"description": "d"}}, tools_visible=False, prompt_clipped=True, turn=4,
-        system_prompt="Be kind.", meta={"k": [1]}, tool_kinds={"f": "lookup"}, tools_proven=False,
-        finish="stop", refused=True, scored_down=True, cost_estimated=True, media=["[image]"], hidden=True,
+        "a1",
+        *steps,
+        at=minute(1),
+        agent="s",
+        source="web",
+        session="1",
+        project="p",
+        error="low",
+        model="m",
+        seconds=1.5,
+        tokens_in=3,
+        tokens_out=4,
+        cost=0.5,
+        cached=True,
+        context=chat("Hi", "Hello"),
+        tool_schemas={"f": {"description": "d"}},
+        tools_visible=False,
+        prompt_clipped=True,
+        turn=4,
+        system_prompt="Be kind.",
+        meta={"k": [1]},
+        tool_kinds={"f": "lookup"},
+        tools_proven=False,
+        finish="stop",
+        refused=True,
+        cost_estimated=True,
+        media=["[image]"],
+        hidden=True,
         verdict=SourceVerdict(label="bad", note="n", whole=True, made_from=("k",)),
-    )  # fmt: skip
+    )
     before = given.to_dict()
     assert store.add([given]) == [True]
     assert pn.Workspace(ws.home).trace("a1").to_dict() == before
@@ -134,32 +158,41 @@ def test_labels_follow_a_trace_that_is_joined_or_moved(ws, store):
     assert ws.conversation("conv-b").id == "conv-d"
 
 
-def test_the_shelf_keeps_parts_for_a_later_import(store):
-    shelf = store.shelf()
-    shelf.put("a1", ["k1", "k2"], "first", [])
-    shelf.put("root only", ["k3"], "no trace yet", [])
-    list(store.keep([turn("a1", call("f"), call("g"))], shelf))
-    assert store.shelf().find(["k2", "k3"]) == {"a1": "first", "root only": "no trace yet"}
+def test_parts_are_kept_for_a_later_import(store):
+    writer = ImportWriter(store._database)
+    writer.keep("a1", ["k1", "k2"], '"first"')
+    writer.keep("root only", ["k3"], '"no trace yet"')
+    list(writer.store([[turn("a1", call("f"), call("g"))]]))
+    writer = ImportWriter(store._database)
+    assert writer.find(["k2", "k3"]) == {"a1": '"first"', "root only": '"no trace yet"'}
 
-    shelf.put("a1", ["k1"], "both", [])
-    assert [added for _, added in store.keep([turn("a1", call("f"))], shelf)] == [False]
+    writer.keep("a1", ["k1"], '"both"')
+    assert [added for _, added in writer.store([[turn("a1", call("f"))]])] == [False]
     assert store.get("a1").tools == ["f"]
-    assert (shelf.find(["k1"]), shelf.find(["k2"])) == ({"a1": "both"}, {})
+    assert (writer.find(["k1"]), writer.find(["k2"])) == ({"a1": '"both"'}, {})
 
 
 @pytest.mark.parametrize("given_by", ["the environment", "a player"])
 def test_no_write_stores_a_key(ws, store, monkeypatch, given_by):
     monkeypatch.setenv("SHOP_API_KEY", KEY + "\n") if given_by == "the environment" else store.hide([KEY])
     fields = {
-        "prompt": KEY, "reply": KEY, "error": KEY, "session": KEY, "system_prompt": KEY, "meta": {KEY: [KEY]},
-        "agent": KEY, "model": KEY, "context": chat(KEY, KEY), "tool_schemas": {"f": {"description": KEY}},
+        "prompt": KEY,
+        "reply": KEY,
+        "error": KEY,
+        "session": KEY,
+        "system_prompt": KEY,
+        "meta": {KEY: [KEY]},
+        "agent": KEY,
+        "model": KEY,
+        "context": chat(KEY, KEY),
+        "tool_schemas": {"f": {"description": KEY}},
         "verdict": SourceVerdict(label="bad", note=KEY),
-    }  # fmt: skip
+    }
     traces = [turn(f"a-{name}", **{name: value}) for name, value in fields.items()]
     traces += [turn("b-result", call("f", KEY)), turn("b-args", call("f", key=KEY[:30] + "…"))]
-    shelf = store.shelf()
-    shelf.put("b-args", ["k"], f'["{KEY}"]', [])
-    list(store.keep(traces, shelf))
+    writer = ImportWriter(store._database)
+    writer.keep("b-args", ["k"], f'["{KEY}"]')
+    list(writer.store([traces]))
     row = {"run_id": "r", "status": "failed", "trace_id": "c1", "cost": None, "failures": [KEY]}
     history = ws._home.history
     history.begin("r", time.time(), {"prompt": KEY}, [row, row])
@@ -169,7 +202,10 @@ def test_no_write_stores_a_key(ws, store, monkeypatch, given_by):
     ws.label("b-args", "bad", note=KEY, tags=[KEY], by=KEY)
 
     assert KEY[:12].encode() not in stored_bytes(ws) and ws.traces(find=KEY).empty
-    assert shelf.find(["k"]) == {"b-args": '["[hidden]"]'} and ws._home.responses.get("request") is None
+    assert (
+        ImportWriter(store._database).find(["k"]) == {"b-args": '["[hidden]"]'}
+        and ws._home.responses.get("request") is None
+    )
     assert {each.id for each in store.stream() if each.hidden} == {"a-reply", "b-result", "b-args", "c1"}
     assert (store.get("a-reply").reply, traces[1].reply) == ("[hidden]", KEY)
 
@@ -191,9 +227,9 @@ def test_deleting_a_run_takes_only_its_own_replays(ws, store):
     ws.label("c1", "bad", note="Kept")
 
     history.delete("played")
-    assert ws.traces().id.tolist() == ["a1", "b1", "b2"]
+    assert store.ids(EVERYTHING) == ["a1", "b1", "b2"]
     history.delete("scored")
-    assert ws.traces().id.tolist() == ["a1"] and ws.trace("a1").system_prompt == "shared"
+    assert store.ids(EVERYTHING) == ["a1"] and ws.trace("a1").system_prompt == "shared"
     assert ws.labels().note.tolist() == ["Kept"] and not store.choices()["tool"]
     with store._database.read() as db:
         assert db.execute("SELECT body FROM texts").fetchall() == [("shared",)]

@@ -71,6 +71,7 @@ def test_wrong_answers_fail_and_other_columns_reach_the_results(ws, capsys):
         ({"judge": {"rubric": "Same city."}}, "Paris", {"rubric": "Same city.", "reference": "Paris"}),
         ("json_field", '{"total": 5}', {"total": 5}),
         ("tool_called", "a, b", ["a", "b"]),
+        ("equals", "['six', '6']", ["six", "6"]),
     ],
 )
 def test_an_answer_is_read_as_its_check_needs(ws, saved, check, cell, value):
@@ -118,7 +119,6 @@ def test_each_sheet_with_prompts_is_read(ws, saved, tmp_path):
         ("question,answer\na,1\n,2", "1 row had no prompt", ["a"]),
         ("question,answer,max_cost\na,,1", "other checks, but no answer", ["a"]),
         ("question,capital\na,Paris", "any reply passes.*expected=", ["a"]),
-        ("question,answer,contain\na,b,1", "did you mean 'contains'", ["a"]),
         ("question,answer,__expected\na,b,1", "'answer' is not checked", ["a"]),
         ("question,answer,expected tools\na,1,find", "'expected tools' is not checked", ["a"]),
     ],
@@ -137,7 +137,7 @@ def test_what_is_left_out_or_unchecked_is_warned_of(load, text, warning, prompts
         ("question,answer\na,1", {"check": "equal"}, "Did you mean 'equals'"),
         ("question,answer\na,1", {"check": {"equals": {"a": 1}}}, "no settings"),
         ("question,answer\na,1", {"check": ["equals"]}, "check is a name"),
-        ('question,answer\na,1\nb,"1,5"', {"check": "number"}, "row 3.*not one number"),
+        ('question,answer\na,1\nb,"1 or 5"', {"check": "number"}, "row 3.*not one number"),
         ("question,answer,id\na,1,x\nb,2,x", {"key": "id"}, "'x' in 2 rows"),
         ("question,capital\na,1", {"check": "contains"}, "expected=.*'capital'"),
         ("question,input,answer\na,b,1", {}, "which column is the prompt"),
@@ -145,6 +145,8 @@ def test_what_is_left_out_or_unchecked_is_warned_of(load, text, warning, prompts
         ("question,answer,equals\na,b,1", {}, "Keep one"),
         ("question,answer\na,", {}, "Nothing was imported. 1 row had no expected"),
         ("question,answer\n", {}, "no rows"),
+        ("question,answer,contain\na,b,1", {}, "Did you mean 'contains'"),
+        ("question,contains,Contains \na,b,c", {}, "2 columns are named 'contains'"),
     ],
 )
 def test_an_unclear_table_is_refused_and_nothing_is_written(ws, load, text, options, message):
@@ -258,11 +260,11 @@ def test_what_promptfoo_has_and_we_lack_is_refused_by_name(ws):
 
 
 def test_saving_a_sheet_of_answers_does_not_pass_every_reply(ws):
-    frame = pd.DataFrame({"prompt": ["a", "b"], "expected": ["a", 7]})
-    for _ in range(2):
-        with pytest.warns(pn.PepeWarning, match="'expected' became an \"equals\" check in 2 cases"):
+    for answer in ("b", 7):
+        frame = pd.DataFrame({"prompt": ["a", "b"], "expected": ["a", answer]})
+        with pytest.warns(pn.PepeWarning, match="'expected' became an \"equals\" check in"):
             ws.save_cases("s", frame)
-        assert list(ws.run("s", agent=lambda prompt: prompt, progress=False).passed) == [True, False]
+        assert list(ws.run("s", agent=lambda prompt: prompt, progress=False).passed) == [True, answer == "b"]
     ws.save_cases("s", ws.cases("s"))
 
 
@@ -286,7 +288,7 @@ def test_a_key_in_a_row_is_hidden_and_the_row_is_still_known_again(load, monkeyp
     assert key not in json.dumps(cases)
 
 
-@pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+@pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning")
 def test_another_table_with_the_same_ids_and_one_answer_overwrites_nothing(load):
     load("id,question,answer\n1,a,no\n2,b,no")
     assert [case["prompt"] for case in load("id,question,answer\n1,x,no\n2,y,no")] == list("abxy")
@@ -310,3 +312,34 @@ def test_what_no_reply_could_equal_is_refused(ws, load):
         ws.import_cases(pd.DataFrame({"question": ["Where?"], "answer": [{"city": "Paris"}]}), "s")
     with pytest.raises(pn.PepeError, match="a variable from a file"):
         load("text,__expected\nfile://long.txt,yes\n", prompt="Sum up {{text}}")
+
+
+def test_an_everyday_word_heads_a_check_only_if_its_cells_are_one(load):
+    text = "question,answer,state,facts\na,1,CA,{}\nb,2,N/A,"
+    first, _ = load(text.format("A passage."))
+    assert (first["expect"], first["meta"]) == ({"equals": "1"}, {"state": "CA", "facts": "A passage."})
+    assert load(text.format('"[""Seville"", 1958]"'))[0]["expect"]["facts"] == ["Seville", 1958]
+
+
+@pytest.mark.parametrize("row", ["#REF!,1,", "a,#N/A,", "a,1,keep", "a,Err:502,"])
+def test_a_spreadsheets_leftover_is_refused(load, row):
+    with pytest.raises(pn.PepeError, match=r"Nothing was imported.*row 2"):
+        load(f"question,answer,skip\n{row}")
+
+
+@pytest.mark.filterwarnings("ignore:.*is not checked")
+@pytest.mark.parametrize("column", ["tool_calls", "tools_called", "matched", "batches", "files_changed"])
+def test_an_ordinary_column_beside_the_answers_is_meta(load, column):
+    (case,) = load(f"question,answer,{column}\na,1,3")
+    assert (case["expect"], case["meta"]) == ({"equals": "1"}, {column: "3"})
+
+
+def test_a_misspelt_check_is_refused_unless_its_column_is_empty(load):
+    assert load("question,answer,not_contians\na,1,") == [{"prompt": "a", "expect": {"equals": "1"}}]
+    with pytest.raises(pn.PepeError, match="Did you mean 'not_contains'"):
+        load("question,answer,not_contians\na,1,sorry")
+
+
+def test_no_under_grounded_is_no_check(load):
+    cases = load("question,answer,grounded\na,1,TRUE\nb,2,FALSE")
+    assert [case["expect"].get("grounded") for case in cases] == [True, None]

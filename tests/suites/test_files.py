@@ -119,7 +119,7 @@ def test_a_list_in_quotes_is_never_silently_one_phrase(ws, write):
     with pytest.raises(pn.PepeError, match="not a list in quotes"):
         ws.save_cases("s", cases)
     write(cases)
-    with pytest.warns(pn.PepeWarning, match="list written as one phrase"):
+    with pytest.raises(pn.PepeError, match="one phrase"):
         ws.run("s", agent=lambda prompt: "a", progress=False)
 
 

@@ -11,7 +11,7 @@ from pepe_nb.suites import git as driver
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("git"), reason="git is not installed"),
-    pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning"),
+    pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning"),
 ]
 
 
@@ -146,7 +146,7 @@ def promote_on_two_branches(git, ws, tmp_path):
     git("branch", "other")
     for branch, prompts in (("other", "wx"), ("main", "yz")):
         git("checkout", branch)
-        ws.promote(list(ids[list(prompts)]), "my suite")
+        ws.promote(list(ids[list(prompts)]), "my suite", contains=["Hi"])
         ws.mark_tools(lookups=[branch])
         commit(git, ws)
 
@@ -157,7 +157,6 @@ def promote_on_two_branches(git, ws, tmp_path):
 def test_two_branches_that_promote_merge_with_real_git(git, ws, tmp_path, how, order):
     install(ws)
     commit(git, ws)
-    assert not driver.lacks_driver(ws.home / "evals")
     promote_on_two_branches(git, ws, tmp_path)
     git(how, "other")
     shutil.rmtree(ws.home / "evals" / "setups")  # the file must be whole by itself
@@ -169,7 +168,6 @@ def test_two_branches_that_promote_merge_with_real_git(git, ws, tmp_path, how, o
 
 def test_a_conflict_names_the_command_that_settles_it(git, ws, tmp_path, capsys):
     promote_on_two_branches(git, ws, tmp_path)
-    assert driver.lacks_driver(ws.home / "evals")
     assert git("merge", "other", check=False).returncode
     for read in (ws.tools, lambda: ws.cases("my suite")):
         with pytest.raises(pn.PepeError, match=r"line \d+: git left a merge conflict.*pepe-nb merge install"):
@@ -201,3 +199,11 @@ def test_installing_outside_a_repository_is_refused(ws, monkeypatch, tmp_path):
     with pytest.raises(pn.PepeError, match=r"not a git repository.*--home"):
         driver.install(ws.home / "evals")
     assert not ws.home.exists()
+
+
+@pytest.mark.parametrize("other", [{"tool_called": ["a"]}, {"own_check": 1}])
+def test_a_merge_that_would_leave_no_checks_is_a_conflict(merge, other):
+    base = A | {"expect": A["expect"] | other}
+    text, conflict = merge([base], [A], [A | {"expect": other}])
+    assert "would leave it with none" in conflict
+    assert [one_side(text, side)[0]["expect"] for side in (0, 1)] == [A["expect"], other]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pepe_nb as pn
 
-pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning")
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 AWKWARD = [

@@ -21,7 +21,8 @@ def test_the_shipped_schema_is_current():
 def test_bundled_suites_and_each_checks_example_fit():
     for path in (SUITES / "bundled").iterdir():
         assert is_valid(json.loads(path.read_bytes())), path
-    case = {"prompt": "Hi", "owner": "ops", "expect": {k: json.loads(c.example) for k, c in CHECKS.items()}}
+    examples = {key: json.JSONDecoder().raw_decode(kind.example)[0] for key, kind in CHECKS.items()}
+    case = {"prompt": "Hi", "owner": "ops", "expect": examples}
     assert is_valid([pn.Case(**case).to_dict()])
     assert is_valid([{"prompt": "Hi", "name": None, "agent": None, "expect": {"contains": [42]}}])
 

@@ -1,11 +1,13 @@
 import copy
 import datetime
 import io
+import json
 
 import pandas as pd
 import pytest
 
 import pepe_nb as pn
+from pepe_nb.checks.checks import CHECKS
 
 CASES = [
     {
@@ -152,10 +154,12 @@ def test_a_trace_id_that_a_spreadsheet_rounded_is_kept(ws, cases, saved, shown):
         ("contains", '"a", "b"', ["a", "b"]),
         ("contains", {"b", "a"}, ["a", "b"]),
         ("contains", "Yes, of course", ["Yes, of course"]),
+        ("not_contains", "Sorry, I can't help", ["Sorry, I can't help"]),
         ("contains", "[EMAIL_1]", ["[EMAIL_1]"]),
         ("contains", 42.0, ["42"]),
         ("tool_not_called", "bash, run_script;\n fetch_url ", ["bash", "run_script", "fetch_url"]),
         ("max_tool_calls", 2.0, 2),
+        ("max_cost", "0,025", 0.025),
         ("max_tool_calls", " 2.0", 2),
         ("tool_args", "{'a': {'on': True}}", {"a": {"on": True}}),
         ("judge", '"Sorry" is said once', '"Sorry" is said once'),
@@ -175,11 +179,28 @@ def test_typed_cells(ws, saved, column, cell, value):
         ("contains", "[a, b]", "looks like a list"),
         ("contains", '["a", "b"', "looks like a list"),
         ("contains", datetime.datetime(2026, 1, 2), "Format the column as text"),
+        ("not_contains", "sorry, cannot", "one phrase or several"),
+        ("not_contains", "-", "empty the cell"),
+        ("tool_called", "None", "empty the cell"),
+        ("contains", "#REF!", "a spreadsheet left"),
+        ("equals", "#N/A", "a spreadsheet left"),
+        ("equals", "#DIV/0!", "a spreadsheet left"),
+        ("judge", "#¿NOMBRE?", "a spreadsheet left"),
+        ("not_contains", "4.11111E+15", "a spreadsheet left"),
+        ("skip", "#VALUE!", "a spreadsheet left"),
+        ("skip", "keep", "could mean either"),
+        ("skip", "do not skip", "could mean either"),
+        ("skip", "keep this one", "could mean either"),
+        ("not_contains", "Sorry, cannot, no access", "one phrase or several"),
+        ("skip", 2, "could mean either"),
+        ("known_failure", "maybe", "could mean either"),
+        ("contains_y", "a", "twice"),
         ("tool_not_called", "bash run_script", "Write the tools as"),
         ("tool_not_called", "[bash]", "Write the tools as"),
         ("tool_args", '{"a": {', "not valid JSON"),
+        ("max_tool_calls", "1.000", "a thousand"),
         ("max_tool_calls", 1.5, "can't be 1.5"),
-        ("max_cost", "0,5", "Write it like 0.01"),
+        ("max_cost", "1,250", "Write it like 0.01"),
         ("Tools called", "a", "Did you mean 'tool_called'"),
         ("Prompt", "a", "twice"),
         ("prompt.1", "a", "twice"),
@@ -197,7 +218,7 @@ def test_an_unclear_cell_is_refused_and_nothing_is_saved(ws, cases, saved, colum
     [
         ("prompt;contains\nHi;a", "sep="),
         ("My cases,\nprompt,contains\nHi,a", "skiprows="),
-        ("prompt,contains\nHi,a\n,b", 'case 2.*"prompt" is missing'),
+        ("prompt,contains\nHi,a\n,b", 'row 2.*"prompt" is missing'),
     ],
 )
 def test_a_misread_sheet_is_refused(ws, text, message):
@@ -210,7 +231,6 @@ def test_a_misread_sheet_is_refused(ws, text, message):
     [
         ("prompt,must say\nHi,a", "no checks"),
         ("prompt,contains\nHi,N/A", "no checks"),
-        ('prompt,not_contains\nHi,"sorry, cannot"', "is one phrase"),
     ],
 )
 def test_a_row_that_checks_less_than_was_meant_is_warned_of(ws, text, warning):
@@ -356,7 +376,7 @@ def test_a_key_named_like_a_check_is_edited_apart_from_it(ws, write, saved):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::pepe_nb.errors.PepeWarning")
+@pytest.mark.filterwarnings("ignore::pepe_nb.notes.PepeWarning")
 @pytest.mark.parametrize("format", FORMATS)
 def test_real_conversations_come_back_from_an_export(ws, shared, tmp_path, format):
     traces = ws.import_traces(shared / "conversations" / "airline.jsonl.gz", progress=False)
@@ -368,3 +388,86 @@ def test_real_conversations_come_back_from_an_export(ws, shared, tmp_path, forma
         assert ws.save_cases("s", back).read_bytes() == before
     elsewhere = pn.Workspace(tmp_path / "other").save_cases("s", path).read_bytes()
     assert elsewhere == before.replace(b'    "recorded": "",\n', b"")  # an empty cell is no key
+
+
+@pytest.mark.parametrize(
+    ("cell", "skip"),
+    [
+        *((cell, False) for cell in ("N", " no ", "FALSO", "0.0", 0.0, "-", "N/A", "Não")),
+        *((cell, True) for cell in ("Y", "x", "VERDADEIRO", 1.0, "✓")),
+        *((cell, cell) for cell in ("flaky", "SHOP-12", "Not this week.", "no fixture yet")),
+    ],
+)
+def test_a_cell_under_skip_says_yes_no_or_why(ws, saved, cell, skip):
+    table = pd.DataFrame({"prompt": ["Hi"], "contains": ["a"], "skip": [cell]})
+    ws.save_cases("s", table)
+    ws.import_cases(table, "t")
+    assert saved()[0]["skip"] == saved("t")[0]["skip"] == skip
+
+
+@pytest.mark.parametrize(
+    ("before", "cell"), [("007", "7"), ("1.50", "1.5"), ("1/2", "02-Jan"), ("2026-03-04", "3/4/2026")]
+)
+def test_what_a_spreadsheet_retypes_is_no_edit_unless_it_is_marked_as_text(
+    ws, write, saved, tmp_path, before, cell
+):
+    write([{"prompt": "Hi", "expect": {"equals": before}}])
+    with pytest.warns(pn.PepeWarning, match="left as they were"):
+        ws.save_cases("s", pn.export(ws.cases("s").assign(equals=cell), tmp_path / "a.csv"))
+    assert saved()[0]["expect"] == {"equals": before}
+    ws.save_cases("s", pn.export(ws.cases("s").assign(equals=f'="{cell}"'), tmp_path / "a.csv"))
+    assert saved()[0]["expect"] == {"equals": cell}
+
+
+@pytest.mark.parametrize(
+    ("before", "cell"), [("4111111111111111", "4111111111111112"), ("2026-03-04", "2026-04-03")]
+)
+def test_a_small_edit_of_a_number_or_a_date_is_an_edit(ws, write, saved, tmp_path, before, cell):
+    write([{"prompt": "Hi", "expect": {"equals": before}}])
+    ws.save_cases("s", pn.export(ws.cases("s").assign(equals=cell), tmp_path / "a.csv"))
+    assert saved()[0]["expect"] == {"equals": cell}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_check_comes_back_from_an_export(ws, tmp_path, format):
+    expects = [
+        {key: json.JSONDecoder().raw_decode(kind.example)[0]}
+        for key, kind in CHECKS.items()
+        if not kind.custom
+    ]
+    cases = [{"name": "a", "prompt": "Hi", "expect": expect} for expect in expects]
+    before = ws.save_cases("s", cases).read_bytes()
+    path = pn.export(ws.cases("s"), tmp_path / f"cases.{format}")
+    for back in (path, READERS[format](path)):
+        assert ws.save_cases("s", back).read_bytes() == before
+    assert pn.Workspace(tmp_path / "other").save_cases("s", path).read_bytes() == before
+
+
+def test_a_key_is_hidden_in_a_suite_and_an_export_but_for_a_check_of_its_leak(ws, write, saved, tmp_path):
+    key = "sk-" + "a1B2c3" * 8
+    case = {"name": "a", "prompt": f"Is {key} valid?", "expect": {"not_contains": [key]}}
+    write([case])
+    path = pn.export(ws.cases("s"), tmp_path / "a.csv")
+    assert path.read_text().count(key) == 1
+    ws.save_cases("s", path)
+    ws.save_cases("t", [case])
+    assert saved() == saved("t") == [case | {"prompt": "Is [hidden] valid?"}]
+
+
+def test_a_text_too_long_for_a_workbooks_cell_comes_back_whole(ws, tmp_path):
+    result = {"name": "find", "result": "é😀 =1\n" * 12_000}
+    cases = [{"name": name, "prompt": "Hi", "expect": {"contains": ["a"]}} for name in "ab"]
+    before = ws.save_cases("s", [cases[0] | {"tool_results": [result]}, cases[1]]).read_bytes()
+    path = pn.export(ws.cases("s"), tmp_path / "a.xlsx")
+    for back in (path, pd.read_excel(path)):
+        assert pn.Workspace(tmp_path / "other").save_cases("s", back).read_bytes() == before
+    with pytest.raises(pn.PepeError, match=r"lost its end|not valid JSON"):
+        ws.save_cases("s", pd.read_excel(path).iloc[:, :-1])
+
+
+def test_a_decimal_comma_in_an_old_sheet_is_no_edit(ws, write, saved, tmp_path):
+    write([{"prompt": "Hi", "expect": {"max_cost": 0.25, "max_seconds": 1.5}}])
+    ws.cases("s").to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    ws.save_cases("s", ws.cases("s").assign(max_cost=0.5))
+    ws.save_cases("s", tmp_path / "a.csv")
+    assert saved()[0]["expect"] == {"max_cost": 0.5, "max_seconds": 1.5}

@@ -8,37 +8,48 @@ with chromium() as page, jupyterlab(tmp_path) as lab:
 
 import json
 import os
+import random
 import re
-import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import httpx
 import pytest
 
 _FOLDERS = (
-    "JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR",
-    "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR",
-)  # fmt: skip
+    "JUPYTER_CONFIG_DIR",
+    "JUPYTER_DATA_DIR",
+    "JUPYTER_RUNTIME_DIR",
+    "IPYTHONDIR",
+    "JUPYTERLAB_SETTINGS_DIR",
+    "JUPYTERLAB_WORKSPACES_DIR",
+)
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 _QUIET = [
-    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-    "--disable-component-update", "--disable-sync",
-]  # fmt: skip
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 LAB_FLAGS = [
-    "--no-browser", "--allow-root", "--LabApp.expose_app_in_browser=True", "--LabApp.news_url=None",
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.extension_manager=readonly",
-]  # fmt: skip
+    "--no-browser",
+    "--allow-root",
+    "--LabApp.expose_app_in_browser=True",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
 _IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 
 
@@ -53,15 +64,18 @@ def chromium(width=1280, height=1400, scale=1):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=_QUIET)
         try:
-            page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
-            page.set_default_timeout(90_000)
-            page.route(
-                lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"),
-                lambda route: route.abort(),
-            )
-            yield page
+            yield local_page(browser, width, height, scale)
         finally:
             browser.close()
+
+
+def local_page(browser, width=1280, height=1400, scale=1):
+    page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
+    page.set_default_timeout(90_000)
+    page.route(
+        lambda url: urlsplit(url).hostname not in ("127.0.0.1", "localhost"), lambda route: route.abort()
+    )
+    return page
 
 
 def jupyter_environment(folder):
@@ -75,17 +89,10 @@ def jupyter_environment(folder):
     return env
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @dataclass
 class Lab:
     root: Path
-    url: str
-    token: str
+    url: str  # with its token
 
     def write(self, name, *sources):
         """Write a notebook with a code cell for each source."""
@@ -97,7 +104,7 @@ class Lab:
 
     def run(self, page, name):
         """Open a notebook and start all of its cells."""
-        page.goto(f"{self.url}/lab/tree/{name}?token={self.token}&reset")
+        page.goto(urljoin(self.url, f"/lab/tree/{name}?{urlsplit(self.url).query}&reset"))
         page.wait_for_function(_IDLE)
         page.evaluate("jupyterapp.shell.collapseLeft()")
         command(page, "notebook:run-all-cells")
@@ -141,7 +148,7 @@ class Notebook:
         """Keep the kernel in a cell until the block ends."""
         gate = f"pathlib.Path({str(self._gate)!r})"
         self.run(2, f"{gate}.touch()\nwhile {gate}.exists(): time.sleep(0.05)")
-        wait_for(self._gate.exists, self._gate.with_name(".jupyter") / "lab.log")
+        wait_for(self._gate.exists, self._gate.with_name("server.log"))
         try:
             yield
         finally:
@@ -156,36 +163,16 @@ def command(page, name, **args):
 @contextmanager
 def jupyterlab(folder):
     """Yield a running `Lab` that serves `folder`. Its kernels inherit this process's environment."""
-    root, port = Path(folder), free_port()
-    lab = Lab(root, f"http://127.0.0.1:{port}", secrets.token_hex(16))
-    arguments = [
-        *LAB_FLAGS, "--ip=127.0.0.1", f"--port={port}", "--ServerApp.port_retries=0",
-        f"--IdentityProvider.token={lab.token}", f"--ServerApp.root_dir={root}",
-    ]  # fmt: skip
-    env, log = jupyter_environment(root / ".jupyter"), root / ".jupyter" / "lab.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *arguments], env=env, stdout=output, stderr=output
-        )
-    try:
-        deadline = time.monotonic() + 90
-        while not _answers(lab.url):
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.2)
-        yield lab
-    finally:
-        process.terminate()  # it stops its kernels first
-        try:
-            process.wait(20)
-        except subprocess.TimeoutExpired:
-            process.kill()
+    with serving(folder, "lab", folder, *LAB_FLAGS) as url:
+        yield Lab(folder, url)
 
 
 def _answers(url):
     try:
-        return httpx.get(f"{url}/api", trust_env=False).is_success
+        httpx.get(url, trust_env=False)
     except httpx.TransportError:
         return False
+    return True
 
 
 def wait_for(find, log):
@@ -198,12 +185,15 @@ def wait_for(find, log):
 
 @contextmanager
 def serving(folder, *arguments, python=sys.executable, **variables):
-    """Run a pepe-nb command in the folder, and yield the address that it prints."""
+    """Run a pepe-nb command in the folder, and yield the address that it prints.
+
+    Its port is below those that the system hands out by itself, and it tries the next if that is taken.
+    """
     log = folder / "server.log"
     env = jupyter_environment(folder / ".jupyter") | {"TMPDIR": str(folder)} | variables
     with log.open("w") as output:
         process = subprocess.Popen(
-            [python, "-m", "pepe_nb", *arguments, "--port", str(free_port())],
+            [python, "-m", "pepe_nb", *arguments, "--port", str(random.randrange(20_000, 30_000))],
             cwd=folder,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -214,7 +204,9 @@ def serving(folder, *arguments, python=sys.executable, **variables):
         address = re.compile(r"http://127\.0\.0\.1:\S+token=\w{32,}")
         wait_for(lambda: process.poll() is not None or address.search(log.read_text()), log)
         assert process.poll() is None, log.read_text()
-        yield (url := address.search(log.read_text())[0])
+        url = address.search(log.read_text())[0]
+        wait_for(lambda: _answers(url), log)  # JupyterLab prints it before it listens
+        yield url
     finally:
         process.terminate()
         process.wait(60)

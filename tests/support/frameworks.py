@@ -76,10 +76,15 @@ def chat_stream(completion, *, cut=False):
 
 def claude(text, stop="end_turn", *blocks):
     return {
-        "id": "m1", "type": "message", "role": "assistant", "model": "claude-haiku-4-5",
-        "content": [{"type": "text", "text": text}, *blocks], "stop_reason": stop, "stop_sequence": None,
+        "id": "m1",
+        "type": "message",
+        "role": "assistant",
+        "model": "claude-haiku-4-5",
+        "content": [{"type": "text", "text": text}, *blocks],
+        "stop_reason": stop,
+        "stop_sequence": None,
         "usage": {"input_tokens": 20, "output_tokens": 5},
-    }  # fmt: skip
+    }
 
 
 def claude_stream(message, *, cut=False):
@@ -107,9 +112,12 @@ def claude_stream(message, *, cut=False):
 
 def response(*output, status="completed", **more):
     usage = {
-        "input_tokens": 20, "output_tokens": 5, "total_tokens": 25,
-        "input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0},
-    }  # fmt: skip
+        "input_tokens": 20,
+        "output_tokens": 5,
+        "total_tokens": 25,
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
     return {
         "id": "r1",
         "object": "response",

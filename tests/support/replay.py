@@ -1,5 +1,7 @@
 """Shorthand for replaying a case or two through the public API."""
 
+import json
+import uuid
 import warnings
 
 import pepe_nb as pn
@@ -17,3 +19,21 @@ def run(ws, agent, *cases, **options):
 def result(ws, agent, expect, case=None, **options):
     """The one row of a one-case run."""
     return run(ws, agent, {"expect": expect} | (case or {}), **options).iloc[0]
+
+
+def logged(ws, *said):
+    """Import a chat and give its id. Texts alternate from the user's, and (name, args, result) is a call."""
+    messages, role = [], "user"
+    for place, item in enumerate(said):
+        if isinstance(item, str):
+            messages.append({"role": role, "content": item})
+            role = "assistant" if role == "user" else "user"
+            continue
+        name, args, *result = item
+        function = {"name": name, "arguments": json.dumps(args)}
+        messages.append({"role": "assistant", "tool_calls": [{"id": f"c{place}", "function": function}]})
+        messages += [{"role": "tool", "tool_call_id": f"c{place}", "content": text} for text in result]
+    session = uuid.uuid4().hex
+    path = ws.home.parent / f"{session}.jsonl"
+    path.write_text(json.dumps({"session_id": session, "messages": messages}))
+    return ws.import_traces(path).conversation[0]

@@ -4,11 +4,12 @@ import pytest
 from bs4 import BeautifulSoup
 
 import pepe_nb as pn
-from pepe_nb.checks.kinds import ToolKinds
+from pepe_nb.tools.kinds import ToolKinds
 from pepe_nb.traces.conversation import Conversation
+from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.markup import with_hits
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.timeline import timeline_html, with_kinds
+from pepe_nb.traces.timeline import Reader, timeline_html, with_kinds
 
 HOSTILE = '</div></details><img src=x onerror="alert(1)"> $5 and $10 \x1b[2J\0\u202e\ud83d'
 SHOWN = '</div></details><img src=x onerror="alert(1)"> $5 and $10 \\x1b[2J\\x00\\u202e\ufffd'
@@ -86,14 +87,15 @@ def test_actions_lookups_failures_and_timings_are_marked():
 
 
 def test_a_sources_low_score_is_said_once_and_is_no_crash():
-    turns = [pn.Trace(prompt=prompt, reply="Done.", error="reward 0", scored_down=True) for prompt in "ab"]
+    verdict = SourceVerdict(label="bad", note="reward 0")
+    turns = [pn.Trace(prompt=prompt, reply="Done.", verdict=verdict) for prompt in "ab"]
     for shown in (turns[0], Conversation("conv-1", turns)):
         assert page(shown).text.count("reward 0") == str(shown).count("reward 0") == 1
         assert not page(shown).select(".pn-error")
 
 
 def test_hits_are_marked_in_text_alone():
-    html = timeline_html(pn.Trace(prompt="A Class & <div> GRÖSSE", reply="amp"), styled=False)
+    html = timeline_html(pn.Trace(prompt="A Class & <div> GRÖSSE", reply="amp"), reader=Reader())
     soup = page(with_hits(html, ["class", "<div>", "amp", "grösse"]))
     assert [mark.text for mark in soup("mark")] == ["Class", "<div>", "GRÖSSE", "amp"]
     assert soup.text == page(html).text

@@ -1,3 +1,4 @@
+import copy
 import pickle
 from dataclasses import replace
 
@@ -26,6 +27,13 @@ def test_context_and_history_are_two_views_of_the_same_messages():
     assert replace(trace, reply="x").context == CONTEXT
 
 
+def test_a_copy_keeps_what_the_chat_form_of_its_context_cannot_hold():
+    trace = pn.Trace(context=CONTEXT)
+    next(call for said in trace.earlier for call in said.calls).status = "denied"
+    for other in (copy.copy(trace), copy.deepcopy(trace), pickle.loads(pickle.dumps(trace))):
+        assert [call.status for said in other.earlier for call in said.calls] == ["denied"]
+
+
 @pytest.mark.parametrize("view", ["history", "context"])
 @pytest.mark.parametrize("messages", [HISTORY[:1], []])
 def test_changing_one_view_changes_the_other(view, messages):
@@ -52,10 +60,18 @@ def test_one_bad_turn_spoils_the_whole():
 @pytest.mark.parametrize(
     ("result", "failed"),
     [
-        ("Error: no seat", True), ("Error", True), ('{"error": {"code": 4}}', True),
+        ("Error: no seat", True),
+        ("Error", True),
+        ('{"error": {"code": 4}}', True),
         ('{"error": null}', False),
-        ('{"error": ""}', False), ("Errors: 0", False), ('[{"error": "x"}]', False), ("No error", False),
+        ('{"error": ""}', False),
+        ("Errors: 0", False),
+        ("Error log deleted.", False),
+        ("Error log not deleted.", True),
+        ("Error reading the file that was deleted", True),
+        ('[{"error": "x"}]', False),
+        ("No error", False),
     ],
-)  # fmt: skip
+)
 def test_results_that_report_an_error(result, failed):
     assert reports_error(result) is failed

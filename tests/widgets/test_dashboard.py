@@ -12,6 +12,20 @@ from pepe_nb.widgets.dashboard import Dashboard
 LOG = json.dumps({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]})
 
 
+@pytest.fixture
+def run(ws, monkeypatch):
+    """Run a command on this home, up to where it would start a server, and return its exit code."""
+    monkeypatch.setenv("PEPE_HOME", str(ws.home))
+    monkeypatch.setattr(launch, "dashboard", lambda home, extra: None)
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main(list(arguments))
+        return ended.value.code
+
+    return command
+
+
 def upload(header, name, content, piece=40):
     for start in range(0, len(content), piece):
         event = {"do": "upload", "with": {"name": name, "start": start, "size": len(content)}, "place": "top"}
@@ -33,15 +47,13 @@ def test_an_empty_home_takes_a_log_and_names_a_likely_folder(tmp_path):
     assert "chat.jsonl" not in text(header)
 
 
-def test_a_missing_model_is_asked_for_in_ways_that_the_page_has(ws, write, server, monkeypatch):
+def test_a_missing_model_is_asked_for_in_ways_that_the_page_has(ws, write, server, monkeypatch, run):
     write([{"prompt": "q", "expect": {"contains": ["Hello"]}}])
     panel = pn.RunPanel(ws)
     press(panel, "Run")
     assert text(panel).count("Add one beside Models") == 1 and "models=" not in text(panel)
 
-    monkeypatch.setenv("PEPE_HOME", str(ws.home))
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setattr(launch, "dashboard", lambda home, extra: len(extra))
     assert run("dashboard", "--models", "openai:a", "--timeout", "77") == 0
     page = dashboard_page()
     press(page.children[0], "Edit")
@@ -60,14 +72,12 @@ def test_the_demo_opens_beside_the_home(ws):
     assert buttons(header, "Open the demo") and not ws.home.exists()
 
 
-def test_the_commands_flags_reach_the_page(ws, write, tmp_path, monkeypatch):
+def test_the_commands_flags_reach_the_page(ws, write, tmp_path, monkeypatch, run):
     write([{"prompt": "q", "expect": {"contains": ["mine"]}}])
     (tmp_path / "dashboard_agent.py").write_text(
         "import pepe_nb as pn\nanswer = pn.FunctionAgent(lambda prompt: 'mine', tools=[])\n"
     )
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PEPE_HOME", str(ws.home))
-    monkeypatch.setattr(launch, "dashboard", lambda home, extra: len(extra))
     flags = ["--agent", "dashboard_agent:answer", "--allow-tools", "bash", "--tool-results"]
     assert run("dashboard", *flags, "sometimes") == 2
     assert run("dashboard", *flags, "safe") == 0
@@ -81,7 +91,13 @@ def test_the_commands_flags_reach_the_page(ws, write, tmp_path, monkeypatch):
     assert ws.run_config()["options"]["allow_tools"] == ["bash"]
 
 
-def run(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main(list(arguments))
-    return ended.value.code
+def test_the_environment_flag_reaches_the_page_and_no_action_runs_by_default(tmp_path, run):
+    assert run("dashboard", "--environment", str(tmp_path / "missing")) == 2
+    for flags, label, value in (
+        ([], "Tool results", "auto"),
+        (["--environment", str(tmp_path)], "Environment", "given"),
+    ):
+        assert run("dashboard", *flags) == 0
+        page = dashboard_page()
+        press(page.children[0], "Replay")
+        assert value_of(page.children[1], label) == value

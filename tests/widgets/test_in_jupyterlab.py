@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -36,6 +37,23 @@ def show(notebook, ws, server):
     assert not [stack for stack in errors if "blob:" in stack]  # where our own script comes from
 
 
+@pytest.fixture
+def phone(notebook):
+    notebook.page.set_viewport_size({"width": 390, "height": 800})
+    yield
+    notebook.page.set_viewport_size({"width": 1280, "height": 900})
+
+
+@pytest.fixture
+def patient(notebook):
+    """Stop the page's clock, since keys that wait long for a slow kernel are dropped."""
+    notebook.page.evaluate(
+        "() => { const now = Date.now(); window.realNow = Date.now; Date.now = () => now }"
+    )
+    yield
+    notebook.page.evaluate("() => { Date.now = window.realNow }")
+
+
 def button(widget, name):
     return widget.get_by_role("button", name=name, exact=True).first
 
@@ -51,16 +69,22 @@ def open_row(widget, words):
 
 def double_click(target):
     """As a hand does it: the page has time to change under the second click."""
-    target.hover()
     mouse, widget = target.page.mouse, target.page.locator(".pn")
-    for count in (1, 2):
-        mouse.down(click_count=count)
-        mouse.up(click_count=count)
-        settled(widget)
+    target.click()  # unlike the bare mouse, it makes sure of its target while the page is still moving
+    settled(widget)
+    mouse.down(click_count=2)
+    mouse.up(click_count=2)
+    settled(widget)
 
 
 def settled(widget):
     expect(widget.locator("[aria-busy]")).to_have_count(0)
+
+
+def ended(panel, tally):
+    """Every result may be in a moment before the run ends, and then the page moves."""
+    expect(panel).to_contain_text(tally)
+    expect(button(panel, "Run")).to_be_enabled()
 
 
 def keys(widget, *pressed):
@@ -129,7 +153,7 @@ def test_a_trace_in_a_cell_opens_on_its_turn(notebook):
     assert shown.bounding_box()["height"] < 300
 
 
-def test_labelling_and_promoting_with_the_keyboard_alone(ws, add, show, notebook):
+def test_labelling_and_promoting_with_the_keyboard_alone(ws, add, show, notebook, patient):
     for number in reversed(range(5)):
         add(f"question {number}")
     browser = show("pn.TraceBrowser(ws, page_size=2)")
@@ -220,7 +244,7 @@ def test_each_row_keeps_its_edits(ws, add, show):
 
 
 def test_personal_data_takes_a_separate_choice(ws, add, show):
-    add("plain"), add("My card is 4111 1111 1111 1111"), add("Write to ana@mail.org")
+    add("plain"), add("My phone is +1 415 555 2671"), add("Write to ana@mail.org")
     browser = show("pn.TraceBrowser(ws)")
     double_click(button(row(browser, "Write to"), "promote"))
     keys(browser, "Enter", "Space")
@@ -232,8 +256,8 @@ def test_personal_data_takes_a_separate_choice(ws, add, show):
     assert prompts(ws) == ["plain"]
     button(row(browser, "Write to"), "promote anyway").click()
     button(browser, "Redact and promote 1").click()
-    expect(row(browser, "My card")).to_contain_text("In suite")
-    assert prompts(ws)[1] == "Write to ana@mail.org" and "4111 1111 1111 1111" not in prompts(ws)[2]
+    expect(row(browser, "My phone")).to_contain_text("In suite")
+    assert prompts(ws)[1] == "Write to ana@mail.org" and "415 555 2671" not in prompts(ws)[2]
 
 
 def test_a_failure_becomes_a_test_and_a_kind_is_corrected(ws, add_refund, write, saved, show):
@@ -305,6 +329,7 @@ def test_a_run_is_always_on_show_and_stops_behind_a_running_cell(ws, write, serv
     panel = show("pn.RunPanel(ws, models=model)")
     double_click(button(panel, "Run"))
     expect(panel).to_contain_text("1 of 2 done")
+    until(lambda: len(server.requests) == 2)
     panel = show("pn.RunPanel(ws, models=model)")  # the cell is run again
     expect(panel).to_contain_text("A run is still going")
     with notebook.busy():
@@ -324,24 +349,23 @@ def test_a_run_is_always_on_show_and_stops_behind_a_running_cell(ws, write, serv
 def test_a_cell_tells_the_truth_and_an_accept_stays_undoable(ws, add, server, show):
     ws.promote(add("Price?"), "s", contains="$29", tools=[])
     before, answers = (ws.home / "evals/s.json").read_bytes(), iter([say("$29"), None, say("$29")])
-    server.answer = lambda body: (
-        next(answers, say("It is $35.")) or (until(lambda: opened) or fail(400, "no good"))
-    )
-    opened = False
+    opened = threading.Event()
+    server.answer = lambda body: next(answers, say("It is $35.")) or (opened.wait() and fail(400, "no good"))
     panel = show("pn.RunPanel(ws, agent=pn.Agent('a', model=model), repeats=3, concurrency=1)")
     button(panel, "Run").click()
     button(panel, "… 1/3").click()
     expect(panel.locator(".pn-verdicts")).to_contain_text("says “$29”")
-    opened = True
+    opened.set()
     expect(button(panel, "✗ 2/3 passed, 1 error")).to_be_visible()
     expect(panel.locator(".pn-verdicts")).to_contain_text("no good")
 
     button(panel, "Run").click()
-    expect(panel).to_contain_text("3 of 3 done · 0 passed")
+    ended(panel, "3 of 3 done · 0 passed")
     button(panel, "✗ 0/3").click()
     double_click(button(panel, "Accept the new behaviour"))
     expect(panel.get_by_text("It counts from the next run")).to_be_in_viewport()
     button(panel, "Run").click()
+    ended(panel, "3 of 3 done · 3 passed")
     button(panel, "✓ 3/3").click()
     expect(panel.locator(".pn-side").first).to_contain_text("It is $35.")
     expect(panel.locator(".pn-side").first).not_to_contain_text("read_file")
@@ -350,6 +374,271 @@ def test_a_cell_tells_the_truth_and_an_accept_stays_undoable(ws, add, server, sh
     button(panel, "Undo").click()
     expect(button(panel, "Undo")).to_have_count(0)
     assert (ws.home / "evals/s.json").read_bytes() == before
+
+
+@pytest.mark.parametrize("typed", ['{"equals": 42}', '{"contains": ["refund", 42]}'])
+def test_undo_restores_exactly_what_was_there(write, show, typed):
+    path = write([{"prompt": f"case {n}"} for n in range(3)])
+    before = path.read_bytes()
+    editor = show("pn.SuiteEditor(ws, 's')")
+    open_row(editor, "case 1")
+    editor.get_by_label("Other checks").fill(typed)
+    editor.get_by_label("Name", exact=True).press("Enter")  # it saves, though the form holds other forms
+    expect(editor).to_contain_text("✓ Saved.")
+    assert "42" in path.read_text()
+    button(editor, "Undo").click()
+    expect(editor).to_contain_text("Undone")
+    assert path.read_bytes() == before
+
+
+def test_a_resumed_run_runs_what_the_page_shows(ws, add_refund, write, show, tmp_path):
+    ws.promote(add_refund(7), "s")
+    write([*json.loads((ws.home / "evals/s.json").read_bytes()), {"prompt": "quick"} | YES])
+    done, broken = tmp_path / "refunded", tmp_path / "broken"
+    broken.touch()
+    code = f"""None
+@pn.tool
+def refund(order, amount):
+    pathlib.Path({str(done)!r}).touch()
+def agent(prompt, history):
+    if prompt != "quick" and pathlib.Path({str(broken)!r}).exists():
+        raise RuntimeError("down")
+    return str(refund(order=7, amount=20)) if history else "yes. Shall I refund it?"
+shown = pn.RunPanel(ws, agent=pn.FunctionAgent(agent, tools=[refund]))"""
+    panel = show(code)
+    choice = panel.get_by_label("Tool results")
+    for mode, errors in (("live", 1), ("recorded", 2)):
+        choice.select_option(mode)
+        button(panel, "Run").click()
+        until(lambda errors=errors: ws.runs().query("cancelled == 0").errors.sum() == errors)
+        settled(panel)
+        ended(panel, "1 errored")
+    broken.unlink()
+    choice.select_option("live")
+    button(panel, "Resume").click()
+    ended(panel, "2 of 2 done · 2 passed")
+    expect(panel).to_contain_text("Nothing shows whether agent has changed")
+    expect(choice).to_have_value("recorded")
+
+    panel.get_by_label("Showing").select_option(index=1)  # the live one
+    button(panel, "Resume").click()
+    expect(panel.get_by_role("alert")).to_contain_text("This run was “live")
+    assert not done.exists()
+
+
+def test_a_trial_offers_no_resume(ws, write, server, show):
+    server.answer = lambda body: fail(400, "no good")
+    write([{"prompt": "q"} | YES])
+    editor = show("pn.SuiteEditor(ws, 's', models=model)")
+    open_row(editor, "q")
+    button(editor, "Try this case").click()
+    expect(editor).to_contain_text("no good")
+    panel = show("pn.RunPanel(ws, models=model)")
+    expect(panel).to_contain_text("A trial in s")
+    expect(button(panel, "Resume")).to_have_count(0)
+    button(panel, "Open").click()
+    expect(panel).to_contain_text("1 errored")
+    expect(button(panel, "Resume")).to_have_count(0)
+
+
+def test_a_failures_form_never_saves_the_bad_actions_or_ticks_a_misspelling(ws, add_refund, show):
+    ws.label(add_refund(7, amount=200), "bad")
+    browser = show("pn.TraceBrowser(ws)")
+    button(browser, "write what should have happened").click()
+    button(browser, "Close").click()
+    browser.get_by_text("Tool kinds").click()
+    button(browser.get_by_role("group", name="The kind of get_order"), "action").click()
+    expect(browser.locator(".pn-action")).to_have_count(2)
+    expect(button(browser, "promote")).to_be_disabled()
+    browser.get_by_label("Select the page").check()
+    button(browser, "promote 1").click()
+    expect(browser.get_by_role("alert")).to_contain_text("labelled bad")
+    assert not prompts(ws)
+
+    button(browser, "write what should have happened").click()
+    actions, verdict = browser.get_by_label("should have taken"), browser.locator(".pn-drawer .pn-verdicts")
+    right = actions.input_value().replace("200", "20")
+    for name, slip in (("refund", "refnd"), ("amount", "amout")):
+        actions.fill(right.replace(name, slip))
+        expect(verdict).to_contain_text(re.compile(f"Did you mean .?{name}"))
+        expect(verdict.locator(".pn-good")).to_have_count(0)
+    actions.fill(right)
+    expect(verdict.locator(".pn-good")).to_contain_text("as it should")
+
+
+def test_a_colleagues_label_is_theirs_and_no_newer_note_is_overwritten(ws, add, show):
+    whole = ws.trace(add("Price?")).conversation
+    ws.label(whole, "good", "mine")
+    ws.label(whole, "bad", "hers", by="ana")
+
+    def labels():
+        return {
+            each.by == "ana": (each.label, each.note, each.tags)
+            for each in ws.labels(every=True).itertuples()
+        }
+
+    browser = show("pn.TraceBrowser(ws)")
+    note = browser.get_by_label("Note", exact=True)
+    expect(row(browser, "Price?")).to_contain_text("bad · ana")
+    expect(button(browser, "Good")).to_have_attribute("aria-pressed", "true")
+    expect(browser).to_contain_text("Labelled bad by ana: hers")
+    browser.get_by_label("Tags").press_sequentially("money, slow", delay=60)
+    until(lambda: labels()[False] == ("good", "mine", ["money", "slow"]))
+
+    ws.label(whole, "good", "newer")
+    button(browser, "Bad").click()
+    settled(browser)
+    expect(note).to_have_value("newer")
+    ws.label(whole, "bad", "newest")
+    note.fill("newer, and more")
+    expect(browser).to_contain_text("became “newest”")
+    assert labels()[False][:2] == ("bad", "newest")
+    button(browser, "Save what is typed here").click()
+    button(browser, "Clear the label").click()
+    until(lambda: labels()[False][0] != "bad")
+    assert labels()[False][1] == "newer, and more" and labels()[True] == ("bad", "hers", [])
+
+
+def test_variants_meet_a_plain_baseline_and_refresh_leaves_nothing_old(ws, write, show):
+    write([{"prompt": "q"} | YES])
+    baseline = ws.run("s", agent=lambda prompt: "yes", progress=False).run_id[0]
+    panel = show("pn.RunPanel(ws, agents={'v1': lambda prompt: 'yes', 'v2': lambda prompt: 'no'})")
+    button(panel, "Run").click()
+    ended(panel, "2 of 2 done")
+    panel.get_by_label("Compare with").select_option(baseline)
+    expect(panel.locator(".pn-cell")).to_have_text(["✓", "✗ regressed"])
+    ws.delete_run(baseline)
+    button(panel, "Refresh").click()
+    expect(panel.locator(".pn-cell")).to_have_text(["✓", "✗"])
+    ws.delete_run(ws.runs().run_id[0])
+    button(panel, "Refresh").click()
+    expect(panel).to_contain_text("No results yet")
+
+
+def test_a_bulk_refusal_gives_each_rows_own_reason(ws, add, show):
+    add("crashed", error="HTTP 500"), add("cut", prompt_clipped=True), add("fine")
+    ws.label([add("wrong one"), add("wrong two")], "bad")
+    browser = show("pn.TraceBrowser(ws)")
+    browser.get_by_label("Select the page").check()
+    button(browser, "promote 5").click()
+    reasons = ("“crashed”.*HTTP 500", "“cut”.*clipped", "“wrong two”, “wrong one”.*labelled bad")
+    for reason in reasons:
+        expect(browser.get_by_role("alert").locator(".pn-bad", has_text=re.compile(reason))).to_have_count(1)
+    expect(browser).not_to_contain_text("Correct the actions")
+    assert prompts(ws) == ["fine"]
+
+
+def test_search_finds_what_was_typed_and_a_key_changes_no_filter(ws, add, show):
+    add("It costs $50", session="desk-4471", model="gpt-nano"), add("It takes 50 days")
+    said = (f"Turn {n}" + " about a walrus" * (n == 140) for n in range(150))
+    ws._home.traces.add(pn.Trace(prompt=prompt, reply="So.", session="long") for prompt in said)
+    browser = show("pn.TraceBrowser(ws)")
+    search, listed = browser.get_by_label("Search", exact=True), browser.locator(".pn-row")
+    for words in ("desk-4471", "gpt-nano", "$50"):
+        search.fill("walrus")
+        expect(browser.locator("mark.pn-here")).to_have_text("walrus")
+        expect(browser.locator("mark.pn-here")).to_be_in_viewport()
+        search.fill(words)
+        expect(listed).to_have_text([re.compile("It costs")])
+    choice = browser.get_by_label("Label", exact=True)
+    settled(browser)
+    choice.focus()
+    keys(browser, "u", "g")
+    expect(listed).to_contain_text("✓ good")
+    expect(choice).to_have_value("")
+
+
+def test_a_trace_has_a_raw_view_and_a_cross_opens_at_the_argument(ws, add, show):
+    padding = {f"field_{n}": n for n in range(30)}
+    steps = [Step("tool", "send_note", "sent", {"to": n}) for n in range(6)]
+    trace = add("Refund it.", steps=[*steps, Step("tool", "refund", "done", padding | {"sum.net": 20})])
+    ws.promote(trace, "s", actions=True)
+    browser = show("pn.TraceBrowser(ws)")
+    reader = browser.get_by_role("region", name="Reader")
+    reader.focus()
+    keys(browser, "v")
+    expect(reader).to_contain_text('"steps": [')
+    assert json.loads(reader.inner_text()) == ws.trace(trace).to_dict()
+
+    code = f"""None
+calls = [("send_note", {{"to": n}}) for n in range(6)] + [("refund", {padding} | {{"sum.net": 200}})]
+from pepe_nb.traces.step import Step
+steps = [Step("tool", name, "done", args) for name, args in calls]
+shown = pn.RunPanel(ws, agent=lambda prompt: pn.Trace(reply="Done.", steps=steps), tool_results="live")"""
+    panel = show(code)
+    button(panel, "Run").click()
+    ended(panel, "1 of 1 done")
+    button(panel, "✗").click()
+    expect(panel.locator(".pn-wrong")).to_have_text("sum.net: 200✗ expected 20")
+    expect(panel.locator(".pn-wrong")).to_be_in_viewport(ratio=1)
+    expect(panel.locator(".pn-side").first.locator("code", has_text="refund")).to_be_in_viewport()
+
+
+def test_the_dashboard_has_fields_for_columns_and_a_key_and_keeps_a_model(
+    ws, server, show, notebook, tmp_path
+):
+    (log := tmp_path / "log.csv").write_text("Asked,Bot said\nWhat is Pro?,Pro costs $29.\n")
+    server.answer = lambda body: say("It is $29.")
+    code = f"""None
+import os
+from pepe_nb.widgets.dashboard import Dashboard
+os.environ["OPENAI_BASE_URL"] = {server.url!r}
+shown = Dashboard(ws, {{}})"""
+    page = show(code)
+    page.get_by_label("Upload a log").set_input_files(log)
+    page.get_by_label("Prompt column").fill("Asked")
+    page.get_by_label("Reply column").fill("Bot said")
+    button(page, "Read log.csv again").click()
+    button(page, "promote").click()
+    expect(page.get_by_text("In suite")).to_be_visible()
+
+    page.get_by_role("tab", name="Replay").click()
+    page.get_by_label("API key").fill("typed-key-123")
+    page.get_by_label("Another model").fill("openai:small")
+    button(page, "Add").click()
+    expect(page.get_by_label("API key")).to_have_value("")
+    page.get_by_role("tab", name="Edit").click()
+    open_row(page, "What is Pro?")
+    button(page, "Try this case").click()
+    expect(page.locator(".pn-tried .pn-good")).to_be_visible()
+    assert server.heads[0][1]["authorization"] == "Bearer typed-key-123"
+    assert not any(b"typed-key" in path.read_bytes() for path in ws.home.rglob("*") if path.is_file())
+    panel = show("pn.RunPanel(ws)")
+    expect(panel.get_by_label("openai:small")).to_be_checked()
+
+
+def test_a_growing_topic_with_no_case_leads_to_its_conversations_and_a_case(ws, month, show):
+    browser = show("pn.TraceBrowser(ws)")
+    button(browser, "Topics").click()
+    first = browser.locator("tr[data-id]").first
+    expect(first).to_contain_text(re.compile("coupon.*growing.*✗ none", re.S))
+    first.click()
+    expect(browser.locator(".pn-count")).to_have_text("20 conversations")
+    button(row(browser, "coupon").first, "promote").click()
+    expect(browser).to_contain_text("In suite")
+    button(browser, "Topics").click()
+    expect(browser.locator("tr", has_text="discount")).to_contain_text("✓ 1")
+
+
+def test_nothing_is_off_a_phones_screen(ws, month, add_refund, phone, show):
+    ws.promote(add_refund(7), "s")
+    ws.label([add_refund(n, amount=200) for n in range(10, 14)], "bad")
+    ws.label([add_refund(n, agent="other") for n in range(20, 24)], "good")
+    outside = """widget => [...widget.querySelectorAll("button, input, select, td, .pn-score")]
+        .filter(part => part.getBoundingClientRect().right > widget.getBoundingClientRect().right)
+        .map(part => part.outerHTML)"""
+    browser = show("pn.TraceBrowser(ws)")
+    for tab in ("Turns", "Topics", "Coverage", "Patterns", "Tools"):
+        button(browser, tab).click()
+        settled(browser)
+        assert not browser.evaluate(outside)
+    agent = "pn.FunctionAgent(lambda prompt, history: 'No.', tools=[])"
+    panel = show(f"pn.RunPanel(ws, agents=dict.fromkeys(['one', 'two', 'three', 'four', 'five'], {agent}))")
+    button(panel, "Run").click()
+    ended(panel, "5 of 5 done")
+    button(panel, "✗").click()
+    expect(panel.locator(".pn-sides").first).to_be_visible()
+    assert not panel.evaluate(outside)
 
 
 @pytest.mark.filterwarnings("ignore::pepe_nb.PepeWarning")

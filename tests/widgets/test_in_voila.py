@@ -1,10 +1,11 @@
 """The dashboard, as `pepe-nb dashboard` serves it."""
 
 import json
+from contextlib import suppress
 
 import pytest
-from playwright.sync_api import expect
-from support.browser import chromium, serving, wait_for
+from playwright.sync_api import Error, expect
+from support.browser import chromium, local_page, serving, wait_for
 from support.model_server import prompt_of, say
 
 import pepe_nb as pn
@@ -14,7 +15,7 @@ expect.set_options(timeout=90_000)
 
 
 def chat(prompt, filler=""):
-    said = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "yes"}]
+    said = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "It is 42."}]
     return json.dumps({"messages": said}) + filler + "\n"
 
 
@@ -26,7 +27,9 @@ def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server)
     (tmp_path / "mine.py").write_text(
         f"import pepe_nb as pn\nagent = pn.Agent('a', model=pn.Model('m', base_url={server.url!r}))\n"
     )
-    server.answer = lambda body: say("yes") if prompt_of(body) == "quick" else server.closing.wait() and None
+    server.answer = lambda body: (
+        say("It is 42.") if prompt_of(body) == "quick" else server.closing.wait() and None
+    )
     flags = ["--home", "suport", "--agent", "mine:agent", "--allow-tools", "bash", "--tool-results", "safe"]
 
     with chromium() as page:
@@ -56,7 +59,16 @@ def test_from_an_empty_home_to_a_resumed_run_and_a_lost_server(tmp_path, server)
             wait_for(lambda: "Kernel shutdown" in log.read_text(), log)  # or the run would go on unseen
             page.get_by_role("button", name="Open or resume it").click()
             expect(body).to_contain_text("1 of 2 passed, 1 not run")
-            server.answer = lambda body: say("yes")
+            page.get_by_role("button", name="Resume", exact=True).click()
+            expect(body).to_contain_text("Running")
+            with page.expect_event("crash"), suppress(Error):
+                page.goto("chrome://crash")
+            wait_for(lambda: log.read_text().count("Kernel shutdown") == 2, log)
+            page = local_page(page.context.browser)
+            page.goto(url)
+            body = page.locator("body")
+            page.get_by_role("button", name="Open or resume it").click()
+            server.answer = lambda body: say("It is 42.")
             page.get_by_role("button", name="Resume", exact=True).click()
             expect(body).to_contain_text("2 of 2 done · 2 passed")
         expect(page.get_by_text("The server has gone").first).to_be_visible()

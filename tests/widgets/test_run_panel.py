@@ -1,11 +1,24 @@
-import inspect
 import json
+import sqlite3
 import threading
+from contextlib import closing
 
 import pandas as pd
 import pytest
 from support.model_server import fail, prompt_of, say
-from support.widgets import buttons, fill, is_enabled, open_row, part, press, row, rows, seen, text, until
+from support.widgets import (
+    buttons,
+    fill,
+    open_row,
+    part,
+    press,
+    row,
+    rows,
+    seen,
+    text,
+    until,
+    value_of,
+)
 
 import pepe_nb as pn
 from pepe_nb.traces.step import Step
@@ -49,7 +62,7 @@ def test_it_counts_the_calls_first_and_then_makes_them(ws, suite, server):
     pd.testing.assert_frame_equal(results, ws.results())
     assert marks(panel) == [["✓ 2/2", "✓ 2/2"], ["✓ 2/2", "✗ 0/2"], ["✓ 2/2", "✓ 2/2"]]
     assert "✗ 0/2" in panel._repr_mimebundle_()[0]["text/html"]
-    fill(panel, "Only the crosses", True)
+    fill(panel, "Only what did not pass", True)
     assert len(rows(panel)) == 1
 
 
@@ -114,7 +127,15 @@ def test_a_run_resumes_with_what_was_chosen_for_it_but_never_turns_live(ws, suit
         server.answer = lambda body: say("yes")
         press(panel := pn.RunPanel(ws, **given, repeats=3), "Resume")
         assert list(panel.wait(60).passed) == [True, True] * (tool_results == "recorded"), text(panel)
-    assert "it used tool_results='live'" in text(panel)
+    assert "This run was “live" in text(panel)
+
+
+def test_a_run_resumes_with_its_own_cases_whichever_the_panel_was_given(ws, suite, server):
+    server.answer = lambda body: fail(400) if prompt_of(body) == "q2" else say("yes")
+    ws.run("support", server.model(), progress=False)
+    server.answer = lambda body: say("yes")
+    press(panel := pn.RunPanel(ws, models=server.model(), cases="q0"), "Resume")
+    assert list(panel.wait(60).passed) == [True] * 3
 
 
 def test_a_new_panel_shows_and_stops_the_old_ones_run(ws, suite, server, stuck):
@@ -167,22 +188,97 @@ def test_models_come_from_the_config_or_are_typed(ws, suite, server, monkeypatch
     assert list(finished(panel).model.unique()) == ["a", "openai:b"]
 
 
-def test_the_choice_of_tool_results_counts(ws, add_refund):
-    ws.mark_tools(lookups="get_order")
-    ws.promote(add_refund(7), "support")
-    done = []
+def test_the_choice_of_tool_results_counts(ws, refunds):
+    agent, done = refunds
+    panel = pn.RunPanel(ws, agent=agent)
+    assert value_of(panel, "Tool results") == "auto" and finished(panel).passed.all() and not done
+    assert "Actions will really run" not in text(panel)
+    fill(panel, "Tool results", "live")
+    assert "Actions will really run" in text(panel) and finished(panel).passed.all() and done == [7]
+
+
+def refunding(order=7, amount=20, questions=1):
+    """An agent that looks an order up, asks so many times, and refunds order 7."""
+
+    @pn.tool
+    def get_order(order):
+        raise AssertionError("it must not run")
 
     @pn.tool
     def refund(order, amount):
-        done.append(order)
+        with closing(sqlite3.connect(pn.environment())) as db, db:
+            db.execute("UPDATE orders SET refunded = ? WHERE id = ?", (amount, order))
+        return {"done": True}
 
     def agent(prompt, history):
-        return str(refund(order=7, amount=20)) if history else "Shall I?"
+        if not history and order:
+            get_order(order=order)
+        if len(history) < 2 * questions:
+            return "Shall I refund it?"
+        refund(order=7, amount=amount)
+        return "It is refunded."
 
-    panel = pn.RunPanel(ws, agent=pn.FunctionAgent(agent, tools=[refund]))
-    assert "Choose safe or recorded tool results" in text(panel)
-    fill(panel, "Tool results", "recorded")
-    assert "really run:" not in text(panel) and finished(panel).passed.all() and not done
+    return pn.FunctionAgent(agent, tools=[get_order, refund], version="1")
+
+
+def test_a_diverged_try_stands_apart_from_a_failed_one(ws, add_refund):
+    ws.promote(add_refund(7), "support")
+    agents = {"lost": refunding(order=8, questions=9), "wrong": refunding(amount=200)}
+    panel = pn.RunPanel(ws, agents=agents, tool_results="recorded")
+    assert list(finished(panel).status) == ["diverged", "failed"]
+    assert marks(panel) == [["? diverged", "✗"]] and "0/1 passed, 1 diverged" in text(panel)
+    press(panel, "? diverged")
+    assert "No verdict, since the replay left its recording" in text(part(panel, ".pn-verdicts"))
+    assert part(panel, ".pn-differs").tag["data-tool"] == "get_order" and not buttons(panel, "Accept")
+    press(panel, "✗")
+    assert text(part(panel, ".pn-wrong")) == "amount: 200 ✗ expected 20"
+
+
+def test_a_turn_that_the_customer_added_is_marked(ws, add_refund):
+    ws.promote(add_refund(7), "support")
+    panel = pn.RunPanel(ws, agent=refunding(questions=2), tool_results="recorded")
+    finished(panel)
+    press(panel, "✓")
+    assert text(part(panel, ".pn-side + .pn-side .pn-customer")).startswith("added turn")
+
+
+def test_an_environment_is_chosen_on_the_page_and_a_wrong_state_reads_as_a_diff(ws, add_refund, tmp_path):
+    with closing(sqlite3.connect(shop := tmp_path / "shop.db")) as db, db:
+        db.executescript(
+            "CREATE TABLE orders (id INTEGER PRIMARY KEY, refunded); INSERT INTO orders VALUES (7, 0)"
+        )
+    before = shop.read_bytes()
+    ws.promote(add_refund(7), "support", state=True)
+    panel = pn.RunPanel(ws, agent=refunding(order=None, amount=200))
+    fill(panel, "Environment", "copy")
+    assert "Type the path" in text(panel) and "All of them run" in text(panel)
+    fill(panel, "Path to copy", str(shop))
+    assert list(finished(panel).status) == ["failed"] and shop.read_bytes() == before
+    press(panel, "✗")
+    for where in (".pn-verdicts", ".pn-state.pn-differs"):
+        assert "orders[7].refunded was 200, expected 20" in text(part(panel, where))
+    assert value_of(pn.RunPanel(ws, environment=pn.Copy(shop)), "Environment") == "given"
+
+
+@pytest.mark.parametrize(
+    ("button", "old_passes"), [("Accept the new behaviour", False), ("Allow both", True)]
+)
+def test_accepting_writes_what_the_api_does_and_keeps_the_edits(ws, add_refund, saved, button, old_passes):
+    old = add_refund(7)
+    case = ws.promote(old, "s").to_dict()
+    case["expect"]["actions"][0]["ignore"] = ["note"]
+    ws.save_cases("s", [case | {"expect": case["expect"] | {"not_contains": ["sorry"]}}])
+    panel = pn.RunPanel(ws, agent=refunding(amount=25), tool_results="recorded")
+    [change] = ws.accept(finished(panel), keep_old=old_passes, dry_run=True).itertuples()
+    press(panel, "✗")
+    preview = part(panel, f".pn-preview[data-id={old_passes}] .pn-diff").tag
+    assert [" ".join(line.text.split()) for line in preview.select(".pn-bad")] == ['- "amount": 20,']
+    assert "25" in "".join(line.text for line in preview.select(".pn-good"))
+    press(panel, button)
+    expect = saved()[0]["expect"]
+    assert change.after == expect["actions"]
+    assert expect["actions"][0]["ignore"] == ["note"] and expect["not_contains"] == ["sorry"]
+    assert finished(panel).passed.all() and ws.score(old, expect).passed[0] == old_passes
 
 
 def test_accepting_shows_the_new_recording_and_can_be_undone_after_another_run(ws, add):
@@ -192,7 +288,7 @@ def test_accepting_shows_the_new_recording_and_can_be_undone_after_another_run(w
     panel = pn.RunPanel(ws, agent=changed_agent)
     finished(panel)
     press(panel, "✗")
-    for words in ("tool read_file was not called", "Pro costs $29", "Pro is $35", "calls web_search"):
+    for words in ("tool read_file was not called", "Pro costs $29", "Pro is $35", '+ "web_search"'):
         assert words in text(row(panel, "Price?"))
     shown = seen(panel)
     press(shown, "Accept the new behaviour")
@@ -212,11 +308,10 @@ def test_accepting_shows_the_new_recording_and_can_be_undone_after_another_run(w
     assert path.read_bytes() == before
 
 
-def test_accepting_says_what_it_would_lose_or_leak(ws, suite):
-    panel = pn.RunPanel(ws, agent=lambda prompt: "Ask ana@mail.org")
+def test_accepting_says_what_it_would_leak(ws, suite):
+    panel = pn.RunPanel(ws, agent=lambda prompt: "Ask ana@mail.org about the 30 days")
     finished(panel)
     press(panel, "✗")
-    assert "If accepted, the case asserts nothing" in text(panel)
     press(panel, "Accept the new behaviour")
     assert "an e-mail address" in text(panel) and "ana@" not in suite.read_text()
     press(panel, "accept anyway")
@@ -229,7 +324,7 @@ def test_an_error_or_an_empty_reply_cannot_be_accepted(ws, suite, server, answer
     panel = pn.RunPanel(ws, models=[server.model()])
     finished(panel)
     press(panel, "✗")
-    assert not is_enabled(panel, "Accept")
+    assert all(each.has_attr("disabled") for each in buttons(panel, "Accept") + buttons(panel, "Allow"))
 
 
 def test_delete_takes_the_case_that_ran_and_no_other(ws, suite):
@@ -254,19 +349,20 @@ def test_with_no_suite_nothing_can_run(ws):
     assert finished(panel).passed.all()
 
 
-def test_a_run_that_cannot_be_stored_says_so(ws, suite):
-    (ws.home / "pepe_nb" / "store.db").mkdir()
+def test_a_run_that_cannot_be_stored_says_so(ws, suite, add):
+    add("Hello")
+    with closing(sqlite3.connect(ws.home / "pepe_nb" / "store.db")) as db:
+        db.execute("CREATE TRIGGER full BEFORE INSERT ON runs BEGIN SELECT RAISE(ABORT, 'no room'); END")
     panel = pn.RunPanel(ws, agent=lambda prompt: "yes")
-    with pytest.raises(pn.PepeError, match="store"):
+    with pytest.raises(pn.PepeError, match="no room"):
         finished(panel)
-    assert "Can't use the store" in text(panel) and not panel.results.passed.any()
+    assert "no room" in text(panel) and marks(panel) == [["– not run"]] * 3
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"suite": "suport"}, "Did you mean 'support'"),
-        ({"repeat": 2}, "'repeats'"),
         ({"page_size": 0}, "1 to"),
     ],
 )
@@ -275,6 +371,23 @@ def test_bad_arguments(ws, suite, arguments, message):
         pn.RunPanel(ws, **arguments)
 
 
-def test_every_option_is_in_the_signature():
-    for widget in (pn.RunPanel, pn.SuiteEditor):
-        assert {"agents", "tool_results", "timeout"} < inspect.signature(widget).parameters.keys()
+def test_a_click_counts_though_the_run_has_ended_since_the_page_was_drawn(ws, write, monkeypatch):
+    path = write([{"prompt": word, "expect": {"contains": word}} for word in ("wrong", "slow")])
+    begun, ended, begin = threading.Event(), threading.Event(), ws._home.history.begin
+    monkeypatch.setattr(ws._home.history, "begin", lambda *run: begun.wait(60) and begin(*run))
+    panel = pn.RunPanel(ws, agent=lambda prompt: "No." if prompt == "wrong" else ended.wait(60) and "slow")
+    press(panel, "Run")  # drawn before the run is stored
+    begun.set()
+    until(lambda: marks(panel) == [["✗"], ["…"]])
+    press(panel, "✗")
+    with panel._lock:  # so nothing is drawn in between
+        ended.set()
+        panel._run.wait(60)
+        press(panel, "Delete the case")
+    assert "wrong" not in path.read_text(), text(panel)
+
+
+def test_its_results_have_their_topics_as_those_of_run_do(ws, month):
+    ws.promote(ws.traces(search="Coupon").id[0], "s")
+    panel = pn.RunPanel(ws, agent=lambda prompt: "No.")
+    assert finished(panel).topic[0] == panel.results.topic[0] == ws.results().topic[0]

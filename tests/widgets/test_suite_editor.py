@@ -220,28 +220,34 @@ def test_a_trial_runs_the_draft_and_stands_only_for_that(ws, path, server):
     assert "changed since it was tried" in text(editor) and "✓ says" not in text(editor)
 
 
-@pytest.mark.parametrize(
-    ("choice", "refunded"), [("safe tool results", []), ("recorded ones", []), ("Let them really run", [7])]
-)
-def test_a_trial_asks_before_an_action_really_runs(ws, add_refund, choice, refunded):
-    ws.mark_tools(lookups="get_order")
-    ws.promote(add_refund(7), "support")
-    done = []
-
-    @pn.tool
-    def refund(order, amount):
-        done.append(order)
-
-    def agent(prompt, history):
-        return str(refund(order=7, amount=20)) if history else "Shall I?"
-
-    editor = pn.SuiteEditor(ws, agent=pn.FunctionAgent(agent, tools=[refund]))
+@pytest.mark.parametrize(("choice", "refunded"), [(None, []), ("live", [7])])
+def test_a_trial_runs_an_action_only_when_the_page_says_so(ws, refunds, choice, refunded):
+    agent, done = refunds
+    editor = pn.SuiteEditor(ws, agent=agent)
     open_row(editor, "Order 7")
+    if choice:
+        fill(editor, "Tool results", choice)
+    assert ("Actions will really run" in text(editor)) == bool(refunded)
     press_twice(editor, "Try this case")
-    assert "these will really run: refund" in text(editor) and "ws." not in text(editor) and ws.runs().empty
-    press_twice(editor, choice)
     until(lambda: "✓ does refund" in text(editor))
-    assert done == refunded and "will really run" not in text(editor)
+    assert done == refunded
+
+
+def test_every_check_survives_an_edit_of_another(ws, write):
+    expect = {
+        "facts": ["Seville", [3, "three"]],
+        "grounded": True,
+        "state": {"orders[7].status": "refunded"},
+        "actions": {"$one_of": [[{"name": "refund", "ignore": ["note"], "optional": True}], []]},
+        "asked_first": ["refund"],
+        "command_not_run": ["git push"],
+    }
+    path = write([{"prompt": "q", "expect": expect}])
+    open_row(editor := pn.SuiteEditor(ws), "q")
+    assert all(f'"{name}"' in text(part(editor, ".pn-checks")) for name in expect)
+    fill(editor, "Other checks", value_of(editor, "Other checks").replace("Seville", "Cádiz"))
+    press(editor, "Save")
+    assert saved(path)[0]["expect"] == expect | {"facts": ["Cádiz", [3, "three"]]}
 
 
 def test_a_name_that_was_cut_from_the_prompt_is_listed_whole(ws, add):

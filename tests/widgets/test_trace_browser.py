@@ -57,7 +57,10 @@ def test_a_click_asserts_the_actions_and_a_kind_can_be_corrected(ws, add_refund,
     assert "Left free as lookups" in text(rows(browser)[0])
     [case] = saved("recorded")
     assert (case["from_trace"], case["later_prompts"]) == (whole, ["Yes, please."])
-    assert case["expect"] == {"actions": [{"name": "refund", "args": {"order": 7, "amount": 20}}]}
+    assert case["expect"] == {
+        "actions": [{"name": "refund", "args": {"order": 7, "amount": 20}}],
+        "asked_first": ["refund"],
+    }
 
     press(browser, "Turns")
     press(row(browser, "came broken"), "promote")  # it took none, and must take none
@@ -144,7 +147,7 @@ def test_a_broken_suite_is_named_until_it_is_mended(ws, add, write):
     assert "line 1" in text(row(browser, "Hello")) and path.read_text() == "[{,"
     path.unlink()
     press(browser, "promote")
-    assert "asserts nothing" in text(row(browser, "Hello")) and "line 1" not in text(browser)
+    assert "gives the facts “29”" in text(row(browser, "Hello")) and "line 1" not in text(browser)
 
 
 def test_a_new_suite_needs_a_good_name(ws, add):
@@ -169,7 +172,12 @@ def test_only_a_separate_choice_writes_personal_data(ws, add):
         if answer.startswith("Redact"):
             assert "ana@" not in (ws.home / "evals/recorded.json").read_text()
             press(browser, "Undo")
-    assert prompts(ws) == ["Write to ana@mail.org"]
+    add("Write to bo@mail.org"), add("Call +1 415 555 2671")
+    press(browser, "Refresh")
+    press(row(browser, "Call"), "promote")
+    press(row(browser, "bo@"), "promote")  # the suite holds that kind already
+    assert prompts(ws) == ["Write to ana@mail.org", "Write to bo@mail.org"]
+    assert "the case holds an e-mail address" in text(row(browser, "bo@"))
 
 
 def test_agreeing_to_one_kind_of_data_is_no_agreement_to_another(ws, add):
@@ -178,9 +186,9 @@ def test_agreeing_to_one_kind_of_data_is_no_agreement_to_another(ws, add):
     press(browser, "Edit the case first")
     press(browser, "promote")
     before = seen(browser)
-    fill(browser, "Name", "card 4111 1111 1111 1111")
+    fill(browser, "Name", "call +1 415 555 2671")
     press(before, "promote anyway")
-    assert not has_suite(ws) and "card" in text(part(browser, ".pn-under"))
+    assert not has_suite(ws) and "phone" in text(part(browser, ".pn-under"))
 
 
 def test_several_are_promoted_and_undone_together(ws, add):
@@ -314,8 +322,8 @@ def test_filters(ws, add, typed, expected):
 
 @pytest.mark.parametrize("asked", [["Count them"], ["Next", "Next"]])
 def test_in_a_large_home_a_common_word_is_counted_only_when_needed(ws, add, monkeypatch, asked):
-    monkeypatch.setattr("pepe_nb.widgets.filters._MANY_TRACES", 5)
-    monkeypatch.setattr("pepe_nb.widgets.listing._FIRST_MATCHES", 6)
+    monkeypatch.setattr("pepe_nb.widgets.finding._MANY_TRACES", 5)
+    monkeypatch.setattr("pepe_nb.workspace.workbench_listing._FIRST_MATCHES", 6)
     ids = [add(f"parcel {n}") for n in range(9)]
     ws.label([ids[0], ids[-1]], "bad")
     browser = pn.TraceBrowser(ws, page_size=2)
@@ -347,7 +355,7 @@ def test_the_reader_marks_hits_and_can_reach_everything(ws):
     press(browser, "Turns")
     fill(browser, "Search", "last")
     assert [mark.text for mark in reader(browser).tag("mark")] == ["last"]
-    assert "turns 32 to 131 of 131" in text(reader(browser)) and "very end" not in text(reader(browser))
+    assert "100 of its 131 turns" in text(reader(browser)) and "very end" not in text(reader(browser))
     press(browser, "Show all of it")
     assert all(words in browser._reading for words in ("question 1<", "the very end"))
 
@@ -395,6 +403,35 @@ def test_a_pattern_lists_its_conversations_with_their_flags(ws, add):
     assert "⚑ tool error" in text(rows(browser)[0]) and "no funds" in text(part(browser, ".pn-evidence"))
 
 
+def test_with_too_few_conversations_no_topics_are_made_up(ws, add):
+    add("Hello, what does Pro cost?")
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Topics")
+    press(browser, "Find the topics")
+    assert "too few conversations" in text(browser) and "ws." not in text(browser)
+
+
+def test_a_topic_is_renamed_and_merged_and_other_changes_are_listed(ws, month):
+    browser = pn.TraceBrowser(ws)
+    press(browser, "Topics")
+    fill(browser, "Changes since", "2026-02-20")
+    press(browser, "ship failed")
+    assert set(browser.traces.id) == set(ws.traces(tool="ship", flag="tool_error").id)
+    press(browser, "Topics")
+    fill(browser, "Changes since", "2020-01-01")
+    assert "No changes are shown" in text(browser) and "growing" not in text(browser)
+    fill(browser, "Compare", "release")
+    assert "Release 2, compared with release 1" in text(browser) and "growing" in text(browser)
+    first, second = ws.topics().head(2).itertuples()
+    press(browser, first.name)
+    fill(browser, "Name of the topic", "mine")
+    press(browser, "Rename")
+    assert ws.topics().name[0] == "mine" and "Topic: mine" in text(browser)
+    fill(browser, "Topic to merge into", str(second.topic))
+    press(browser, "Merge into it")
+    assert len(browser.traces) == first.conversations + second.conversations == ws.topics().conversations[0]
+
+
 def test_an_empty_home_says_what_to_do_and_stays_empty(ws, add):
     browser = pn.TraceBrowser(ws)
     assert "ws.import_traces" in text(browser) and not ws.home.exists()
@@ -402,6 +439,13 @@ def test_an_empty_home_says_what_to_do_and_stays_empty(ws, add):
     add("new")
     press(browser, "Refresh")
     assert len(rows(browser)) == 1
+
+
+def test_the_start_of_a_conversations_id_finds_it(ws, add):
+    add("other")
+    start = ws.trace(add("wanted")).conversation[:11]
+    fill(browser := pn.TraceBrowser(ws), "Search", start)
+    assert list(browser.traces.prompt) == ["wanted"]
 
 
 def test_text_stays_text(ws, add):
@@ -428,6 +472,102 @@ def test_one_unreadable_trace_hides_no_other_and_makes_no_case(ws, add):
     fill(browser, "Select the page", True)
     press(browser, "promote 2")
     assert prompts(ws) == ["fine"]
+
+
+def test_ticked_runs_are_learnt_as_one_case_that_the_bad_one_fails(ws, add_refund, saved):
+    good = [add_refund(7, session="a"), add_refund(7, amount=19, session="b")]
+    ws.label(bad := add_refund(7, amount=200, session="c"), "bad")
+    browser = pn.TraceBrowser(ws)
+    fill(browser, "Select the page", True)
+    before = seen(browser)
+    press(before, "Learn one case")
+    assert "refund.amount" in text(part(browser, ".pn-list-head")) and browser.selected.empty
+    press(before, "Learn one case")
+    [case] = saved("recorded")
+    assert set(case["learnt_from"]) == set(good) and len(browser.promoted) == 1
+    assert list(ws.score([*good, bad], case["expect"]).passed) == [True, True, False]
+    assert ["learnt from 2 runs" in text(each) for each in rows(browser)] == [False, True, True]
+    press(rows(browser)[1], "Undo")
+    assert not has_suite(ws)
+
+
+def test_of_two_cases_from_the_same_runs_undo_takes_the_one_that_it_stands_by(ws, add_refund, saved):
+    add_refund(7, session="a"), add_refund(7, amount=19, session="b")
+    browser = pn.TraceBrowser(ws)
+    for kind in ("lookup", "action"):
+        press(part(browser, "[aria-label='The kind of get_order']"), kind)
+        fill(browser, "Select the page", True)
+        press(browser, "Learn one case")
+    first, _ = saved("recorded")
+    press(rows(browser)[0], "Undo", 1)
+    assert saved("recorded") == [first]
+
+
+def test_learning_says_why_it_refuses_and_holds_personal_data_back(ws, add):
+    first, second = add("Price? Tell ana@mail.org"), add("Price? Tell ana@mail.org")
+    ws.label(first, "bad")
+    browser = pn.TraceBrowser(ws)
+    fill(browser, "Select the page", True)
+    press(browser, "Learn one case")
+    assert "can't be told apart" in text(browser) and "expect=" not in text(browser)
+    ws.label([first, second], "good")
+    press(browser, "Learn one case")
+    assert "an e-mail address" in text(browser) and not has_suite(ws)
+    press(browser, "Redact and learn")
+    assert "ana@" not in (ws.home / "evals/recorded.json").read_text()
+
+
+def test_deleting_asks_first_and_names_the_cases(ws, add):
+    ws.promote(add("My secret plan"), "support", name="the plan")
+    add("another"), add("a third")
+    browser = pn.TraceBrowser(ws)
+    open_row(browser, "secret")
+    press(browser, "Delete this conversation")
+    asked = text(part(browser, ".pn-confirm"))
+    assert all(words in asked for words in ("1 turn", "'the plan'", "'support'")) and len(ws.traces()) == 3
+    press(browser, "Keep them")
+    assert not buttons(browser, "Delete for good")
+    for prompt in ("secret", "another"):
+        fill(row(browser, prompt), "Select", True)
+    press(browser, "Delete…")
+    before = seen(browser)
+    press(before, "Delete for good")
+    assert "Deleted 2 turns" in text(browser) and browser.selected.empty
+    press(before, "Delete for good")
+    assert list(ws.traces().prompt) == ["a third"] and "secret" not in browser._page + browser._reading
+
+
+def test_the_forms_carry_the_end_state_and_any_other_check(ws, add, add_refund, saved):
+    add_refund(7)
+    ws.label(add("What does Team cost?"), "bad")
+    browser = pn.TraceBrowser(ws)
+    press(browser, "write what should have happened")
+    fill(browser, "Other checks", '{"facts": ["Team", ["$99", "ninety-nine"]]}')
+    press(browser, "Save this case")
+    open_row(browser, "Order 7")
+    press(browser, "Edit the case first")
+    fill(browser, "Assert the end state", True)
+    press(browser, "Save this case")
+    failure, refund = (case["expect"] for case in saved("recorded"))
+    assert failure == {"facts": ["Team", ["$99", "ninety-nine"]]}
+    assert refund["state"] == "recorded" and "actions" not in refund
+
+
+def test_each_call_of_a_tool_that_reads_and_writes_shows_its_own_kind(ws, add):
+    calls = [Step("tool", "sql", "ok", {"query": query}) for query in ("SELECT 1", "DELETE FROM orders")]
+    add("reads", steps=calls[:1]), add("both", steps=calls)
+    browser = pn.TraceBrowser(ws)
+    assert [each.text for each in reader(browser).tag.select(".pn-kind")] == ["lookup", "action"]
+    assert [bool(each.tag.select("[title='An action']")) for each in rows(browser)] == [True, False]
+
+
+def test_retrieved_passages_are_read_as_such(ws, tmp_path):
+    record = {"question": "Where?", "answer": "In Seville.", "contexts": ["It was in Seville.", "In 1958."]}
+    (tmp_path / "log.jsonl").write_text(json.dumps(record))
+    ws.import_traces(tmp_path / "log.jsonl")
+    shown = reader(pn.TraceBrowser(ws))
+    assert "retrieved passages" in text(shown) and "provider" not in text(shown)
+    assert [each.text for each in shown.tag.select(".pn-result")] == record["contexts"]
 
 
 def test_closing_frees_it(ws, add):

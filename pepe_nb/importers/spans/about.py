@@ -3,16 +3,18 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
-from pepe_nb.importers.spans.span import SCORE, present
+from pepe_nb.importers.spans.span import SCORE, Span, present, start_of
 from pepe_nb.importers.spans.tree import Node
+from pepe_nb.jsonio import dumps
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.values import Record, decoded, fields, first, label, listed
 from pepe_nb.traces.verdicts import score_verdict
 
 # Instrumentations record a client's settings, and these may hold its key.
-CREDENTIAL = re.compile(
+_CREDENTIAL = re.compile(
     r"(?i)(headers?|authorization|api[_-]?key|cookie|password|secret|(access|auth)_token)($|\.)"
 )
 
@@ -24,6 +26,14 @@ _NAMED = {
     "version": ("langfuse.version", "service.version"),
     "service": ("service.name",),
 }
+_USER = (
+    *_NAMED["user_id"],
+    *(
+        "traceloop.association.properties.user_id",
+        "ai.telemetry.metadata.userId",
+        "langsmith.metadata.user_id",
+    ),
+)
 _OBJECTS = ("metadata", "langfuse.observation.metadata", "langfuse.trace.metadata")
 _PREFIX = re.compile(
     r"(metadata|langfuse\.(trace|observation)\.metadata|langsmith\.metadata|ai\.telemetry\.metadata"
@@ -49,36 +59,69 @@ _PLAINLY = re.compile(r"(?i)good|bad|pass|fail|correct|thumbs")
 _LONGEST = 2000  # characters of a value; a longer one is a payload, not a field to filter by
 
 
+@lru_cache(maxsize=4096)
+def is_credential(key: str) -> bool:
+    return bool(_CREDENTIAL.search(key))
+
+
+def owner_in(spans: list[Span]) -> tuple[str | None, ...]:
+    """The user and the service that the earliest spans name."""
+    user = service = None
+    for span in sorted(spans, key=start_of):
+        own = fields(decoded(span.attributes.get("metadata"))) | span.meta
+        user = user or label(span.attributes, *_USER) or label(own, "user_id", "userId")
+        service = service or label(span.attributes, "service.name") or label(own, "session_name", "app_name")
+    return user, None if str(service).startswith("unknown_service") else service
+
+
 def meta_of(nodes: list[Node]) -> Record:
     """The fields of the spans that enclose the turn, given outermost first. The outermost wins."""
     meta: Record = {}
     for node in reversed(nodes):
         attributes = node.span.attributes
-        for key, value in attributes.items():
-            if prefix := _PREFIX.match(key):
-                meta[key[prefix.end() :]] = value
-            elif (
-                node.kind != "model" and "mlflow.spanType" not in attributes and not _CONVENTIONAL.match(key)
-            ):
-                meta[key] = value
-        for key in _OBJECTS:
-            meta |= fields(decoded(attributes.get(key)))
-        meta |= present({name: first(attributes, *keys) for name, keys in _NAMED.items()}) | node.span.meta
+        prefixed, others, has_named = _own_keys(tuple(attributes))
+        if node.kind != "model" and "mlflow.spanType" not in attributes:
+            meta.update(zip(others, map(attributes.get, others), strict=True))
+        for key, name in prefixed:
+            meta[name] = attributes[key]
+        if has_named:
+            for key in _OBJECTS:
+                meta |= fields(decoded(attributes.get(key)))
+            meta |= present({name: first(attributes, *keys) for name, keys in _NAMED.items()})
+        meta |= node.span.meta
+    if not meta:
+        return meta
     if tags := decoded(meta.get("tags")):
         meta["tags"] = [tag.strip() for tag in tags.split(",")] if isinstance(tags, str) else listed(tags)
     if str(meta.get("service")).startswith("unknown_service"):
         del meta["service"]
-    texts = {
-        str(key): json.dumps(value, default=str)
-        for key, value in present(meta).items()
-        if not (_BOOKKEEPING.match(str(key)) or CREDENTIAL.search(str(key)))
-    }
-    return {key: json.loads(text) for key, text in texts.items() if len(text) <= _LONGEST}
+    kept = {}
+    for key, value in present(meta).items():
+        if (
+            not (_BOOKKEEPING.match(key := str(key)) or is_credential(key))
+            and len(text := dumps(value)) <= _LONGEST
+        ):
+            kept[key] = value if isinstance(value, str) else json.loads(text)
+    return kept
+
+
+@lru_cache(maxsize=256)
+def _own_keys(keys: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str], bool]:
+    """The keys of metadata, each with its name; those of no convention; and whether we name any."""
+    prefixed = {key: key[found.end() :] for key in keys if (found := _PREFIX.match(key))}
+    others = [key for key in keys if key not in prefixed and not _CONVENTIONAL.match(key)]
+    return (
+        list(prefixed.items()),
+        others,
+        any(key in names for key in keys for names in (_OBJECTS, *_NAMED.values())),
+    )
 
 
 def scores_of(nodes: Iterable[Node], deciding: list[Node]) -> tuple[Record, SourceVerdict | None]:
     """Each score by name, and their verdict. One on an inner span, such as a retrieval, gives none."""
     events = [(node, event) for node in nodes for name, event in node.span.events if name == SCORE]
+    if not events:
+        return {}, None
     scores: dict[str, Any] = {}
     verdicts: dict[str, SourceVerdict | None] = {}
     for node, event in sorted(events, key=lambda pair: (pair[0] in deciding, pair[1].get("event.time") or 0)):

@@ -1,6 +1,7 @@
 """A span's attributes in one shape, whether they came numbered, in events or encoded."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from pepe_nb.importers.spans.conventions import kind_of
@@ -11,7 +12,7 @@ from pepe_nb.traces.values import Record, decoded, fields, listed
 
 _INDEXED = re.compile(
     r"(gen_ai\.(?:prompt|completion)|llm\.(?:(?:in|out)put_messages|prompts|completions|choices|tools"
-    r"|request\.functions))"
+    r"|request\.functions)|retrieval\.documents)"
     r"\.(\d{1,6}(?:\..*)?)"
 )
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
@@ -29,9 +30,8 @@ def gather(span: Span) -> Record:
     """The span's attributes, with numbered ones joined into lists and content from events moved in."""
     attributes = (_from_mlflow if "mlflow.spanType" in span.attributes else dict)(span.attributes)
     lists: dict[str, Record] = {}
-    for key, value in span.attributes.items():
-        if found := _INDEXED.fullmatch(key):
-            lists.setdefault(found[1], {})[found[2]] = value
+    for key, name, rest in _numbered(tuple(span.attributes)):
+        lists.setdefault(name, {})[rest] = span.attributes[key]
     for key, items in lists.items():
         attributes[key] = [_indexed(item, key) for item in listed(_nested(items))]
     for key in ("llm.input_messages", "llm.output_messages"):
@@ -42,6 +42,12 @@ def gather(span: Span) -> Record:
     if span.events or "events" in attributes:
         _add_events(span, attributes)
     return attributes
+
+
+@lru_cache(maxsize=256)
+def _numbered(keys: tuple[str, ...]) -> list[tuple[str, str, str]]:
+    """The keys that are items of a list, each with the list's name and the rest."""
+    return [(key, found[1], found[2]) for key in keys if (found := _INDEXED.fullmatch(key))]
 
 
 def _from_mlflow(attributes: Record) -> Record:
@@ -80,7 +86,7 @@ def _nested(flat: Record) -> Any:
 
 
 def _indexed(item: Any, key: str) -> Any:
-    if not isinstance(item, dict) or key in ("llm.tools", "llm.request.functions"):
+    if not isinstance(item, dict) or key in ("llm.tools", "llm.request.functions", "retrieval.documents"):
         return item
     if text := fields(item.get("prompt") or item.get("completion")).get("text"):  # a plain completion
         item = {"content": text}

@@ -5,6 +5,7 @@ Google ADK, pydantic-ai, MLflow, Langfuse and LangSmith. In each list of names t
 """
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from pepe_nb.importers.spans.payloads import (
@@ -23,6 +24,7 @@ from pepe_nb.traces.shapes.calls import read_result
 from pepe_nb.traces.shapes.read import read_message
 from pepe_nb.traces.shapes.tools import read_schemas
 from pepe_nb.traces.step import NEVER_RAN, Step, as_text
+from pepe_nb.traces.turns import passages_step
 from pepe_nb.traces.values import Record, decoded, fields, first, label, listed
 
 _SESSION = (
@@ -30,6 +32,7 @@ _SESSION = (
     *("traceloop.association.properties.session_id", "ai.telemetry.metadata.sessionId"),
     *("langsmith.metadata.thread_id", "traceloop.association.properties.thread_id"),
 )
+_ABOUT_SESSION = {*_SESSION, "metadata"}
 AGENT = ("gen_ai.agent.name", "agent.name", "agent_name", "graph.node.id", "ai.telemetry.functionId")
 TRACE_NAME = (
     "langfuse.trace.name",
@@ -51,10 +54,8 @@ _KIND_KEYS = (
 _KINDS = {
     "tool": {"tool", "execute_tool"},
     "check": {"guardrail", "evaluator"},
-    "other": {
-        *("embedding", "embeddings", "create_agent", "retriever", "retrieval", "reranker", "rerank"),
-        *("decision", "vector_db_retrieve"),
-    },
+    "retrieval": {"retriever", "retrieval", "vector_db_retrieve"},
+    "other": {"embedding", "embeddings", "create_agent", "reranker", "rerank", "decision"},
     "handoff": {"agent_handoff"},
     "agent": {"agent", "invoke_agent"},
     "model": {
@@ -98,6 +99,10 @@ _OUTPUT = (
     ),
     *("pydantic_ai.all_messages", "all_messages_events", "final_result"),
 )
+_CONTENT = {*_INPUT, *_OUTPUT}
+_AI_SDK_TEXT = ("ai.response.text", "ai.result.text", "ai.response.object", "ai.result.object")
+_AI_SDK_CALLS = ("ai.response.toolCalls", "ai.result.toolCalls")
+_AI_SDK = {*_AI_SDK_TEXT, *_AI_SDK_CALLS}
 _ARGS = (
     *("gen_ai.tool.call.arguments", "gen_ai.tool.arguments", "gen_ai.tool.args", "gen_ai.tool.input"),
     *("tool_arguments", "ai.toolCall.args", "ai.toolCall.input", "gcp.vertex.agent.tool_call_args"),
@@ -108,13 +113,16 @@ _RESULT = (
     *("ai.toolCall.result", "ai.toolCall.output", "gcp.vertex.agent.tool_response", "gen_ai.output"),
     *(*ANY_OUTPUT, "gen_ai.completion"),
 )
+_DOCUMENTS = ("retrieval.documents", "gen_ai.retrieval.documents", *ANY_OUTPUT, "gen_ai.completion")
 _SCHEMAS = (
     *("gen_ai.tool.definitions", "llm.tools", "llm.request.functions", "ai.prompt.tools"),
     *("model_request_parameters", "llm.invocation_parameters", "gcp.vertex.agent.llm_request", *ANY_INPUT),
     *("mlflow.chat.tools", "request_data"),
 )
+_ABOUT_TOOLS = {*_SCHEMAS, "gen_ai.agent.tools"}
 _REQUEST = (*ANY_INPUT, "llm.invocation_parameters", "gcp.vertex.agent.llm_request", "request_data")
 _SYSTEM = ("gen_ai.system_instructions", "system_instruction", "systemInstruction", "system", "instructions")
+_ABOUT_INSTRUCTIONS = {*_SYSTEM, "system_prompt", *_REQUEST}
 _FINISH = (
     *("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason", "gen_ai.response.stop_reason"),
     *("llm.finish_reason", "llm.response.finish_reason", "llm.response.stop_reason"),
@@ -123,35 +131,45 @@ _FINISH = (
 
 
 def kind_of(attributes: Record) -> str | None:
-    """`model`, `tool`, `agent`, `chain`, `handoff`, `check` (a guardrail or evaluator), or None."""
-    said = _said_to_be(attributes)
-    if operation := label(attributes, "ai.operationId"):
+    """`model`, `tool`, `agent`, `chain`, `handoff`, `retrieval`, `check` (a guardrail), or None."""
+    if "ai.operationId" in attributes and (operation := label(attributes, "ai.operationId")):
         inner = "model" if ".do" in operation else "agent"
         return None if "embed" in operation else "tool" if operation == "ai.toolCall" else inner
-    if attributes.get("gen_ai.tool.name") in ("(merged)", "(merged tools)"):
+    tool = attributes.get("gen_ai.tool.name")
+    if tool in ("(merged)", "(merged tools)"):
         return None  # ADK's summary of parallel calls
-    kind = next((kind for kind, words in _KINDS.items() if not said.isdisjoint(words)), None)
-    if kind in (None, "chain") and first(attributes, "gen_ai.tool.name", "ai.toolCall.name"):
+    said = _said_to_be(attributes)
+    kind = _kind_among(said)
+    if kind in (None, "chain") and (tool or attributes.get("ai.toolCall.name")):
         return "tool"
     if kind:
         return None if kind == "other" else kind
     if first(attributes, "agent_name", "all_messages_events"):
         return "agent"
-    if first(attributes, *MODEL) or first(attributes, "gen_ai.input.messages", "gen_ai.output.messages"):
+    if first(attributes, *MODEL, "gen_ai.input.messages", "gen_ai.output.messages"):
         return "model"
     if not said and isinstance(first(attributes, "gen_ai.prompt", "llm.input_messages"), list):
         return "model"
-    return None if attributes.keys().isdisjoint(_INPUT + _OUTPUT) else "chain"
+    return None if _CONTENT.isdisjoint(attributes) else "chain"
+
+
+@lru_cache(maxsize=1024)
+def _kind_among(said: tuple[str, ...]) -> str | None:
+    return next((kind for kind, words in _KINDS.items() if not words.isdisjoint(_words(said))), None)
 
 
 def unknown_kind(attributes: Record) -> str | None:
     """What a span says that it is, if no convention that we know has such spans."""
-    said = _said_to_be(attributes)
+    said = _words(_said_to_be(attributes))
     return min(said) if said and said.isdisjoint(_KNOWN) else None
 
 
-def _said_to_be(attributes: Record) -> set[str]:
-    return {str(attributes[key]).strip('"').lower() for key in _KIND_KEYS if attributes.get(key)}
+def _said_to_be(attributes: Record) -> tuple[str, ...]:
+    return tuple([str(attributes[key]) for key in _KIND_KEYS if attributes.get(key)])
+
+
+def _words(said: tuple[str, ...]) -> set[str]:
+    return {word.strip('"').lower() for word in said}
 
 
 def messages_in(attributes: Record, kind: str) -> list[Message]:
@@ -163,13 +181,13 @@ def messages_in(attributes: Record, kind: str) -> list[Message]:
 
 
 def messages_out(attributes: Record, kind: str) -> list[Message]:
-    text = first(attributes, "ai.response.text", "ai.result.text", "ai.response.object", "ai.result.object")
-    calls = first(attributes, "ai.response.toolCalls", "ai.result.toolCalls")
-    if text is not None or calls is not None:
-        return listed(read_message({"role": "assistant", "content": text, "tool_calls": calls}))
-    return read_messages(_raw_response(attributes), "assistant") or _messages(
-        attributes, _OUTPUT, "assistant", kind
-    )
+    if not _AI_SDK.isdisjoint(attributes):
+        text, calls = first(attributes, *_AI_SDK_TEXT), first(attributes, *_AI_SDK_CALLS)
+        if text is not None or calls is not None:
+            return listed(read_message({"role": "assistant", "content": text, "tool_calls": calls}))
+    if (response := _raw_response(attributes)) and (found := read_messages(response, "assistant")):
+        return found
+    return _messages(attributes, _OUTPUT, "assistant", kind)
 
 
 def _raw_response(attributes: Record) -> Record:
@@ -182,7 +200,8 @@ def response_id(attributes: Record) -> str | None:
     """The provider's id for its answer. A framework may keep it deep in the output."""
     if stated := label(attributes, "gen_ai.response.id", "ai.response.id"):
         return stated
-    found = _RESPONSE_ID.search(as_text(first(attributes, *ANY_OUTPUT)))
+    output = first(attributes, *ANY_OUTPUT)
+    found = output and _RESPONSE_ID.search(as_text(output))
     return found[1] if found else None
 
 
@@ -193,6 +212,8 @@ def has_output(attributes: Record) -> bool:
 def tool_call(span: Span, attributes: Record) -> Step:
     name = label(attributes, *_TOOL_NAME) or _TOOL_SPAN_NAME.sub("", span.name or "") or "unnamed"
     call = Step("tool", name, args=_arguments(first(attributes, *_ARGS)), id=label(attributes, *_CALL_ID))
+    if call.args is None and "target" in attributes:  # elsewhere than in BeeAI, this is the tool's schema
+        call.args = _arguments(attributes.get("tool.parameters"))
     if call.args is None:
         asked = (call for message in _messages(attributes, _INPUT, "user", "tool") for call in message.calls)
         call.args = next((found.args for found in asked), None)
@@ -204,7 +225,7 @@ def tool_call(span: Span, attributes: Record) -> Step:
         message = read_message(data[0] if isinstance(data, list) and data else data)
         result = message.results[0] if message and message.results else read_result(data)
         call.id, call.status = call.id or result.id, result.status
-        unchanged = isinstance(output, str) and decoded(result.text) == data
+        unchanged = isinstance(output, str) and (output is result.text or decoded(result.text) == data)
         call.text = values.unquoted(output) if unchanged else result.text
     if error := span.problem:
         marked = "unanswered" if INTERRUPT.search(error) else read_result(error).status
@@ -216,8 +237,21 @@ def tool_call(span: Span, attributes: Record) -> Step:
     return call
 
 
+def retrieved(attributes: Record) -> Step | None:
+    """The passages that a retriever found, as a lookup's result."""
+    found = decoded(first(attributes, *_DOCUMENTS))
+    for key in ("output", "outputs", "documents", "nodes", "results"):
+        found = decoded(fields(found).get(key, found))
+    query = label(attributes, "gen_ai.retrieval.query.text") or plain_text(
+        first(attributes, *ANY_INPUT), "user"
+    )
+    return passages_step(found or None, query)
+
+
 def tool_schemas(attributes: Record) -> dict[str, Record]:
     """The tools on offer. Where only the name was recorded whole, the parameters are left empty."""
+    if _ABOUT_TOOLS.isdisjoint(attributes):
+        return {}
     offers = _candidates(attributes, _SCHEMAS)
     if found := next(filter(None, map(read_schemas, offers)), None):
         return found
@@ -241,6 +275,8 @@ def setting(attributes: Record, *keys: str) -> Any:
 
 def instructions(attributes: Record) -> str | None:
     """A system prompt that was given apart from the messages."""
+    if _ABOUT_INSTRUCTIONS.isdisjoint(attributes):
+        return None
     given = setting(attributes, *_SYSTEM, "system_prompt")
     parts = decoded(given)
     if isinstance(parts, list) or "parts" in fields(parts):
@@ -252,6 +288,8 @@ def instructions(attributes: Record) -> str | None:
 
 def finish(attributes: Record, outputs: list[Message]) -> str | None:
     """Why a model call ended. Some instrumentations write a word for "not given"."""
+    if not attributes and not (outputs and outputs[-1].finish):
+        return None
     raw = read_messages(first(attributes, *ANY_OUTPUT), "assistant")
     given = [*(message.finish for message in outputs[-1:] + raw[-1:]), *_candidates(attributes, _FINISH)]
     words = [str(word) for one in given for word in listed(decoded(one))[:1] if word]
@@ -267,6 +305,9 @@ def provider(spans: list[Span]) -> str | None:
 
 def session(spans: list[Span]) -> str | None:
     """The first that any span names, by start time."""
+    spans = [span for span in spans if not _ABOUT_SESSION.isdisjoint(span.attributes)]
+    if not spans:
+        return None
     for span in sorted(spans, key=lambda span: span.start or 0):
         if found := label(span.attributes, *_SESSION):
             return values.unquoted(found)

@@ -11,13 +11,14 @@ from itertools import takewhile
 from typing import Any
 
 from pepe_nb.importers.spans import conventions
-from pepe_nb.importers.spans.span import TRACE_LEVEL, Span
+from pepe_nb.importers.spans.about import owner_in
+from pepe_nb.importers.spans.span import TRACE_LEVEL, Span, time_taken
 from pepe_nb.importers.spans.tree import ITEM_ID, Node, build
 from pepe_nb.jsonio import digest
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
-from pepe_nb.traces.turns import system_prompt_of
-from pepe_nb.traces.values import SECOND, Record
+from pepe_nb.traces.turns import reply_of, system_prompt_of
+from pepe_nb.traces.values import SECOND, Record, is_unique_session
 
 _GUESS = "?"  # starts a key that holds only where a single call can be meant
 _GUESS_WITHIN = 600 * SECOND
@@ -29,6 +30,7 @@ class Piece:
 
     Attributes:
         of: Whatever the caller knows the trace by.
+        owner: The user and the service, where its session's name needs them.
         asks: Keys to what it continues, the surest first.
         offers: Keys by which a model call may continue it.
         calls: Keys by which a lone tool span finds the request for it.
@@ -42,12 +44,14 @@ class Piece:
     start: int
     end: int
     session: str | None
+    owner: tuple[str | None, ...] = ()
+    has_ai: bool = False
     whole: bool = False
     is_tool: bool = False
     replied: bool = False
-    asks: list[str] = field(default_factory=list)
-    offers: list[str] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)
+    asks: Sequence[str] = ()
+    offers: Sequence[str] = ()
+    calls: Sequence[str] = ()
     responses: dict[str, str | None] = field(default_factory=dict)
 
     def meets(self, earlier: "Piece") -> bool:
@@ -59,32 +63,35 @@ class Piece:
 
 def piece_of(of: Any, spans: list[Span]) -> Piece:
     kinds = [conventions.kind_of(span.attributes) for span in spans]
-    start = min((span.start for span in spans if span.start), default=0)
-    end = max((span.end or start for span in spans), default=start)
-    piece = Piece(of, start, end, conventions.session(spans))
-    for span, kind in zip(spans, kinds, strict=True):
+    start, end = time_taken(spans)
+    piece = Piece(of, start or 0, end or start or 0, conventions.session(spans), has_ai=any(kinds))
+    if piece.session and not is_unique_session(piece.session):
+        piece.owner = owner_in(spans)
+    for span, kind in zip(spans, kinds, strict=True) if "model" in kinds else ():
         if kind == "model" and (response := conventions.response_id(span.attributes)):
             piece.responses[response] = span.name
-    nodes = build(spans) if "agent" not in kinds and ("model" in kinds) != ("tool" in kinds) else []
-    if not (own := [node for node in nodes if node.kind in ("model", "tool") and node.scope is None]):
+    own = []
+    if "agent" not in kinds and ("model" in kinds) != ("tool" in kinds):
+        own = [node for node in build(spans) if node.kind in ("model", "tool") and node.scope is None]
+    if not own:
         piece.whole = True
         return piece
     if call := own[0].call:
         piece.is_tool = True
-        piece.asks = [digest("ran", call.id)] if call.id else []
-        piece.asks.append(digest("ran", call.name, call.args or {}))
+        by_id = [digest("ran", call.id)] if call.id else []
+        piece.asks = [*by_id, digest("ran", call.name, call.args or {})]
         return piece
     piece.asks = _asks(own[0])
     last = own[-1]
     if calls := _calls(last.outputs):
-        piece.offers = _keys(last.inputs, calls, offered=True) + [
-            digest("answer", c.id) for c in calls if c.id
-        ]
-        piece.offers += [digest("after", last.response_id)] if last.response_id else []
+        offers = _keys(last.inputs, calls, offered=True)
+        offers += [digest("answer", call.id) for call in calls if call.id]
+        offers += [digest("after", last.response_id)] if last.response_id else []
         if (calls[0].id or "").startswith(ITEM_ID):  # nothing ties such a call to its result
-            piece.offers.append(_guess(last, len(calls)))
-        piece.calls = [digest("ran", call.name, call.args or {}) for call in calls]
-        piece.calls += [digest("ran", call.id) for call in calls if call.id]
+            offers.append(_guess(last, len(calls)))
+        by_id = [digest("ran", call.id) for call in calls if call.id]
+        piece.offers = offers
+        piece.calls = [*(digest("ran", call.name, call.args or {}) for call in calls), *by_id]
     elif last.span.problem and not last.outputs:
         piece.offers = piece.asks  # a retry makes the same request
     else:
@@ -130,7 +137,7 @@ def join(pieces: Iterable[Piece]) -> list[list[Piece]]:
                 unite(twin, piece)
             else:
                 recorded[response] = piece
-        for key in piece.offers + piece.calls:
+        for key in (*piece.offers, *piece.calls):
             offered[key].append(piece)
     turns: dict[Piece, list[Piece]] = defaultdict(list)
     for piece in ordered:
@@ -159,6 +166,35 @@ def together(traces: Iterable[list[Span]]) -> list[Span]:
     return spans
 
 
+def exchanges(spans: list[Span]) -> list[list[Span]]:
+    """Each turn's spans, as an application may run its agent twice inside `with trace(...)`.
+
+    A root span begins a turn if its request is the last reply and a new prompt.
+    """
+    if len({span.id for span in spans if span.parent is None and span.name} - {TRACE_LEVEL}) < 2:
+        return [spans]
+    nodes = build(spans)
+    runs: dict[Node, list[Node]] = {}
+    for node in nodes:
+        if node.span.id != TRACE_LEVEL:
+            runs.setdefault(node.path()[0], []).append(node)
+    turns: list[list[Span]] = [[]]
+    reply = None
+    for run in runs.values():
+        if models := [node for node in run if node.kind == "model" and node.scope is None]:
+            asked = models[0].inputs
+            if reply and asked and asked[-1].starts_turn and reply_of(asked) == reply:
+                turns.append([])
+            reply = reply_of(models[-1].outputs)
+        turns[-1] += (node.span for node in run)
+    whole = [node.span for node in nodes if node.span.id == TRACE_LEVEL]
+    if len(turns) == 1 or any(span.start for span in whole):  # then it has an input and output of its own
+        return [spans]
+    # Whatever stopped the trace stopped its last turn.
+    earlier = [replace(span, error=None, pending=False) for span in whole]
+    return [*(earlier + turn for turn in turns[:-1]), whole + turns[-1]]
+
+
 def _without_content(span: Span) -> Record:
     """A trace's input and output were those of its one call."""
     content = (*conventions.ANY_INPUT, *conventions.ANY_OUTPUT)
@@ -167,10 +203,12 @@ def _without_content(span: Span) -> Record:
 
 def loose_ends(turn: Sequence[Piece]) -> tuple[list[str], list[str]]:
     """The keys by which other pieces would find this turn, and those by which it would find them."""
+    if len(turn) == 1 and turn[0].whole and not turn[0].responses:
+        return [], []
     models = [piece for piece in turn if not piece.is_tool] or turn
-    asks = next((piece.asks for piece in models if piece.asks or piece.offers or piece.replied), [])
+    asks = next((piece.asks for piece in models if piece.asks or piece.offers or piece.replied), ())
     last = next((piece for piece in reversed(models) if piece.offers or piece.replied), models[-1])
-    offers = last.offers + last.calls
+    offers = [*last.offers, *last.calls]
     same = list({digest("response", response) for piece in turn for response in piece.responses})
     return (
         [*(f"<{key}" for key in asks), *(f">{key}" for key in offers), *same],

@@ -6,7 +6,7 @@ from typing import Any
 
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes.calls import read_result
-from pepe_nb.traces.shapes.parts import add_gap, describe, retell
+from pepe_nb.traces.shapes.parts import add_gap, describe
 from pepe_nb.traces.shapes.read import finish_reason, read_all, read_message
 from pepe_nb.traces.thinking import without_thinking
 from pepe_nb.traces.values import Record, decoded, fields, listed, unquoted
@@ -39,6 +39,8 @@ def read_messages(value: Any, role: str) -> list[Message]:
     """The messages in a request, a response or a framework's state. `role` is for those that name none."""
     value = decoded(value)
     if isinstance(value, list):
+        if value and "role" in fields(value[0]):
+            return _each(value, role)
         if _is_blocks(value):
             value = {"content": value}
         elif message := read_message(value):
@@ -159,7 +161,7 @@ def text_message(text: Any, role: str) -> list[Message]:
         return []
     message = Message(role, text)
     if role == "assistant" and (said := without_thinking(text)) != text:
-        retell(message, said or None)
+        message.text = said or None
     return [message]
 
 

@@ -1,9 +1,10 @@
 """The one span type that every container is read into."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from pepe_nb.errors import PepeError
 from pepe_nb.traces.values import Record
 
 TRACE_LEVEL = ""  # the id of a span that stands for the trace itself
@@ -22,6 +23,7 @@ class Span:
         meta: What the user attached to it, such as tags.
         pending: It was written before it ended. Another record of it may give the end.
         unread: The name of its type, if that is one that we don't know.
+        logged: The record that it was read from.
     """
 
     source: str
@@ -37,6 +39,7 @@ class Span:
     meta: Record = field(default_factory=dict)
     pending: bool = False
     unread: str | None = None
+    logged: Any = None
 
     @property
     def problem(self) -> str | None:
@@ -48,12 +51,35 @@ class Span:
         old, new = (other, self) if self.end and not other.end else (self, other)
         finished = any(span.end or (span.start and not span.pending) for span in (old, new))
         return Span(
-            self.source, self.trace_id, self.id, new.parent or old.parent, new.name or old.name,
-            new.start or old.start, new.end or old.end, new.error or old.error,
+            self.source,
+            self.trace_id,
+            self.id,
+            new.parent or old.parent,
+            new.name or old.name,
+            new.start or old.start,
+            new.end or old.end,
+            new.error or old.error,
             old.attributes | new.attributes,
             self.events + [event for event in other.events if event not in self.events],
-            old.meta | new.meta, (old.pending or new.pending) and not finished, new.unread or old.unread,
-        )  # fmt: skip
+            old.meta | new.meta,
+            (old.pending or new.pending) and not finished,
+            new.unread or old.unread,
+        )
+
+
+def start_of(span: Span) -> int:
+    return span.start or 0
+
+
+def time_taken(spans: Iterable[Span]) -> tuple[int | None, int | None]:
+    """The first start and the last end."""
+    start = end = None
+    for span in spans:
+        if span.start and (start is None or span.start < start):
+            start = span.start
+        if span.end and (end is None or span.end > end):
+            end = span.end
+    return start, end
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
@@ -62,6 +88,13 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     for span in spans:
         found[span.id] = found[span.id].plus(span) if span.id in found else span
     return list(found.values())
+
+
+def read_from(record: Record, spans: Iterable[Span | PepeError]) -> Iterator[Span | PepeError]:
+    for span in spans:
+        if isinstance(span, Span):
+            span.logged = record
+        yield span
 
 
 def present(attributes: Record) -> Record:

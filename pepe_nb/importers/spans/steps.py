@@ -6,25 +6,30 @@ from itertools import takewhile
 from typing import Any
 
 from pepe_nb import limits
+from pepe_nb.importers.spans.conventions import retrieved
 from pepe_nb.importers.spans.tree import ITEM_ID, Node
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import NEVER_RAN, Step
 from pepe_nb.traces.turns import answer_calls, mark_unanswered, reply_of, steps_of
 from pepe_nb.traces.values import SECOND, fields, moment
 
+_NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
 
-def read_steps(nodes: list[Node], reported: list[Message], *, concluded: bool) -> list[Step]:
+
+def read_steps(
+    nodes: list[Node], models: list[Node], reported: list[Message], *, concluded: bool
+) -> list[Step]:
     """The steps in order.
 
     Args:
         reported: What the agent gave as its output.
         concluded: It came to an answer. A last call with no result was then a way to give that.
     """
-    asked, interjected = _asked([node for node in nodes if node.kind == "model"])
-    tools = [node.call for node in nodes if node.kind == "tool" and node.call]
+    asked, interjected = _asked(models) if models else ({}, {})
+    tools = [node.call for node in nodes if node.call]
     if not tools and not any(asked.values()) and any(message.calls for message in reported):
         return steps_of(reported)
-    unspanned = _without_spans(asked, tools, concluded)
+    unspanned = _without_spans(asked, tools, concluded) if asked else set()
     if not concluded:
         # A call that waits for approval has a span too, with its arguments and no result.
         last = takewhile(lambda node: node.kind != "model", reversed(nodes)) if asked else ()
@@ -32,7 +37,7 @@ def read_steps(nodes: list[Node], reported: list[Message], *, concluded: bool) -
     for node in nodes:
         if node.call:
             _time(node.call, node)
-            node.call.id = node.call.id or re.sub(r"[^\w-]", "_", node.span.id, flags=re.ASCII)[:40]
+            node.call.id = node.call.id or _NOT_IN_AN_ID.sub("_", node.span.id)[:40]
     steps = []
     for node in nodes:
         found = []
@@ -44,6 +49,12 @@ def read_steps(nodes: list[Node], reported: list[Message], *, concluded: bool) -
             found += [call for call in asked[node] if call.kind == "server_tool" or id(call) in unspanned]
         elif node.call:
             found.append(node.call)
+        elif (
+            node.kind == "retrieval"
+            and not _is_in_retrieval(node)
+            and (passages := retrieved(node.attributes))
+        ):
+            found.append(_time(passages, node))
         elif node.kind == "handoff":
             found.append(_time(Step("handoff", node.span.name), node))
         for step in found:
@@ -76,6 +87,11 @@ def this_turn(messages: list[Message]) -> list[Message]:
     """What follows the last prompt."""
     start = next((n for n in range(len(messages), 0, -1) if messages[n - 1].starts_turn), 0)
     return messages[start:]
+
+
+def _is_in_retrieval(node: Node) -> bool:
+    """A framework's retriever may wrap its store's. The agent was given what the outer one returned."""
+    return any(above.kind == "retrieval" and retrieved(above.attributes) for above in node.path()[:-1])
 
 
 def _time(step: Step, node: Node) -> Step:

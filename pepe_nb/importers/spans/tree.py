@@ -1,16 +1,18 @@
 """A trace's spans as a tree, with each model call and tool call in it once."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pepe_nb.importers.spans import conventions, usage
 from pepe_nb.importers.spans.attributes import gather
-from pepe_nb.importers.spans.span import TRACE_LEVEL, Span, merged
+from pepe_nb.importers.spans.span import TRACE_LEVEL, Span, merged, start_of
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.step import Step
+from pepe_nb.traces.usage import NO_USAGE
 from pepe_nb.traces.values import Record, decoded, label
 
 ITEM_ID = "fc_"  # starts the id of a Responses API item, which is not the id that its result gives
+_CALL_EVENTS = ("start", "success", "error", "retry", "newToken", "new_token", "finish")
 
 
 @dataclass(slots=True, eq=False)
@@ -39,15 +41,23 @@ class Node:
 def build(spans: list[Span]) -> list[Node]:
     """The spans by start time. Of two records of one call, one takes what it lacks from the other."""
     nodes = []
-    for span in sorted(merged(spans), key=lambda span: span.start or 0):
+    spans = sorted(merged(spans), key=start_of)
+    for span in spans:
+        if "target" in span.attributes:
+            spans = _one_for_each_call(spans)
+            break
+    kinds = []
+    for span in spans:
         attributes = gather(span)
-        nodes.append(Node(span, attributes, conventions.kind_of(attributes)))
+        kinds.append(kind := conventions.kind_of(attributes))
+        nodes.append(Node(span, attributes, kind))
     descending = _link(nodes)
     for node in descending:
         _place(node)
-    _drop_twins(nodes, siblings=True)
-    _unwrap_models(descending)
-    _drop_twins(nodes, siblings=False)
+    if kinds.count("model") > 1 or kinds.count("tool") > 1:
+        _drop_twins(nodes, siblings=True)
+        _unwrap_models(descending)
+        _drop_twins(nodes, siblings=False)
     for node in nodes:
         if node.kind == "model":
             node.usage = _usage(node)
@@ -55,23 +65,50 @@ def build(spans: list[Span]) -> list[Node]:
 
 
 def _usage(node: Node) -> Step:
-    counts, cached = usage.tokens(node.attributes)
-    if not any(counts) and (told := next((said for said in node.outputs if any(said.tokens)), None)):
-        counts, cached = told.tokens, told.tokens_cached
-    read, wrote = counts if any(counts) else (None, None)
+    used = usage.read(node.attributes)
+    if used is NO_USAGE:
+        used = next((said.usage for said in node.outputs if said.usage is not NO_USAGE), used)
     name = label(node.attributes, *conventions.MODEL) or (node.outputs[-1].model if node.outputs else None)
     if name is None and isinstance(given := conventions.setting(node.attributes, "model", "modelId"), str):
         name = given
-    return Step(
-        "usage", name, node.span.problem, status="error" if node.span.problem else "ok", tokens_in=read,
-        tokens_out=wrote, tokens_cached=cached or None, cost=usage.cost(node.attributes),
-    )  # fmt: skip
+    step = used.step(name, usage.cost(node.attributes))
+    if problem := node.span.problem:
+        step.text, step.status = problem, "error"
+    return step
+
+
+def _one_for_each_call(spans: list[Span]) -> list[Span]:
+    """BeeAI writes a span for each event of a call, such as its start and its finish."""
+    kept: list[Span] = []
+    open_calls: dict[str, list[int]] = {}
+    for span in spans:
+        emitter, _, event = str(span.attributes.get("target")).rpartition(".")
+        if event not in _CALL_EVENTS or conventions.kind_of(span.attributes) not in ("tool", "model"):
+            kept.append(span)
+            continue
+        waiting = open_calls.setdefault(emitter, [])
+        if event == "start" or not waiting:
+            waiting.append(len(kept))
+            kept.append(replace(span, name=emitter.rpartition(".")[2]))
+            continue
+        # Calls may overlap. An event is for the one with its arguments, or else for the oldest.
+        given = span.attributes.get("tool.parameters")
+        alike = (at for at in waiting if given and kept[at].attributes.get("tool.parameters") == given)
+        call = kept[at := next(alike, waiting[0])]
+        error = None if event == "success" else span.error or call.error
+        kept[at] = replace(call, end=span.end, error=error, attributes=span.attributes | call.attributes)
+        if event == "finish":
+            waiting.remove(at)
+    return kept
 
 
 def _link(nodes: list[Node]) -> list[Node]:
     """Set each parent, and list parents before their children. A loop of parents is cut."""
-    known = {node.span.id for node in nodes}
-    roots = [node.span.id for node in nodes if node.span.parent is None and node.span.id != TRACE_LEVEL]
+    known, roots = set(), []
+    for node in nodes:
+        known.add(node.span.id)
+        if node.span.parent is None and node.span.id != TRACE_LEVEL:
+            roots.append(node.span.id)
     foster = roots[0] if len(roots) == 1 else None  # for spans whose parent was not exported
     children: dict[str | None, list[Node]] = {}
     for node in nodes:
@@ -169,7 +206,7 @@ def _absorb(kept: Node, copy: Node) -> None:
         kept.inputs, kept.outputs = copy.inputs, copy.outputs
     kept.inputs, kept.outputs = kept.inputs or copy.inputs, kept.outputs or copy.outputs
     kept.response_id = kept.response_id or copy.response_id
-    if not any(usage.tokens(kept.attributes)[0]):  # a count of 0 must not hide the copy's
+    if usage.read(kept.attributes) is NO_USAGE:  # a count of 0 must not hide the copy's
         kept.attributes |= {key: n for key, n in copy.attributes.items() if kept.attributes[key] == 0}
     if kept.call and copy.call:
         for key in ("id", "args", "text"):

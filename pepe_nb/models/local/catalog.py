@@ -46,12 +46,8 @@ NAMED = {
 _HUB_FILE = re.compile(r"(\w[\w.-]*/\w[\w.-]*)/((?:\w[\w.+-]*/)*\w[\w.+-]*\.gguf)", re.IGNORECASE)
 
 
-def validate(spec: str) -> None:
-    """Raise `PepeError` if `spec` names no model. Uses no network."""
-    resolve(spec)
-
-
 def resolve(spec: str) -> Named | HubFile | Path:
+    """It uses no network."""
     if named := NAMED.get(spec.lower()):
         return named
     path = Path(os.path.expanduser(spec))  # noqa: PTH111 (Path.expanduser raises on an unknown user)

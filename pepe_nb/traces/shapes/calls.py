@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from pepe_nb.traces.shapes.parts import Part, Result, describe
+from pepe_nb.traces.shapes.tools import full_name
 from pepe_nb.traces.step import Step, as_text, read_args, reports_error
 from pepe_nb.traces.values import Record, decoded, fields, first, label, listed
 
@@ -20,6 +21,7 @@ _NEVER_RAN = re.compile(
     r"|The user doesn't want to (?:proceed with this tool use|take this action)"
     r"|Claude requested permissions? to .*, but you haven't granted it)"
 )
+_ABOUT_OUTCOME = {"is_error", "isError", "error", "outcome", "status", "part_kind", "type", "retry"}
 _OUTCOMES = {
     **dict.fromkeys(("error", "failed", "retried", "interrupted", "tool-error", "retry-prompt"), "error"),
     **dict.fromkeys(("denied", "skipped"), "denied"),
@@ -28,15 +30,19 @@ _OUTCOMES = {
 
 def read_call(value: Any) -> Step | None:
     """The call, or None if it names no tool."""
-    item = fields(decoded(value))
-    item = fields(first(item, "tool_call", "function_call", "tool_use")) or item
-    inner = fields(first(item, "function", "custom")) or item
+    item = value if type(value) is dict else fields(decoded(value))
+    if "tool_call" in item or "function_call" in item or "tool_use" in item:
+        item = fields(first(item, "tool_call", "function_call", "tool_use")) or item
+    inner = fields(item.get("function") or item.get("custom")) or item
     name = label(inner, "name", "tool_name", "toolName", "tool.name")
     if name is None:
         return None
-    args = read_args(first(inner, "arguments", "args", "input", "tool.args"))
-    free_text = item.get("type") in ("custom", "custom_tool_call")
-    status = "invalid" if isinstance(args, str) and not free_text else "ok"
+    if "namespace" in item:
+        name = full_name(name, label(item, "namespace"))
+    given = first(inner, "arguments", "args", "input", "tool.args")
+    free_text = item.get("type") in ("custom", "custom_tool_call") and not isinstance(given, dict)
+    args = {"input": given or ""} if free_text else read_args(given)
+    status = "invalid" if isinstance(args, str) else "ok"
     call_id = label(item, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id")
     return Step("tool", name, None, args, status, id=call_id)
 
@@ -72,30 +78,42 @@ def read_result(value: Any, item: Record | None = None) -> Step:
 
 
 def result_of(value: Any, item: Record) -> Result:
+    call_id = label(item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
+    if ids := item.get("tool_call_ids"):
+        call_id = str(listed(ids)[0])
+    step = Step("tool", label(item, "name", "tool_name", "toolName"), id=call_id)
+    if not _ABOUT_OUTCOME.isdisjoint(item):
+        step.status = _stated_status(value, item)
+    if isinstance(value, str):
+        step.text, found = value, Result(step)
+    else:
+        found = _structured(value, step)
+    step.status = status_of(step.text or "", step.status)
+    return found
+
+
+def _stated_status(value: Any, item: Record) -> str:
+    status = _OUTCOMES.get(label(item, "outcome", "status", "part_kind", "type") or "", "ok")
+    rejected = fields(item.get("retry")).get("cause") == "validation_error"
+    if status != "denied" and (rejected or (item.get("part_kind") == "retry-prompt" and type(value) is list)):
+        return "invalid"
+    failed = item.get("is_error") or item.get("isError") or item.get("error") is True
+    return "error" if failed and status == "ok" else status
+
+
+def _structured(value: Any, step: Step) -> Result:
+    """Give a step the text of a result that is content blocks, or the tool's own data."""
     wrapper = fields(value)
-    failed = (
-        item.get("is_error") or item.get("isError") or wrapper.get("isError") or item.get("error") is True
-    )
+    failed = wrapper.get("isError")
     if wrapper.keys() == {"type", "value"}:  # the Vercel AI SDK
-        failed, value = failed or str(wrapper["type"]).startswith("error"), wrapper["value"]
+        failed, value = str(wrapper["type"]).startswith("error"), wrapper["value"]
     elif "content" in wrapper and wrapper.keys() <= {"content", "isError", "structuredContent", "meta"}:
         value = wrapper["content"] if None not in _blocks(wrapper["content"]) else value  # MCP
     texts = _blocks(value)
     known = [text for text in texts if text is not None]
-    text = "\n".join(known) if len(known) == len(texts) else "" if value is None else as_text(value)
-    status = status_of(text, _OUTCOMES.get(label(item, "outcome", "status", "part_kind", "type") or "", "ok"))
-    if status in ("ok", "error"):
-        cause = fields(item.get("retry")).get("cause")
-        if cause == "validation_error" or (
-            item.get("part_kind") == "retry-prompt" and isinstance(value, list)
-        ):
-            status = "invalid"
-    if failed and status == "ok":
-        status = "error"
-    call_id = label(item, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
-    if ids := listed(item.get("tool_call_ids")):
-        call_id = str(ids[0])
-    step = Step("tool", label(item, "name", "tool_name", "toolName"), text, status=status, id=call_id)
+    step.text = "\n".join(known) if len(known) == len(texts) else "" if value is None else as_text(value)
+    if failed and step.status == "ok":
+        step.status = "error"
     odd = [fields(block) for block, said in zip(value, texts, strict=True) if said is None] if known else []
     unread = (describe(block, "result block") for block in odd if block.get("type") not in _OTHER_BLOCKS)
     return Result(step, tuple(text for text in known if text == "[image]"), tuple(unread))

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pepe_nb.jsonio import try_json
 from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes import calls
-from pepe_nb.traces.shapes.parts import Part, Parts, Result, media, nothing, retell
+from pepe_nb.traces.shapes.parts import Part, Parts, Result, media, nothing
 from pepe_nb.traces.step import Step, as_text
-from pepe_nb.traces.values import Record, label
+from pepe_nb.traces.values import Record, either, label
 
 
 def _code(part: Record) -> Part:
@@ -19,6 +19,18 @@ def _code_result(part: Record) -> Part:
     return Result(Step("server_tool", "code_execution", label(part, "output") or "", status=status))
 
 
+def _hosted(part: Record) -> Part:
+    """A tool that Google runs, such as its search."""
+    if (kind := either(part, "tool_type")) is None:  # OpenInference has the same key for the agent's calls
+        return calls.call(part)
+    name = either(part, "tool_name") or str(getattr(kind, "value", kind)).lower()
+    return Step("server_tool", name, args=part.get("args") or {}, id=label(part, "id"))
+
+
+def _hosted_result(part: Record) -> Part:
+    return Result(Step("server_tool", text=as_text(part.get("response") or ""), id=label(part, "id")))
+
+
 def unwrap_results(messages: Iterable[Message]) -> None:
     """A result must be an object, so clients send any other value as `{"result": value}`."""
     for message in messages:
@@ -26,7 +38,6 @@ def unwrap_results(messages: Iterable[Message]) -> None:
             text = step.text or ""
             wrapper = try_json(text) if text.startswith(('{"result":', '{"output":')) else None
             if isinstance(wrapper, dict) and len(wrapper) == 1:
-                retell(message, message.text)
                 step.text = as_text(*wrapper.values())
                 step.status = calls.status_of(step.text, step.status)
 
@@ -38,6 +49,8 @@ KEYS: Parts = {
     **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), media("file")),
     **dict.fromkeys(("executableCode", "executable_code"), _code),
     **dict.fromkeys(("codeExecutionResult", "code_execution_result"), _code_result),
+    **dict.fromkeys(("toolCall", "tool_call"), _hosted),
+    **dict.fromkeys(("toolResponse", "tool_response"), _hosted_result),
 }
 # These come beside any of those, or alone at the end of a stream.
 ASIDES: Parts = dict.fromkeys(("thoughtSignature", "thought_signature"), nothing)

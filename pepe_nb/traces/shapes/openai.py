@@ -2,37 +2,10 @@
 
 from typing import Any
 
-from pepe_nb.traces.message import Message
 from pepe_nb.traces.shapes import calls
 from pepe_nb.traces.shapes.parts import Part, Parts, Refusal, describe, mark, media, nothing, text
 from pepe_nb.traces.step import Step, as_text, read_args
 from pepe_nb.traces.values import Record, error_text, fields, first, label, listed
-
-_PLAIN_KEYS = {"role", "content", "tool_calls"}
-_PLAIN_RESULT_KEYS = {"role", "content", "tool_call_id", "name"}
-
-
-def plain_message(item: Record) -> Message | None:
-    """The quick way through the commonest messages. None leaves the message to the general reader."""
-    role, content = item.get("role"), item.get("content")
-    if role == "tool":
-        call_id, name = item.get("tool_call_id"), item.get("name")
-        if type(content) is type(call_id) is str and call_id and item.keys() <= _PLAIN_RESULT_KEYS:
-            name = name if name is None else label(item, "name")
-            status = calls.status_of(content)
-            return Message("tool", None, [], [Step("tool", name, content, None, status, id=call_id)])
-    elif role in ("user", "assistant", "system") and item.keys() <= _PLAIN_KEYS:
-        asked = item.get("tool_calls")
-        if content is None or type(content) is str:
-            if not asked:
-                return Message(role, content)
-            if role == "assistant" and type(asked) is list and len(steps := _calls(asked)) == len(asked):
-                return Message(role, content, steps)
-    return None
-
-
-def _calls(asked: list[Any]) -> list[Step]:
-    return list(filter(None, map(calls.read_call, asked)))
 
 
 def _refusal(part: Record) -> Part:
@@ -75,7 +48,7 @@ def _built_in_output(part: Record) -> Part:
     if part["type"] == "shell_call_output" and isinstance(output, list):
         ran = [run for run in map(fields, output) if "outcome" in run]
         odd = (describe(run, "result block") for run in output if "outcome" not in fields(run))
-        found = found._replace(unread=tuple(odd))
+        found.unread = tuple(odd)
         found.step.text = "\n".join(
             str(run[key]) for run in ran for key in ("stdout", "stderr") if run.get(key)
         )
@@ -101,8 +74,8 @@ _BOOKKEEPING = (
     *("compaction", "compaction_trigger", "mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
     *("configuration_update", "reasoning_deadline", "current_time_reminder"),
 )
-# Items that stand beside messages, and that trace ids leave out.
-UNHASHED: Parts = {
+# Items that stand beside messages.
+ITEMS: Parts = {
     **dict.fromkeys((*(f"{name}_call" for name in _BUILT_IN), "tool_search_call", "program"), _built_in),
     **dict.fromkeys((f"{name}_call_output" for name in _BUILT_IN), _built_in_output),
     **dict.fromkeys(("tool_search_output", "program_output"), _built_in_output),
@@ -120,5 +93,5 @@ PARTS: Parts = {
     **dict.fromkeys(("function_call_output", "custom_tool_call_output"), calls.result),
     **dict.fromkeys(("web_search_call", "file_search_call", "code_interpreter_call"), _hosted),
     **dict.fromkeys(("image_generation_call", "mcp_call"), _hosted),
-    **UNHASHED,
+    **ITEMS,
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pepe_nb.traces.message import Message
@@ -17,7 +18,8 @@ class Mark(NamedTuple):
     text: str
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     """What a call returned, yet to be paired with it."""
 
     step: Step
@@ -83,23 +85,3 @@ def hints_call(name: str) -> bool:
 def add_gap(message: Message, name: str, *, hides_calls: bool = True) -> None:
     message.unread += (name,)
     message.hides_calls |= hides_calls
-
-
-def fingerprint(message: Message, text: str | None) -> str:
-    """What a trace's id takes from a message. Stored ids depend on this spelling."""
-    if not (message.calls or message.results):
-        return text or ""
-    said = [text or ""]
-    for call in message.calls:
-        args = sorted(call.args.items()) if isinstance(call.args, dict) else call.args
-        said.append(repr((call.id, call.name, args)))
-    for result in message.results:
-        said.append(result.text or "")
-    return "\0".join(said)
-
-
-def retell(message: Message, text: str | None) -> None:
-    """Change a message's text, but not the ids of the traces that hold it."""
-    if message.id_text is True:
-        message.id_text = fingerprint(message, message.text)
-    message.text = text

@@ -36,7 +36,7 @@ export class Forms {
 }
 
 export function takesText(element) {
-  return element.matches("textarea, input:is([type=text], [type=search], [type=number])");
+  return element.matches("textarea, input:is([type=text], [type=search], [type=number], [type=password])");
 }
 
 export function insertText(field, text, start = field.selectionStart, end = field.selectionEnd) {

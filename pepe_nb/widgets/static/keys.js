@@ -77,7 +77,7 @@ export class Keys {
 
   #command(key, target) {
     if (key === "Escape") {
-      if (isField(target)) this.goHome();
+      if (isField(target) || target.matches("select")) this.goHome();
       else this.#root.closest(".jp-Cell")?.focus({ preventScroll: true });
       return true;
     }
@@ -94,7 +94,8 @@ export class Keys {
       control.focus();
       control.setSelectionRange(control.value.length, control.value.length);
     }
-    return Boolean(control);
+    // Where letters are commands, none may choose an option in a list that still has the focus.
+    return Boolean(control) || (/^\S$/.test(key) && target.matches("select") && Boolean(this.#control("/")));
   }
 
   #control(key) {
@@ -102,12 +103,14 @@ export class Keys {
   }
 
   #submit(field) {
-    const button = field.closest("[data-form]")?.querySelector("[data-submits]");
+    const form = field.closest("[data-form]");
+    const buttons = [...(form?.querySelectorAll("[data-submits]") ?? [])];
+    const button = buttons.find((each) => each.closest("[data-form]") === form); // and not an inner form's
     button?.click();
     return Boolean(button);
   }
 }
 
 function isField(element) {
-  return element.matches("input:not([type=checkbox]), textarea, select");
+  return takesText(element) || element.matches("[type=date]");
 }

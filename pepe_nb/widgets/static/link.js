@@ -9,7 +9,7 @@ export class Link {
   #view = Math.random().toString(36).slice(2);
   #sent = [];
   #ended = false;
-  #inCell = false; // the kernel's own status turns idle whenever another of its threads has answered
+  #cells = new Set(); // running ones; the kernel's own status turns idle whenever another thread has answered
   #busySince = null;
   #cutSince = null;
   next = 1;
@@ -18,12 +18,12 @@ export class Link {
     this.#model = model;
     this.#kernel = model.widget_manager?.kernel;
     this.#kernel?.statusChanged?.connect(this.#onStatus);
-    this.#kernel?.iopubMessage?.connect(this.#onMessage);
+    this.#kernel?.anyMessage?.connect(this.#onMessage);
   }
 
   close() {
     this.#kernel?.statusChanged?.disconnect(this.#onStatus);
-    this.#kernel?.iopubMessage?.disconnect(this.#onMessage);
+    this.#kernel?.anyMessage?.disconnect(this.#onMessage);
   }
 
   /** The number of the last event that the page on show reflects. */
@@ -66,17 +66,17 @@ export class Link {
     const kernel = this.#kernel;
     this.#cutSince =
       kernel && kernel.connectionStatus !== "connected" ? (this.#cutSince ?? Date.now()) : null;
-    this.#busySince = this.#inCell || kernel?.status === "busy" ? (this.#busySince ?? Date.now()) : null;
+    const busy = this.#cells.size > 0 || kernel?.status === "busy";
+    this.#busySince = busy ? (this.#busySince ?? Date.now()) : null;
     if (this.#ended || kernel?.isDisposed) return "ended";
     if (isLong(this.#cutSince)) return "cut";
     if (this.stalled) return "stalled";
     return isLong(this.#busySince) ? "busy" : null;
   }
 
-  #onMessage = (_, { header, parent_header, content }) => {
-    if (header.msg_type === "status" && parent_header.msg_type === "execute_request") {
-      this.#inCell = content.execution_state === "busy";
-    }
+  #onMessage = (_, { msg: { header, parent_header } }) => {
+    if (header.msg_type === "execute_request") this.#cells.add(header.msg_id);
+    if (header.msg_type === "execute_reply") this.#cells.delete(parent_header.msg_id);
   };
 
   #onStatus = (_, status) => {

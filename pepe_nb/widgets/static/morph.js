@@ -1,6 +1,7 @@
 // Brings the page up to date in place, so that focus, scrolling, folds and typing survive a redraw.
 
 const IDENTITY = ["data-id", "data-form", "data-place", "data-do", "name"];
+const DRAWN_FIELDS = "input:not([type=file], [type=password]), textarea, select";
 
 /** Make the children of `old` like those of `fresh`. `isAhead(field)` spares what Python has yet to see. */
 export function morph(old, fresh, isAhead) {
@@ -48,5 +49,5 @@ function update(old, fresh, isAhead) {
   }
   if (!old.hasAttribute("data-reading")) morph(old, fresh, isAhead);
   if (old.type === "checkbox") old.checked = checked;
-  else if (old.matches("input:not([type=file]), textarea, select") && old.value !== value) old.value = value;
+  else if (old.matches(DRAWN_FIELDS) && old.value !== value) old.value = value;
 }

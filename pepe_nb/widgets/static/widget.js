@@ -5,7 +5,7 @@
 //   data-repeats         a quick second press counts too
 //   data-place           where the answer to a control inside it is shown
 //   data-reveal          scrolled into view when it appears; "list" moves only its own list, "form" takes the
-//                        focus, and "action" scrolls itself to its first action
+//                        focus, and "action" scrolls itself to the call that differed, or its first action
 
 import { Forms, insertText, takesText } from "./forms.js";
 import { Keys } from "./keys.js";
@@ -88,10 +88,7 @@ class View {
     if (element.dataset.reveal === "list") {
       showRowOf(element);
     } else if (element.dataset.reveal === "action") {
-      const action =
-        element.querySelector(".pn-action:not(.pn-failed)") ?? element.querySelector(".pn-failed");
-      const [call, box] = [action ?? element, element].map((part) => part.getBoundingClientRect());
-      if (call.bottom > box.bottom) element.scrollTop = call.top - box.top - 8;
+      showDifference(element);
     } else if (this.#drawn && hadFocus) {
       element.scrollIntoView({ block: "nearest" });
       if (element.dataset.reveal === "form") element.querySelector("[name]").focus({ preventScroll: true });
@@ -175,6 +172,20 @@ class View {
     const top = near?.height && near.top > 0 ? near.bottom + 8 : Math.max(box.top + 8, 120);
     this.#status.style.top = `${Math.max(8, Math.min(top - box.top, box.height - 48))}px`;
   }
+}
+
+/** The recorded side goes to the same tool as the replay's. */
+function showDifference(side) {
+  const tool = side.closest(".pn-sides").querySelector(".pn-differs")?.dataset.tool ?? "";
+  const sameTool = `[data-tool="${CSS.escape(tool)}"]`;
+  const selectors = [".pn-differs", sameTool, ".pn-action:not(.pn-failed)", ".pn-failed"];
+  const found = selectors.map((selector) => side.querySelector(selector)).find(Boolean);
+  if (!found) return;
+  const parts = [found, found.querySelector(".pn-wrong") ?? found.firstElementChild, side];
+  const [call, argument, box] = parts.map((part) => part.getBoundingClientRect());
+  if (call.bottom <= box.bottom) return;
+  const fitsUnderItsName = argument.bottom - call.top < box.height - 16;
+  side.scrollTop = (fitsUnderItsName ? call.top : argument.top) - box.top - 8;
 }
 
 function showRowOf(element) {

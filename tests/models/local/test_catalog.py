@@ -36,18 +36,18 @@ def test_a_spec_is_a_name_a_file_or_a_hub_file(tmp_path, monkeypatch):
 )
 def test_a_bad_spec_says_what_to_write(spec, message):
     with pytest.raises(pn.PepeError, match=message):
-        catalog.validate(spec)
+        catalog.resolve(spec)
 
 
 def test_a_file_that_is_no_model_is_refused(tmp_path):
     (tmp_path / "a.gguf").write_text("version https://example.com/spec/v1")
     with pytest.raises(pn.PepeError, match="not a GGUF model"):
-        catalog.validate(str(tmp_path / "a.gguf"))
+        catalog.resolve(str(tmp_path / "a.gguf"))
 
 
 def test_validating_imports_nothing_heavy():
     code = (
-        "import sys; from pepe_nb.models.local.catalog import validate; validate('smollm2-1.7b');"
+        "import sys; from pepe_nb.models.local.catalog import resolve; resolve('smollm2-1.7b');"
         "print(*{'numpy', 'httpx', 'gguf', 'huggingface_hub', 'xllamacpp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

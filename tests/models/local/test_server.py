@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import pepe_nb as pn
-from pepe_nb.agents.tools.builtin import builtin_tool
 from pepe_nb.models.local import server as local
+from pepe_nb.tools.builtin import builtin_tool
 
 pytest.importorskip("xllamacpp")
 gguf = pytest.importorskip("gguf")
@@ -42,10 +42,18 @@ def checkpoint():
         header[f"model.{name}.weight"] = {"shape": values.shape, "data_offsets": [len(data), len(data + raw)]}
         data += raw
     config = {
-        "num_hidden_layers": 1, "hidden_size": WIDTH, "intermediate_size": WIDTH, "num_attention_heads": 2,
-        "num_key_value_heads": 2, "max_position_embeddings": 8192, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
-        "vocab_size": len(tokens), "bos_token_id": 1, "eos_token_id": 2,
-    }  # fmt: skip
+        "num_hidden_layers": 1,
+        "hidden_size": WIDTH,
+        "intermediate_size": WIDTH,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 8192,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 1e4,
+        "vocab_size": len(tokens),
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
     tokenizer = {
         "model": {"vocab": {token: index for index, token in enumerate(tokens)}, "merges": ["a b"]},
         "added_tokens": [{"content": token, "special": True} for token in control],
