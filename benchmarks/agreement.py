@@ -1,41 +1,42 @@
-"""How well a promoted conversation agrees with a benchmark's own verdicts.
+"""How well a case agrees with a benchmark's own verdicts.
 
     python benchmarks/agreement.py [FOLDER] [--peer PYTHON]
 
-FOLDER holds `airline.jsonl.gz` and `truth.csv`; docs/actions.md says where they come from. PYTHON is an
-interpreter that has agentevals. Each good conversation becomes a case, which is applied to every other
-conversation of its task, and to an agent that calls nothing and answers "OK".
+FOLDER holds `conversations/`, `office/` and `answers/`; docs/accuracy.md says where they come from. PYTHON is
+an interpreter that has agentevals. Each good run, or each two of a task, becomes a case. That is applied to
+the task's other runs, and to an agent that calls nothing and answers "OK".
 """
 
 import argparse
 import csv
 import gzip
+import io
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
 import warnings
-from itertools import product
+from contextlib import redirect_stdout
+from itertools import combinations, product
 from pathlib import Path
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "conversations"
+DATA = Path(__file__).resolve().parents[2] / "shared"
 HAND_OVER = "transfer_to_human_agents"
 IDLE = "idle"
 
 
-def read_truth(folder):
-    """For each good session, the other sessions of its task and whether each was good."""
+def read_truth(folder, sources=1):
+    """For each choice of good sessions of one task, the task's other sessions and whether each was good."""
+    tasks = {}
     with (folder / "truth.csv").open(newline="") as file:
-        rows = list(csv.DictReader(file))
+        for row in csv.DictReader(file):
+            tasks.setdefault(row["task"], {})[row["session_id"]] = row["good"] in ("1", "True")
     return {
-        row["session_id"]: {
-            other["session_id"]: other["good"] == "1"
-            for other in rows
-            if other["task"] == row["task"] and other is not row
-        }
-        for row in rows
-        if row["good"] == "1"
+        chosen: {other: good for other, good in sessions.items() if other not in chosen}
+        for sessions in tasks.values()
+        for chosen in combinations(sorted(filter(sessions.get, sessions)), sources)
     }
 
 
@@ -51,36 +52,56 @@ def tally(truth, passes):
     return {name: (int(sum(values)), len(values)) for name, values in measures.items()}
 
 
-def ours(folder, home, variants=True):
-    import pepe_nb as pn
+class Runs:
+    """One set of runs in a home of its own."""
 
-    truth, ws = read_truth(folder), pn.Workspace(home)
-    ws.import_traces(folder / "airline.jsonl.gz")
-    ws.mark_tools(lookups=[HAND_OVER])
-    listed = ws.conversations(limit=None)
-    ids = dict(zip(listed.session, listed.id, strict=True))
-    with ws.record("Hello") as turn:
-        turn.reply = "OK"
-    ids[IDLE] = turn.trace.id
+    def __init__(self, folder, home, lookups=()):
+        import pepe_nb as pn
 
-    def measured(suite, keys=None, **options):
-        cases = {
-            case.from_trace: case for case in ws.promote([ids[good] for good in truth], suite, **options)
-        }
+        self.folder, self.ws = folder, pn.Workspace(home)
+        self.ws.import_traces(next(folder.glob("*.jsonl.gz")))
+        if lookups:
+            self.ws.mark_tools(lookups=lookups)
+        listed = self.ws.conversations(limit=None)
+        self.ids = dict(zip(listed.session, listed.id, strict=True))
+        with self.ws.record("Hello") as turn:
+            turn.reply = "OK"
+        self.ids[IDLE] = turn.trace.id
+
+    def promoted(self, **options):
+        return self._measured(1, lambda good: self.ws.promote(good[0], "scratch", **options))
+
+    def learnt(self):
+        return self._measured(2, lambda good: self.ws.learn(good, suite="scratch"))
+
+    def _measured(self, sources, make):
+        import pepe_nb as pn
+
+        truth = read_truth(self.folder, sources)
 
         def passes(good, others):
-            if not (case := cases.get(ids[good])):  # it was refused, which counts against us on all sides
+            try:
+                case = make([self.ids[session] for session in good])
+            except pn.PepeError:  # it was refused, which counts against us on all sides
                 return [*(not truth[good][other] for other in others[:-1]), True]
-            checks = case if keys is None else {key: case.expect[key] for key in case.expect.keys() & keys}
-            return list(ws.score([ids[other] for other in others], checks, progress=False).passed)
+            (self.ws.home / "evals" / "scratch.json").unlink()
+            return list(self.ws.score([self.ids[other] for other in others], case, progress=False).passed)
 
         return tally(truth, passes)
 
-    figures = {"pepe_nb, as promoted": measured("actions")}
-    if variants:
-        figures["  without min_tool_calls"] = measured("actions", {"actions"})
-        figures["Tool names (actions=False)"] = measured("names", actions=False)
-    return figures
+
+def ours(folder, home):
+    airline = Runs(folder / "conversations", home / "airline", [HAND_OVER])
+    office = Runs(folder / "office", home / "office")
+    answers = runpy.run_path(str(Path(__file__).with_name("answers.py")))["measure"]
+    return {
+        "Airline, one click": airline.promoted(),
+        "Airline, learnt from two": airline.learnt(),
+        "Airline, names of tools": airline.promoted(actions=False),
+        "Office, one click": office.promoted(),
+        "Office, learnt from two": office.learnt(),
+        **answers(folder / "answers", home / "answers"),
+    }
 
 
 def peer(folder):
@@ -99,7 +120,7 @@ def peer(folder):
         )
 
         def passes(good, others):
-            return [match(outputs=logs[other], reference_outputs=logs[good])["score"] for other in others]
+            return [match(outputs=logs[other], reference_outputs=logs[good[0]])["score"] for other in others]
 
         return tally(truth, passes)
 
@@ -127,21 +148,21 @@ def main():
     parser.add_argument("--peer", metavar="PYTHON")
     parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
-    if not (given.folder / "truth.csv").exists():
-        sys.exit(f"There is no truth.csv in {given.folder}.")
+    if not (given.folder / "conversations" / "truth.csv").exists():
+        sys.exit(f"There is no conversations/truth.csv in {given.folder}.")
     if given.as_peer:
-        print(json.dumps(peer(given.folder)))
+        print(json.dumps(peer(given.folder / "conversations")))
         return
     warnings.simplefilter("ignore")
-    with tempfile.TemporaryDirectory() as home:
-        figures = ours(given.folder, home)
+    with tempfile.TemporaryDirectory() as home, redirect_stdout(io.StringIO()):
+        figures = ours(given.folder, Path(home))
     if given.peer:
         offline = {name: value for name, value in os.environ.items() if not name.startswith("LANG")}
         command = [given.peer, __file__, given.folder, "--as-peer"]
         figures |= json.loads(subprocess.check_output(command, env=offline))
-    print(f"{'':<32}{'Caught':>20}{'False alarms':>20}{'Idle passes':>20}")
+    print(f"{'':<44}{'Caught':>20}{'False alarms':>20}{'Idle passes':>20}")
     for name, row in figures.items():
-        print(f"{name:<32}" + "".join(f"{f'{n / of:.1%} ({n}/{of})':>20}" for n, of in row.values()))
+        print(f"{name:<44}" + "".join(f"{f'{n / of:.1%} ({n}/{of})':>20}" for n, of in row.values()))
 
 
 if __name__ == "__main__":

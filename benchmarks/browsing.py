@@ -25,6 +25,7 @@ from pathlib import Path
 import pepe_nb as pn
 from pepe_nb.home import Home
 from pepe_nb.store.filters import TraceFilter
+from pepe_nb.store.sql import chunks
 from pepe_nb.traces.label import SourceVerdict
 from pepe_nb.traces.step import Step
 
@@ -86,7 +87,7 @@ def traffic(count):
 
 
 def fill(folder, count):
-    deque(Home(folder).traces.keep(traffic(count)), maxlen=0)
+    deque(Home(folder).traces.import_writer().store(chunks(traffic(count), 100)), maxlen=0)
 
 
 def seconds(act, times=3):

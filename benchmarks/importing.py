@@ -1,12 +1,15 @@
-"""Import a chat log of 100,000 short turns, beside Inspect Scout. The target is twice its speed.
+"""Import 100,000 short turns: a chat log beside Inspect Scout, and spans beside an earlier pepe_nb.
 
-    python benchmarks/importing.py [--runs 100000] [--formats openai fields otel] [--scout PYTHON]
+    python benchmarks/importing.py [--runs 100000] [--logs chats spans] [--scout PYTHON] [--before FOLDER]
 
+The targets are twice Scout's speed on chats, three times that of 0.2.0 on spans, and no more memory.
 Each contender is a whole process, timed from start to exit, with its bytecode compiled. PYTHON is that of an
-environment with inspect-scout. The command line also imports a fifth of the log, to show how memory grows.
+environment with inspect-scout, and FOLDER a checkout of 0.2.0. The command line also imports a fifth of the
+log, to show how memory grows.
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -18,7 +21,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-TARGET_RATIO = 2
+TARGETS = {"chats": ("Inspect Scout", 2), "spans": ("0.2.0", 3)}
+OURS = "pepe-nb traces import"
 
 PARSE = "import json, sys\nfor line in open(sys.argv[1], 'rb'): json.loads(line)"
 IMPORT = """
@@ -65,13 +69,8 @@ def chat_log(number):
         {"role": "tool", "tool_call_id": "call_1", "content": "Shipped on Monday."},
         {"role": "assistant", "content": f"Order {number} shipped on Monday."},
     ]
-    yield {"id": f"chat-{number}", "model": "small", "messages": messages}
-
-
-def chat_log_with_fields(number):
-    """Bare records take a quick path. These take the general reader."""
-    for record in chat_log(number):
-        yield record | {"session_id": f"s{number}", "created": 1_750_000_000 + number, "topic": "orders"}
+    about = {"session_id": f"s{number}", "created": 1_750_000_000 + number, "topic": "orders"}
+    yield {"id": f"chat-{number}", "model": "small", "messages": messages, **about}
 
 
 def span_dump(number):
@@ -101,7 +100,30 @@ def span_dump(number):
         }
 
 
-FORMATS = {"openai": chat_log, "fields": chat_log_with_fields, "otel": span_dump}
+def spans_with_model_calls(number):
+    """The same turn with its two requests, as most instrumentations record it. It has no target."""
+    tool, agent = span_dump(number)
+    messages = next(chat_log(number))["messages"]
+    for asked in (1, 3):
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": "gpt-4o",
+            "gen_ai.input.messages": json.dumps(messages[:asked]),
+            "gen_ai.output.messages": json.dumps([messages[asked]]),
+            "gen_ai.usage.input_tokens": 40 * asked,
+            "gen_ai.usage.output_tokens": 10,
+        }
+        start = agent["start_time"] + (asked - 2) * 10**8
+        yield tool | {
+            "span_id": f"m{asked}",
+            "start_time": start,
+            "end_time": start + 10**7,
+            "attributes": attributes,
+        }
+    yield from (tool, agent)
+
+
+LOGS = {"chats": chat_log, "spans": span_dump, "requests": spans_with_model_calls}
 
 
 class Cost(NamedTuple):
@@ -110,9 +132,9 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(*command):
+def measure(command, folder=None):
     began = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, cwd=folder)
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
@@ -134,51 +156,63 @@ def compile_bytecode(python, *packages):
 
 
 def compare(name, folder, options):
-    log = write_log(folder / "log.jsonl", FORMATS[name], options.runs)
-    fifth = write_log(folder / "fifth.jsonl", FORMATS[name], options.runs // 5)
+    log = write_log(folder / "log.jsonl", LOGS[name], options.runs)
+    fifth = write_log(folder / "fifth.jsonl", LOGS[name], options.runs // 5)
     home, python = folder / "home", sys.executable
     command_line = (python, "-m", "pepe_nb", "traces", "import", "--home", home)
     contenders = {
         "json.loads alone": (python, "-c", PARSE, log),
         "ws.import_traces": (python, "-c", IMPORT, log, home, options.runs),
-        "pepe-nb traces import": (*command_line, log),
+        OURS: (*command_line, log),
         "the same, on a fifth": (*command_line, fifth),
     }
-    if options.scout and name != "otel":
+    if options.before:
+        contenders["0.2.0"] = contenders[OURS]
+    if options.scout and name == "chats":
         contenders["Inspect Scout"] = (options.scout, "-c", SCOUT, log, home)
     tries = {label: [] for label in contenders}
     for _ in range(options.tries):  # in turn, so that a busy spell falls on all
         for label, command in contenders.items():
-            tries[label].append(measure(*command))
+            tries[label].append(measure(command, options.before if label == "0.2.0" else None))
             shutil.rmtree(home, ignore_errors=True)
     costs = {label: sorted(each)[len(each) // 2] for label, each in tries.items()}
     print(
         f"{name}: {options.runs:,} turns, {log.stat().st_size / 2**20:.0f} MB; the median of {options.tries}"
     )
-    scout = costs.get("Inspect Scout")
     for label, cost in costs.items():
-        line = f"  {label:<24}{cost.seconds:6.1f} s {cost.cpu:6.1f} s of CPU {cost.megabytes:6.0f} MB"
-        if scout and "import" in label:
-            line += (
-                f"   {scout.seconds / cost.seconds:.2f} × Scout's speed ({scout.cpu / cost.cpu:.2f} × by CPU)"
-            )
-        print(line)
-    return not scout or scout.seconds / costs["pepe-nb traces import"].seconds >= TARGET_RATIO
+        print(f"  {label:<24}{cost.seconds:6.1f} s {cost.cpu:6.1f} s of CPU {cost.megabytes:6.0f} MB")
+    return misses(name, costs)
+
+
+def misses(name, costs):
+    ours, missed = costs[OURS], []
+    for peer in costs.keys() & {"Inspect Scout", "0.2.0"}:
+        ratio = costs[peer].seconds / ours.seconds
+        print(f"  {ratio:.2f} × the speed of {peer} ({costs[peer].cpu / ours.cpu:.2f} × by CPU)")
+        wanted, target = TARGETS.get(name, (None, 0))
+        if peer == wanted and ratio < target:
+            missed.append(f"{name}: under {target} times the speed of {peer}")
+        if peer == "0.2.0" and ours.megabytes > costs[peer].megabytes:
+            missed.append(f"{name}: more memory than {peer}")
+    return missed
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--tries", type=int, default=3)
-    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
     parser.add_argument("--scout", metavar="PYTHON")
+    parser.add_argument("--before", metavar="FOLDER", type=Path)
     options = parser.parse_args()
     compile_bytecode(sys.executable, "pepe_nb")
     if options.scout:
         compile_bytecode(options.scout, "inspect_scout", "inspect_ai")
+    if options.before:  # `python -m` takes the package from the folder that it runs in
+        compileall.compile_dir(options.before / "pepe_nb", quiet=2)
     with tempfile.TemporaryDirectory() as folder:
-        met = [compare(name, Path(folder), options) for name in options.formats]
-    sys.exit(0 if all(met) else f"Missed the target of {TARGET_RATIO} times Scout's speed.")
+        missed = [miss for name in options.logs for miss in compare(name, Path(folder), options)]
+    sys.exit(f"Missed: {'; '.join(missed)}." if missed else 0)
 
 
 if __name__ == "__main__":

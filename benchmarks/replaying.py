@@ -2,6 +2,7 @@
 
 Each contender is a whole process that does the same job against a loopback model: for every case,
 two requests, one tool call and three checks. pepe_nb also stores every trace and result.
+Each first runs once unmeasured, so that all start from compiled bytecode, as an installed package does.
 
     python benchmarks/replaying.py [--deepeval PYTHON_WITH_DEEPEVAL] [--rounds 3]
 """
@@ -190,6 +191,8 @@ def compare(deepeval, rounds):
     ) as server:
         try:
             url = server.stdout.readline().strip()
+            for (contender, _), python in jobs.items():
+                measure(python, contender, 1, url)
             for job in list(jobs) * rounds:
                 samples[job].append(measure(jobs[job], *job, url))
         finally:
@@ -214,7 +217,10 @@ if __name__ == "__main__":
     parser.add_argument("--be", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not args.be:
-        compare(args.deepeval, args.rounds)
+        with tempfile.TemporaryDirectory() as bytecode:
+            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+            os.environ["PYTHONPYCACHEPREFIX"] = bytecode
+            compare(args.deepeval, args.rounds)
     elif args.be == ["server"]:
         asyncio.run(serve())
     else:

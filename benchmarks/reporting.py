@@ -133,17 +133,34 @@ def results(cases: int, models: int, repeats: int, pass_rate: float) -> pd.DataF
     for case, model, repeat in product(range(cases), range(models), range(repeats)):
         passed = bool(rng.random() < pass_rate)
         reason = None if passed else 'reply does not contain "30 days"'
-        rows.append({
-            "run_id": "run", "suite": f"suite {case % 10}", "case": f"Return window, order {case}",
-            "case_id": str(case), "case_hash": str(case), "model": f"model {model}", "repeat": repeat + 1,
-            "status": "passed" if passed else "failed", "failures": [reason] if reason else [],
-            "checks": [{"assertion": "contains", "expected": "30 days", "passed": passed, "reason": reason}],
-            "prompt": f"How long do I have to return order {case}?", "seconds": rng.lognormal(),
-            "reply": f"Try {repeat}. " + "Please see our returns page & terms. " * 50,
-            "calls": [{"name": "read_file", "args": {"path": "a.md"}, "status": "ok"}],
-            "recorded": "You have 30 days. " * 50, "recorded_tools": ["read_file"], "tools": ["read_file"],
-            "tokens_in": 400, "tokens_out": 300, "cost": 0.001 * (model + 1), "cached": False, "at": 1.79e9,
-        })  # fmt: skip
+        rows.append(
+            {
+                "run_id": "run",
+                "suite": f"suite {case % 10}",
+                "case": f"Return window, order {case}",
+                "case_id": str(case),
+                "case_hash": str(case),
+                "model": f"model {model}",
+                "repeat": repeat + 1,
+                "status": "passed" if passed else "failed",
+                "failures": [reason] if reason else [],
+                "checks": [
+                    {"assertion": "contains", "expected": "30 days", "passed": passed, "reason": reason}
+                ],
+                "prompt": f"How long do I have to return order {case}?",
+                "seconds": rng.lognormal(),
+                "reply": f"Try {repeat}. " + "Please see our returns page & terms. " * 50,
+                "calls": [{"name": "read_file", "args": {"path": "a.md"}, "status": "ok"}],
+                "recorded": "You have 30 days. " * 50,
+                "recorded_tools": ["read_file"],
+                "tools": ["read_file"],
+                "tokens_in": 400,
+                "tokens_out": 300,
+                "cost": 0.001 * (model + 1),
+                "cached": False,
+                "at": 1.79e9,
+            }
+        )
     return results_frame(rows)
 
 
