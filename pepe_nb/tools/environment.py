@@ -11,6 +11,7 @@ from contextlib import (
     ExitStack,
     asynccontextmanager,
     contextmanager,
+    nullcontext,
     suppress,
 )
 from contextvars import Context, ContextVar, copy_context
@@ -21,8 +22,9 @@ from typing import Any
 
 from pepe_nb.errors import Fault, PepeError, describe
 from pepe_nb.tools.kinds import ACTION, Kind, ToolKinds
+from pepe_nb.tools.originals import before_each_write, is_real, last_write
 from pepe_nb.tools.recordings import Playback, Recordings
-from pepe_nb.tools.states import last_write, read_state
+from pepe_nb.tools.states import read_state
 from pepe_nb.tools.threads import CARRIED, OwnThread, call_any, carrying, in_thread, own_thread
 from pepe_nb.traces.step import Step
 
@@ -198,7 +200,7 @@ class TryEnvironment:
             if not (runs := has_code and self._runs(step, harmless)):
                 self._playback.answer(step)
                 self._say_why_held(step, has_code)
-            with self._watching(step):
+            with self._guarding(step) if self.rules.environment and not harmless else nullcontext():
                 yield runs
             if runs:
                 self._playback.ran(step)
@@ -212,10 +214,25 @@ class TryEnvironment:
             step.seconds = time.monotonic() - began
 
     @contextmanager
-    def _watching(self, step: Step) -> Iterator[None]:
-        """Stop if an action writes to the real file. One that others are seen to write proves nothing."""
+    def _guarding(self, step: Step) -> Iterator[None]:
+        """Stop an action that is about to write a real file, or that is found to have written one."""
+        assert self.rules.environment
+        originals = self.rules.environment.originals
+
+        def refuse(path: Path) -> None:
+            mine = id(step) in self.running  # a thread that it started may live on to serve others
+            if mine and is_real(path, self.value, originals, set(self.rules.real_files)) and self._acts(step):
+                self._harm = Fault(
+                    f"{step.name} was stopped before it could write to the real {path}. "
+                    "Make it take its path from pn.environment()",
+                    "unsafe",
+                )
+                raise self._harm
+
         before, asked = self._last_writes(), self.asked
-        yield
+        with before_each_write(refuse):
+            yield
+        # An older connection shows only in what it has done. A file that others write too proves nothing.
         for path, stamp in before.items() if asked == self.asked and not self.aimed else ():
             if self._at_first.get(path, stamp) == stamp != last_write(path) and self._acts(step):
                 self._harm = Fault(

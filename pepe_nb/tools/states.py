@@ -5,7 +5,7 @@ import os
 import sqlite3
 from collections import deque
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -86,16 +86,6 @@ def is_database(path: Path) -> bool:
     except sqlite3.DatabaseError as error:
         return error.sqlite_errorcode != sqlite3.SQLITE_NOTADB
     return True
-
-
-def last_write(path: str | os.PathLike[str]) -> list[tuple[int, int]]:
-    """Something that differs once a file has been written, or a database's log. Nothing for a folder."""
-    stamps = []
-    for file in (Path(path), Path(f"{path}-wal")):
-        with suppress(OSError, ValueError):
-            if file.is_file() and (status := file.stat()).st_size:  # a reader too makes an empty log
-                stamps.append((status.st_mtime_ns, status.st_size))
-    return stamps
 
 
 def is_journal(path: Path) -> bool:

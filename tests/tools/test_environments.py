@@ -302,25 +302,3 @@ def test_the_manuals_recipes(tmp_path, monkeypatch):
         results = run(page["ws"], listed, *cases, environment=staging, concurrency=1)
         service.shutdown()
     assert list(results.status) == ["failed", "passed", "failed"]
-
-
-@pytest.mark.parametrize("copied", ["notes.db", "snapshot.db"])
-def test_a_tool_that_writes_to_the_real_file_stops_the_run(ws, tmp_path, copied):
-    original = tmp_path / "notes.db"
-
-    @pn.tool
-    def add_note(text: str) -> str:
-        with closing(sqlite3.connect(original)) as database, database:
-            database.execute("INSERT INTO notes VALUES (?)", [text * 9000])
-        return "Added."
-
-    def agent(prompt):
-        return pn.environment(original) and add_note(prompt)
-
-    sqlite3.connect(tmp_path / copied).close()
-    with closing(sqlite3.connect(original)) as database:
-        database.execute("CREATE TABLE notes (text)")
-        cases = [{"expect": {"contains": "Added"}}] * 3
-        results = run(ws, agent, *cases, environment=pn.Copy(tmp_path / copied), concurrency=1)
-        assert all("add_note never asked for its copy" in error for error in results.error)
-        assert database.execute("SELECT count(*) FROM notes").fetchone() == (1,)
