@@ -292,9 +292,8 @@ def _trace(log: Log, start: int, end: int, error: str | None, earlier: Earlier) 
         tool_schemas=log.tool_schemas,
         tools_visible=visible,
         verdict=log.verdict,
-        finish=said.finish,
-        refused=said.refused,
     )
+    trace.finish, trace.refused = said.finish, said.refused  # a call with over 15 keywords is much slower
     if counted:
         add_totals(trace)
     if opening.at and said.at and said.at > opening.at:

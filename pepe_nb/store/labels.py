@@ -106,7 +106,7 @@ class Labels:
         with self._database.read() as db:
             for key, by, edited, *marks in db.execute("SELECT * FROM past_labels ORDER BY at"):
                 found[key, by].append(Version(edited, dict(zip(PARTS, marks, strict=True))))
-            for label in verdicts.by_people(db):  # an earlier release kept no versions
+            for label in verdicts.by_people(db):  # one that was migrated or moved has no versions yet
                 found[label.id, label.by] = found[label.id, label.by] or [
                     Version(label.at or 0, marks_of(label))
                 ]
@@ -177,7 +177,7 @@ def _as_stored(label: Label, secrets: list[str]) -> Label:
 
 
 def _keep_first_version(db: sqlite3.Connection, label: Label) -> None:
-    """Of a label from an earlier release, which kept no versions."""
+    """Of a label that was migrated, or that followed its trace to a new id, and so has none."""
     query = """
         INSERT INTO past_labels SELECT ?1, ?2, ?3, ?4, ?5, ?6
         WHERE NOT EXISTS (SELECT 1 FROM past_labels WHERE id = ?1 AND author = ?2)

@@ -14,6 +14,8 @@ from pepe_nb.traces.message import Earlier, Message, as_chat, as_history, messag
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.turns import read_context
 
+_NOT_GIVEN: list[Any] = []  # stands for `context` and `history`, and is never stored
+
 
 def new_id() -> str:
     return uuid.uuid4().hex[:16]
@@ -75,14 +77,14 @@ class Trace(_Extensible):
     tokens_out: int | None = None
     cost: float | None = None
     cached: bool = False
-    history: list[dict[str, str]] = field(default_factory=list)
+    history: list[dict[str, str]] = field(default_factory=lambda: _NOT_GIVEN)
     tool_schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
     tools_visible: bool = True
     prompt_clipped: bool = False
     conversation: str | None = None
     turn: int | None = None
     system_prompt: str | None = None
-    context: list[dict[str, Any]] = field(default_factory=list)
+    context: list[dict[str, Any]] = field(default_factory=lambda: _NOT_GIVEN)
     meta: dict[str, Any] = field(default_factory=dict)
     tool_kinds: dict[str, str] = field(default_factory=dict)
     tools_proven: bool = True
@@ -111,13 +113,15 @@ class Trace(_Extensible):
         for key in _TEXT_FIELDS:
             if (value := getattr(self, key)) is not None and not (type(value) is str and value.isascii()):
                 setattr(self, key, clean(str(value)))
-        context, history = self.__dict__.pop("context"), self.__dict__.pop("history")
-        if context or history:
-            # Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`.
-            for messages, view in ((context, as_chat), (history, as_history)):
-                if (messages or self.earlier) and messages != view(self.earlier):
-                    self.follow(read_context(messages))
-                    break
+        if self.__dict__:
+            self._follow_given(self.__dict__.pop("context", []), self.__dict__.pop("history", []))
+
+    def _follow_given(self, context: list[Any], history: list[Any]) -> None:
+        """Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`."""
+        for messages, view in ((context, as_chat), (history, as_history)) if context or history else ():
+            if (messages or self.earlier) and messages != view(self.earlier):
+                self.follow(read_context(messages))
+                break
 
     @property
     def calls(self) -> list[Step]:
@@ -223,6 +227,8 @@ def _view_of_earlier(name: str, view: Callable[[Earlier], list[Any]]) -> propert
         return vars(trace)[name]
 
     def write(trace: Trace, messages: list[Any]) -> None:
+        if messages is _NOT_GIVEN:
+            return
         if hasattr(trace, "earlier"):  # it is the last field, so this is not the constructor
             trace.follow(read_context(messages))
         trace.__dict__[name] = messages

@@ -71,9 +71,9 @@ def from_tree(trace_id: str, nodes: list[Node], unread: Counter[str]) -> Trace |
         tool_schemas=schemas,
         finish=conventions.finish(speaker.attributes if speaker else {}, said),
         refused=any(message.refused for message in said),
-        meta=meta_of(opening + own[:1]) | scores | ({"resumed": True} if resumed else {}),
-        verdict=verdict,
     )
+    trace.meta = meta_of(opening + own[:1]) | scores | ({"resumed": True} if resumed else {})
+    trace.verdict = verdict
     _add_usage(trace, models, own, closing)
     for step in steps:
         if step.kind == "server_tool" and step.name == RETRIEVAL:
