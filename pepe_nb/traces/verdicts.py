@@ -1,6 +1,7 @@
 """Reading what a source thought of a turn: a reward, a success flag, a thumb or a score."""
 
 import re
+import unicodedata
 from typing import Any
 
 from pepe_nb.traces.label import SourceVerdict
@@ -52,18 +53,24 @@ def read_verdict(record: Record, whole: bool = False) -> SourceVerdict | None:
     return None if is_status else verdict
 
 
+def _word(value: Any) -> str:
+    """However a person typed it: "Bad.", "FAIL!" or "thumbs down"."""
+    text = unicodedata.normalize("NFKC", str(value)).lower().replace("-", " ")
+    return "_".join(text.split()).rstrip(".!")
+
+
 def _tells_of_failing(value: Any) -> bool:
     if isinstance(value, dict):
         inner = read_verdict(value)
         return bool(inner and inner.label == "bad") or any(map(_tells_of_failing, value.values()))
-    return isinstance(value, str) and value.strip().lower() in _FAILING_WORDS
+    return isinstance(value, str) and _word(value) in _FAILING_WORDS
 
 
 def _in_field(key: str, value: Any, whole: bool) -> SourceVerdict | None:
     note = None
     if isinstance(value, dict):
         value, note = first(value, "value", "score", "rating", "thumbs"), label(value, "comment", "note")
-    if value is None or (key in ("label", "grade") and str(value).strip().lower() not in _PLAIN_WORDS):
+    if value is None or (key in ("label", "grade") and _word(value) not in _PLAIN_WORDS):
         return None  # any other label may be a classifier's answer
     if key in ("rating", "score") and not isinstance(value, bool) and number(value) == 1:
         return None  # the best of 0 to 1, or the worst of 1 to 5
@@ -74,7 +81,7 @@ def score_verdict(
     name: str, value: Any, note: str | None = None, whole: bool = False
 ) -> SourceVerdict | None:
     """One named score as a verdict. A number between the ends of its scale, or past them, gives none."""
-    word = "_".join(str(value).lower().replace("-", " ").split())
+    word = _word(value)
     if (amount := number(value)) is None:
         said = _WORDS.get(word) or _WEAK_WORDS.get(word)
     elif name == "reward":

@@ -54,6 +54,8 @@ def test_a_crash_is_not_just_a_low_score(read):
         *(({"success": True, "label": "FAIL"}, "bad"), ({"success": False, "label": "PASS"}, "good")),
         *(({"success": True, "label": None}, None), ({"success": True, "error": None}, None)),
         *(({"success": True, "Label": "FAIL"}, "bad"), ({"success": True, "meta": {"reward": 0}}, "bad")),
+        *(({"label": "Bad."}, "bad"), ({"verdict": " FAIL! "}, "bad")),
+        *(({"label": "\uff42\uff41\uff44"}, "bad"), ({"feedback": "Thumbs-up!"}, "good")),
         *(({"reward": 1, "metadata": {"passed": False}}, "bad"), ({"success": True, "judge": "FAIL"}, None)),
         *(({"success": True, "checks": {"passed": False}}, None), ({"success": True, "lang": "no"}, "good")),
         *(({"success": True}, "good"), ({"reward": 1, "thumbs": "down"}, "bad")),
