@@ -38,9 +38,13 @@ def refuse(event, args):
 
 sys.addaudithook(refuse)
 """
+# Binder's limit. `getrusage` won't do, since a kernel inherits the peak of the process that started it.
 UNDER_A_GIGABYTE = """
-import resource, sys
-assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) < 1e9
+import pathlib, sys
+
+if sys.platform == "linux":
+    kilobytes = int(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    assert kilobytes < 1e6, kilobytes
 """
 CLICKS = f"""
 import sys
