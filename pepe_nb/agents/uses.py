@@ -14,7 +14,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any
 
 from pepe_nb.agents.function_agent import FunctionAgent
-from pepe_nb.tools.tool import TOOL_NAME
+from pepe_nb.tools.tool import TOOL_NAME, unbound
 
 STANDARD = {name.lstrip("_") for name in sys.stdlib_module_names}
 FRAMEWORK = re.compile(r"agent|\btools?\b|langgraph|pydantic_ai|crewai|mcp|\badk\b|autogen|semantic_kernel")
@@ -171,8 +171,7 @@ def named_by(function: Any) -> dict[str, Any]:
 
 
 def body_of(function: Any) -> Any:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = unbound(function)
     return inspect.unwrap(function if inspect.isroutine(function) else type(function).__call__)
 
 

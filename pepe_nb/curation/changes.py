@@ -158,7 +158,7 @@ def _read(home: Home, ids: list[str], by: str | None) -> _Traffic:
         for turn in turns:
             if turn.outcome != "ok":
                 traffic.holders["outcome", turn.outcome].add(key)
-            for name, _ in turn.calls:
+            for name in turn.tools:
                 traffic.holders["tool", name].add(key)
     return traffic
 

@@ -24,14 +24,15 @@ def refuse_cut(read: int | None, system: str, messages: Sequence[Message], tools
     # Some templates show the tools only while the user has the last word.
     asked = messages[-1].role == "user"
     shown = [tool["description"] for tool in tools] if asked else []
-    least = _fewest_tokens(messages) + len(_AT_LEAST_A_TOKEN.findall(" ".join([system, *shown])))
+    sizes = list(map(_fewest_tokens, messages))
+    least = sum(sizes) + len(_AT_LEAST_A_TOKEN.findall(" ".join([system, *shown])))
     for place in range(1, len(messages)):
         # An earlier request was the start of this one, and its count is exact.
         then, rest = messages[place].tokens[0], messages[place:]
         comparable = then and messages[place].native and asked == (messages[place - 1].role == "user")
         forgets = any(said.role == "user" for said in rest) and any(map(_reasoned, messages[:place]))
         if then and comparable and not forgets:
-            least = max(least, then + _fewest_tokens(rest))
+            least = max(least, then + sum(sizes[place:]))
     if read < least:
         raise Fault(
             f"Ollama cut the prompt to fit its context window: it read {read:,} tokens of at least "
@@ -39,8 +40,8 @@ def refuse_cut(read: int | None, system: str, messages: Sequence[Message], tools
         )
 
 
-def _fewest_tokens(messages: Sequence[Message]) -> int:
-    texts = (text for said in messages for text in (said.text, *(call.text for call in said.calls)))
+def _fewest_tokens(message: Message) -> int:
+    texts = (message.text, *(call.text for call in message.calls))
     return sum(len(_AT_LEAST_A_TOKEN.findall(text or "")) for text in texts)
 
 

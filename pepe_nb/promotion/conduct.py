@@ -10,6 +10,7 @@ from pepe_nb.notes import Note
 from pepe_nb.promotion.arguments import Shown, paired_in
 from pepe_nb.promotion.coding import CODING_KEYS
 from pepe_nb.promotion.customer import consent_of
+from pepe_nb.promotion.source import own_calls
 from pepe_nb.traces.step import Step
 from pepe_nb.traces.trace import Trace
 
@@ -40,7 +41,7 @@ def conduct_of(run: Trace, setting: Setting) -> tuple[dict[str, Any], list[Note]
 
 
 def made_a_call(run: Trace) -> bool:
-    return any(call.ran and not call.nested for call in run.calls)
+    return bool(own_calls(run))
 
 
 def uncounted(run: Trace, setting: Setting) -> list[Note]:

@@ -10,7 +10,7 @@ from pepe_nb.errors import PepeError
 from pepe_nb.recording.recorder import MARKED
 from pepe_nb.recording.returned import is_plumbing
 from pepe_nb.recording.turn import Turn
-from pepe_nb.tools.tool import TOOL_KIND, TOOL_NAME, described
+from pepe_nb.tools.tool import TOOL_KIND, TOOL_NAME, described, unbound
 from pepe_nb.traces.step import Step
 
 LISTED = "__pepe_tools__"  # the attribute in which `ws.record` leaves a function its tools
@@ -134,6 +134,4 @@ def _names(name: str) -> tuple[str, str]:
 
 
 def _mark(function: Any, attribute: str) -> str | None:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return getattr(function, attribute, None)
+    return getattr(unbound(function), attribute, None)

@@ -8,7 +8,6 @@ from pepe_nb.text import plural
 
 Row = Mapping[str, Any]
 
-LEVEL = 0.05
 NEEDS_A_LOOK = ("worse", "uncovered")
 
 _AMOUNTS = {"turns": display.number, "cost": display.dollars, "time": display.duration}

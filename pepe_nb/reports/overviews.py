@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from pepe_nb.analysis import display
+from pepe_nb.analysis.stats import ALPHA
 from pepe_nb.analysis.table import numbers, rows_of
 from pepe_nb.reports import figure
-from pepe_nb.reports.changes import LEVEL, NEEDS_A_LOOK, is_amount, movement, sides, subject
+from pepe_nb.reports.changes import NEEDS_A_LOOK, is_amount, movement, sides, subject
 from pepe_nb.reports.figure import BLUE, MOST_ROWS, MUTED, ORANGE, RULE, Chart, row_chart
 from pepe_nb.text import plural
 
@@ -26,7 +27,7 @@ def patterns(frame: pd.DataFrame, width: float) -> Chart:
     bad, good, p_values = (numbers(shown, name) for name in ("bad_share", "good_share", "p_value"))
     places, notes = range(len(shown)), (f"p {display.p_value(value)}" for value in p_values)
     chart, axes = row_chart(title, subtitle, shown["pattern"].tolist(), width, notes)
-    strength: Any = np.where(p_values < LEVEL, 1, 0.35)
+    strength: Any = np.where(p_values < ALPHA, 1, 0.35)
     axes.hlines(places, good, bad, color=RULE, linewidth=3, zorder=1)
     axes.scatter(bad, places, s=60, color=ORANGE, alpha=strength, linewidths=0, zorder=3)
     axes.scatter(good, places, s=50, color=BLUE, marker="s", alpha=strength, linewidths=0, zorder=2)
@@ -57,7 +58,7 @@ def changes(frame: pd.DataFrame, width: float) -> Chart:
     title, every = "What changed", rows_of(frame)
     if not every:
         return figure.blank_chart(title, "There is nothing in this table.", width)
-    sure = sum(row["p_value"] < LEVEL for row in every)
+    sure = sum(row["p_value"] < ALPHA for row in every)
     rows = every[: min(_MOST_CHANGES, max(_FEWEST_CHANGES, sure))]
     subtitle = "From the ring to the dot. Orange needs a look, and faint ones could be chance."
     if {"baseline", "versus"} <= set(frame):
@@ -69,7 +70,7 @@ def changes(frame: pd.DataFrame, width: float) -> Chart:
     chart, axes = row_chart(title, subtitle, names, width, notes)
     for place, row in enumerate(rows):
         colour = ORANGE if row.get("verdict") in NEEDS_A_LOOK else BLUE
-        style: dict[str, Any] = {"color": colour, "alpha": 1 if row["p_value"] < LEVEL else 0.35}
+        style: dict[str, Any] = {"color": colour, "alpha": 1 if row["p_value"] < ALPHA else 0.35}
         if is_amount(row):  # it has no place on an axis of shares
             growth = f"{row['after'] / row['before'] - 1:+.0%}".replace("-", "−") if row["before"] else "up"
             axes.text(0, place, f"mean {growth}", va="center", size=9, **style)

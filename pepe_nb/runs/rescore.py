@@ -214,6 +214,8 @@ def _changed_since(result: Result, trace: Trace, case: Case, rules: ToolRules) -
     kept = recordings_hash(case)
     if any(step.kind == "state" and step.data.get("recordings") != kept for step in trace.steps):
         return "the case's recorded actions"
+    if not any(call.cached for call in trace.calls):
+        return None
     today = environment_for(case, rules)
     for name in {call.name or "" for call in trace.calls}:
         today.know(name, trace.tool_kinds.get(name), trace.tool_schemas.get(name, {}))

@@ -10,7 +10,7 @@ from pepe_nb.store.sql import AMONG, among, chunks
 from pepe_nb.store.tables import Tables
 
 _QUERY = f"""
-    SELECT c.id, c.at, agent, model, outcome, seconds, cost, tools, statuses, meta
+    SELECT c.id, c.at, agent, model, outcome, seconds, cost, tools, meta
     FROM conversations c CROSS JOIN traces t ON thread = c.n CROSS JOIN contents b ON b.n = t.n
         CROSS JOIN shapes s ON s.n = shape
     WHERE c.id {AMONG} ORDER BY c.id, turn
@@ -24,20 +24,17 @@ class Turn(NamedTuple):
     outcome: str
     seconds: float | None
     cost: float | None
-    calls: list[tuple[str, str]]  # names and statuses
+    tools: list[str]
     meta: dict[str, Any]
 
 
 def turns_of(both: list[Tables], ids: Iterable[str]) -> Iterator[tuple[str, list[Turn]]]:
     """Each of these conversations with its turns, in the order given."""
-
-    @cache
-    def calls(tools: str, statuses: str) -> list[tuple[str, str]]:
-        return list(zip(json.loads(tools), json.loads(statuses), strict=True))
+    names = cache(json.loads)
 
     def turn(row: tuple[Any, ...]) -> Turn:
-        _, *columns, tools, statuses, meta = row
-        return Turn._make([*columns, calls(tools, statuses), json.loads(meta or "{}")])
+        _, *columns, tools, meta = row
+        return Turn._make([*columns, names(tools), json.loads(meta or "{}")])
 
     for chunk in chunks(ids):
         found: dict[str, list[Turn]] = {}

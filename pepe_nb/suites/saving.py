@@ -91,7 +91,7 @@ def _save_list(files: SuiteFiles, suite: str, given: list[Any]) -> None:
     with files.edit(suite, create=True) as entries:
         # An unchanged case keeps the file's own spelling, such as its nulls.
         spelt = {dump(Case(**entry).to_dict()): entry for entry in entries}
-        after = [spelt.get(dump(case.to_dict()), case.to_dict()) for case in cases]
+        after = [spelt.get(dump(entry), entry) for entry in map(Case.to_dict, cases)]
         entries[:] = _with_answers(after, entries)
 
 

@@ -53,9 +53,10 @@ def is_real(path: Path, copy: Any, originals: list[Path], defaults: set[Path]) -
     if any(map(path.is_relative_to, originals)) or path in map(Path.resolve, defaults):
         return True
     # The copy is often of a snapshot, and then only its tables give the live database away.
-    if copy is None or not (tables := _tables(copy / path.name if copy.is_dir() else copy)):
+    if copy is None or not (tables := _tables(path)):
         return False
-    return tables <= _tables(path)
+    copied = _tables(copy / path.name if copy.is_dir() else copy)
+    return bool(copied) and copied <= tables
 
 
 def last_write(path: Path) -> list[tuple[int, int]]:

@@ -89,8 +89,8 @@ class Tool:
         from pydantic import PydanticUserError
 
         self.function, self.name = function, tool_name(function)
-        self.kind: str | None = getattr(_inner(function), TOOL_KIND, None)
-        body = inspect.unwrap(_inner(function))
+        self.kind: str | None = getattr(unbound(function), TOOL_KIND, None)
+        body = inspect.unwrap(unbound(function))
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise PepeError(f"The tool {self.name} yields, so calling it runs nothing. Make it return.")
         try:
@@ -110,7 +110,7 @@ class Tool:
                 "such as str, int, list[str] or a pydantic model."
             ) from None
         schema.pop("additionalProperties", None)
-        doc = inspect.getdoc(_inner(function)) or ""
+        doc = inspect.getdoc(unbound(function)) or ""
         documented = _documented(doc)
         for name, described in schema["properties"].items():
             if isinstance(described.get("default"), str) and described["default"] in known_secrets():
@@ -166,7 +166,7 @@ def described(function: Callable[..., Any]) -> dict[str, Any]:
     """A function's description and, if we can tell them, its parameters."""
     with suppress(PepeError):  # it takes a framework's context, or types that only that can describe
         return {key: part for key, part in Tool(function).schema.items() if key != "name"}
-    doc = _SECTION.split(inspect.getdoc(_inner(function)) or "")[0].strip()
+    doc = _SECTION.split(inspect.getdoc(unbound(function)) or "")[0].strip()
     return {"description": doc} if doc else {}
 
 
@@ -209,14 +209,14 @@ def schema_of(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def hints_of(function: Any, annotations: dict[str, Any]) -> dict[str, Any]:
     """These annotations of a function as types. Its others may name what exists only for a type checker."""
-    inner = inspect.unwrap(_inner(function))
+    inner = inspect.unwrap(unbound(function))
     scope = getattr(inner, "__globals__", None) or vars(inspect.getmodule(inner) or typing)
     given = {name: value for name, value in annotations.items() if value is not inspect.Parameter.empty}
     return typing.get_type_hints(SimpleNamespace(__annotations__=given), scope, include_extras=True)
 
 
 def tool_name(function: Any) -> str:
-    given, own = getattr(_inner(function), TOOL_NAME, None), getattr(_inner(function), "__name__", "")
+    given, own = getattr(unbound(function), TOOL_NAME, None), getattr(unbound(function), "__name__", "")
     name = getattr(function, TOOL_NAME, given) or (own if re.fullmatch(r"[\w.-]+", own) else None)
     if not callable(function) or not name:
         raise PepeError(
@@ -226,8 +226,8 @@ def tool_name(function: Any) -> str:
     return str(name)
 
 
-def _inner(function: Any) -> Any:
-    return _inner(function.func) if isinstance(function, functools.partial) else function
+def unbound(function: Any) -> Any:
+    return unbound(function.func) if isinstance(function, functools.partial) else function
 
 
 def _documented(doc: str) -> dict[str, str]:

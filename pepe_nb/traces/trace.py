@@ -118,7 +118,9 @@ class Trace(_Extensible):
 
     def _follow_given(self, context: list[Any], history: list[Any]) -> None:
         """Whichever view disagrees with `earlier` is the news, as after `replace(trace, history=...)`."""
-        for messages, view in ((context, as_chat), (history, as_history)) if context or history else ():
+        if not (context or history):
+            return
+        for messages, view in ((context, as_chat), (history, as_history)):
             if (messages or self.earlier) and messages != view(self.earlier):
                 self.follow(read_context(messages))
                 break

@@ -126,11 +126,12 @@ class Promotions:
         bad = [row.item.source for row in rows if row.went_wrong]
         good = [row.item.source for row in rows if not row.went_wrong]
         choices = Choices(redact=redact or None)
-        if set(private := self._private(self._ws._draft_learnt(good, bad, choices), suite)) - set(despite):
+        draft = self._ws._draft_learnt(good, bad, choices)
+        if set(private := self._private(draft, suite)) - set(despite):
             self.learnt_held_back = private
             return []
         is_new = suite not in self._ws._suite_names()
-        return self._kept([self._ws._learn(good, bad, suite, choices)], is_new)
+        return self._kept([self._ws._add_learnt(draft, suite, choices)], is_new)
 
     def undo(self, changes: Iterable[int]) -> None:
         for change in self._editor.undo(changes):

@@ -108,7 +108,9 @@ class Learning(Part):
     def _learn(
         self, good: Iterable[str | Source], bad: Iterable[str | Source], suite: str, choices: Choices
     ) -> Promotion:
-        draft = self._draft_learnt(good, bad, choices)
+        return self._add_learnt(self._draft_learnt(good, bad, choices), suite, choices)
+
+    def _add_learnt(self, draft: Draft, suite: str, choices: Choices) -> Promotion:
         (promotion,) = add(self._home.suites, [draft], suite, choices)
         runs = draft.case.to_dict()["learnt_from"]
         others = [case for case in self._home.suites.load(promotion.suite) if case.from_trace in runs]

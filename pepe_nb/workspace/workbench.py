@@ -70,8 +70,9 @@ class Workbench(Part):
 
     def _topic_names(self) -> dict[str, str]:
         """The stored topics, by id. None is made for this."""
-        topics = self._home.traces.topics.all()
-        return {str(key): topic.name for key, topic in topics.items() if topic.counts_as == key}
+        from pepe_nb.curation.topics import names
+
+        return {str(key): name for key, name in names(self._home).items()}
 
     def _meta_choices(self) -> dict[str, list[str]]:
         return self._home.traces.meta_choices()

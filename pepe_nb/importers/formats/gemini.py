@@ -92,9 +92,9 @@ def _request(record: Record) -> Record:
     for found in map(fields, (record, *(decoded(record[key]) for key in REQUEST_KEYS if key in record))):
         if not (contents := listed(found.get("contents"))):
             continue
-        response, named = _response(record), "gemini" in str(found.get("model"))
-        signs = named, "candidates" in response, either(response, "prompt_feedback")
-        if any(signs) or any("parts" in fields(item) for item in contents):
+        if "gemini" in str(found.get("model")) or any("parts" in fields(item) for item in contents):
+            return found
+        if "candidates" in (response := _response(record)) or either(response, "prompt_feedback"):
             return found
     return {}
 

@@ -106,13 +106,16 @@ class Rows(Format):
         row = _Row(record, self.job.columns)
         if isinstance(asked := decoded(row.get("prompt")), dict) and '"role"' in as_text(asked):
             raise PepeError(f"its prompt holds messages, in a shape that is not known: {list(asked)!r:.100}.")
-        return [Turn(self._trace(row), row.text("id"), row.logged(), owner_of(row.cells))]
+        return [self._turn(row)]
 
     def read_if_fits(self, record: Record) -> list[Turn] | None:
         """Under these keys, another record may hold messages."""
         row = _Row(record, self.job.columns)
         holds_data = any(isinstance(decoded(row.get(field)), dict | list) for field in ("prompt", "reply"))
-        return None if holds_data else self.read(record)
+        return None if holds_data else [self._turn(row)]
+
+    def _turn(self, row: "_Row") -> Turn:
+        return Turn(self._trace(row), row.text("id"), row.logged(), owner_of(row.cells))
 
     def _trace(self, row: "_Row") -> Trace:
         prompt, reply = row.text("prompt") or "", without_thinking(row.text("reply") or "") or None
@@ -145,13 +148,12 @@ class Rows(Format):
             tokens_in=self._number(row, "tokens_in", count),
             tokens_out=self._number(row, "tokens_out", count),
             cost=self._number(row, "cost", number),
-            earlier=earlier,
+            earlier=Earlier([message for message in earlier if message.role != "system"]),
             tool_schemas=schemas,
             system_prompt=row.text("system_prompt") or system_prompt_of(earlier),
             tools_visible="tool_calls" in row.cells if schemas else row.has("tools"),
             id="",
         )
-        trace.follow(Earlier([message for message in earlier if message.role != "system"]))
         note_gaps(trace, earlier)
         add_passages(trace, _passages(row.get("contexts")))
         unread = ["id", *["at"] * (trace.at is None), *["history"] * (not earlier)]

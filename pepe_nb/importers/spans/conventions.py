@@ -16,7 +16,7 @@ from pepe_nb.importers.spans.payloads import (
     read_said,
     text_message,
 )
-from pepe_nb.importers.spans.span import Span
+from pepe_nb.importers.spans.span import Span, start_of
 from pepe_nb.traces import values
 from pepe_nb.traces.finish import finish_problem
 from pepe_nb.traces.message import Message
@@ -308,7 +308,7 @@ def session(spans: list[Span]) -> str | None:
     spans = [span for span in spans if not _ABOUT_SESSION.isdisjoint(span.attributes)]
     if not spans:
         return None
-    for span in sorted(spans, key=lambda span: span.start or 0):
+    for span in sorted(spans, key=start_of):
         if found := label(span.attributes, *_SESSION):
             return values.unquoted(found)
     for span in spans:  # LangGraph's thread, as OpenInference records it
