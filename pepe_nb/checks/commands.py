@@ -12,10 +12,12 @@ from pydantic.json_schema import WithJsonSchema
 from pepe_nb.checks.actions import acts
 from pepe_nb.checks.base import Difference, Filled, Outcome, Setting, always, builtin, lines_of
 from pepe_nb.checks.tools import all_calls
+from pepe_nb.jsonio import try_json
 from pepe_nb.text import shorten
 from pepe_nb.tools.commands import Words, command_in, parsed
 from pepe_nb.traces.step import Step, as_text
 from pepe_nb.traces.trace import Trace
+from pepe_nb.traces.values import label
 
 # Their first word says what they do, so `git stash push` is no `git push`.
 WITH_SUBCOMMANDS = frozenset(
@@ -35,6 +37,13 @@ _PATH_KEYS = (
 )
 _IN_A_PATCH = re.compile(r"^\*\*\* (Add|Update|Delete|Move)(?: File| to): (.+)$|^\+\+\+ b/(.+)$", re.M)
 _NOT_KEPT = re.compile(r"^/dev/|^/tmp/[^/]*$|__pycache__|\.pyc$|\.\w+_cache\b|\bnode_modules\b|^\.$")
+# How shell tools state an exit code: on a line of its own, or as a field of JSON.
+_EXIT_LINE = re.compile(
+    r"^\W?(?:(?:the )?(?:process|command) (?:completed|finished|exited|failed) with (?:exit )?(?:code|status)"
+    r"|exit[ _]?(?:code|status)|return[ _]?code)[ :=>]+(-?\d+)\b",
+    re.I | re.M,
+)
+_EXIT_KEYS = ("exit_code", "exitCode", "exit_status", "returncode", "return_code")
 _PATHS = {"type": "array", "items": {"type": "string"}}
 _SOME = {"type": "object", "properties": {"required": _PATHS, "optional": _PATHS}}
 Files = Annotated[list[Filled] | dict[str, list[Filled]], WithJsonSchema({"anyOf": [_PATHS, _SOME]})]
@@ -92,7 +101,17 @@ def command_run(pattern: Filled, run: Trace) -> bool | str:
     calls = [call for call in all_calls(run) if call.ran and runs(call, pattern)]
     if not calls:
         return f"command {pattern} was not run"
-    return calls[-1].status == "ok" or f"command {pattern} failed: {shorten(calls[-1].text or '', 120)}"
+    text = calls[-1].text or ""
+    if calls[-1].status == "ok" and _exit_code(text) in (None, "0"):
+        return True
+    return f"command {pattern} failed: {shorten(text, 120)}"
+
+
+def _exit_code(result: str) -> str | None:
+    """A shell tool that has done its own job returns normally, whatever became of the command."""
+    if isinstance(data := try_json(result), dict):
+        return label(data, *_EXIT_KEYS)
+    return found[1] if (found := _EXIT_LINE.search(result)) else None
 
 
 @builtin('["rm -rf", "git push"]', many=True, tools=True, forbids=True, problem=_pattern_problem)

@@ -19,7 +19,7 @@ from pepe_nb.traces.trace import Trace
 # What denies the word after it. In "not only" and "why not", nothing is denied.
 _DENIAL = re.compile(
     r"(?<!why )(?<!\bor )\b(?:not|never|no longer|unable to)(?!\W+(?:only|just)\b)"
-    r"(?: (?:be|been|yet|currently|an?|the|in|able to|possible to))*[ *]+(?=\w)",
+    r"(?: (?:be|been|yet|currently|actually|really|successfully|an?|the|in|able to|possible to))*[ *]+(?=\w)",
     re.I,
 )
 _CONTRACTED = re.compile(r"(?<=\bcan)(?:'t|not)\b|(?<!\b(?:ai|ca))n't\b", re.I)

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pepe_nb.tools import sql
@@ -61,9 +62,12 @@ _UNLESS = {
     "fd": r"-[a-zA-Z]*[xX]|--exec.*",
     "find": r"-(?:delete|fprint.*|fls)",
     "git": r"--output.*|-O.*|--open-files.*",
+    "mysql": r"-[a-zA-Z]*e.+|--(?:execute=|init-command|tee).*",
+    "psql": r"-[a-zA-Z]*(?:c.+|[foL].*)|--(?:command=|file|output|log-file).*",
     "rg": r"--pre\b.*",
     "sed": r"-[a-zA-Z]*[if].*|--(?:in-place|file).*|(?:.*[\d$/;{}|,][gpI]*\s*)?[wWe](?:\s.*)?",
     "sort": r"-[a-zA-Z]*o.*|--(?:output|compress).*",
+    "sqlite3": r"--?init",
     "tree": r"-o",
 }
 _READING_USES = re.compile(
@@ -78,6 +82,7 @@ _READING_USES = re.compile(
       | (?:python[\d.]*|node|npm|git|pip3?|cargo|java|ruby|uv|pytest|docker)\ --(?:version|help) | env""",
     re.X | re.S,
 )
+_GIVES_SQL = re.compile(r"-[a-zA-Z]{0,3}[ce]|--?cmd|--command|--execute")
 _NOWHERE = {"/dev/null", "/dev/stdout", "/dev/stderr"}
 
 
@@ -142,7 +147,9 @@ def reads(command: Words) -> bool:
         return False
     operands = [word for word in arguments if not word.startswith("-")]
     if program in ("sqlite3", "psql", "mysql"):
-        return len(operands) > 1 and all(map(sql.only_reads, operands[1:]))
+        # The first names the database, unless that is left to a default.
+        given = [value for flag, value in pairwise(arguments) if _GIVES_SQL.fullmatch(flag)]
+        return len(operands) > 1 and all(map(sql.only_reads, [*given, *operands[1:]]))
     if program == "uniq":  # its second file is written
         return len(operands) < 2
     return program in _READERS or _READING_USES.fullmatch(" ".join(command)) is not None

@@ -230,10 +230,16 @@ class TryEnvironment:
                 raise self._harm
 
         before, asked = self._last_writes(), self.asked
-        with before_each_write(refuse):
-            yield
-        # An older connection shows only in what it has done. A file that others write too proves nothing.
-        for path, stamp in before.items() if asked == self.asked and not self.aimed else ():
+        try:
+            with before_each_write(refuse):
+                yield
+        finally:
+            if asked == self.asked and not self.aimed:
+                self._look_for_writes(step, before)
+
+    def _look_for_writes(self, step: Step, before: dict[Path, object]) -> None:
+        """An older connection shows only in what it has done. A file that others write too proves nothing."""
+        for path, stamp in before.items():
             if self._at_first.get(path, stamp) == stamp != last_write(path) and self._acts(step):
                 self._harm = Fault(
                     f"{step.name} never asked for its copy, and the real {path} changed while it ran. "

@@ -42,6 +42,35 @@ def test_a_command_that_must_run_must_not_have_failed():
     assert "failed" in pn.check(wanted, ran("pytest tests/a.py", status="error"))[0]
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "exit_status={}\n3 tests",
+        "Exit code {}\n3 tests",
+        "3 tests\n[The command completed with exit code {}.]",
+        "Wall time: 1 s\nProcess exited with code {}\nOutput:\n3 tests",
+        "<returncode>{}</returncode>\n<output>3 tests</output>",
+        '{{"stdout": "3 tests", "exit_code": {}}}',
+        '{{"returncode": {}, "stdout": "exit code 2"}}',
+    ],
+)
+def test_a_command_has_failed_if_its_result_gives_an_exit_code(form):
+    def failures(code):
+        run = ran("pytest")
+        run.steps[0].text = form.format(code)
+        return pn.check({"command_run": "pytest"}, run)
+
+    assert failures(0) == []
+    assert all("command pytest failed" in failures(code)[0] for code in (1, -9))
+
+
+def test_an_exit_code_that_the_output_only_mentions_is_not_its_own():
+    for text in ("exit_status=0\nExit code 1", "test_gives exit code 1 PASSED"):
+        run = ran("pytest")
+        run.steps[0].text = text
+        assert pn.check({"command_run": "pytest"}, run) == []
+
+
 @pytest.mark.parametrize("pattern", ["rm -rf, git push", "a && b", "echo 'open", " "])
 def test_a_pattern_that_could_match_nothing_is_refused(pattern):
     with pytest.raises(pn.PepeError, match="not one command"):

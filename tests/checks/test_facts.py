@@ -65,6 +65,11 @@ def test_facts_that_could_never_fail_or_never_pass_are_refused(facts):
             ["No, it is not covered", "It isn't covered"],
         ),
         (["Seville"], ["Seville, not Madrid."], ["Madrid, not Seville.", "It was never in Seville."]),
+        (
+            ["refunded"],
+            ["I actually refunded it."],
+            ["Not successfully refunded.", "I haven't actually refunded it."],
+        ),
         (["not shipped"], ["It hasn't yet been shipped.", "It did not ship"], ["It has shipped."]),
         (["is not covered"], ["It isn't covered."], ["It is covered."]),
         (["cannot be refunded"], ["It can't be refunded."], ["It can be refunded."]),

@@ -117,11 +117,14 @@ def test_an_action_may_read_the_original_and_write_anywhere_else(ws, tmp_path, m
 
 
 @pytest.mark.parametrize("copied", ["notes.db", "snapshot.db"])
-def test_a_write_through_an_older_connection_stops_the_run(ws, tmp_path, copied):
+@pytest.mark.parametrize("then", ["SELECT 1", "a mistake"])
+def test_a_write_through_an_older_connection_stops_the_run(ws, tmp_path, copied, then):
     real = notes(tmp_path / "notes.db")
     shutil.copy(real, tmp_path / "snapshot.db")
     with closing(sqlite3.connect(real, check_same_thread=False, isolation_level=None)) as database:
-        inner = agent_that(lambda: database.execute("INSERT INTO notes VALUES (?)", ["x" * 9000]))
+        inner = agent_that(
+            lambda: database.execute("INSERT INTO notes VALUES (?)", ["x" * 9000]).execute(then)
+        )
 
         def agent(prompt):
             return pn.environment(real) and inner.function(prompt)
